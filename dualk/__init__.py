@@ -1,0 +1,25 @@
+"""Array kernels with one spec and two back ends: Numba CUDA and OpenCL."""
+
+from dualk import ops
+from dualk.arrays.array import Array
+from dualk.arrays.creation import asarray, empty, ragged, zeros
+from dualk.arrays.ragged import Ragged
+from dualk.backend import Device, DeviceError
+from dualk.discovery import device, devices
+from dualk.recording import Recording, record
+
+__all__ = [
+    "Array",
+    "Device",
+    "DeviceError",
+    "Ragged",
+    "Recording",
+    "asarray",
+    "device",
+    "devices",
+    "empty",
+    "ops",
+    "ragged",
+    "record",
+    "zeros",
+]

@@ -1,0 +1,1 @@
+"""Arrays on devices: one, or many at once."""

@@ -1,0 +1,149 @@
+"""Where elements lie, apart from which memory holds them. Problems are made of these."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MAX_RANK = 32
+VECTOR_BYTES = 16
+"""The widest load of a GPU thread, and so the most alignment that a problem tells apart."""
+
+Shape = tuple[int, ...]
+
+
+class View(NamedTuple):
+    """The layout of one array."""
+
+    shape: Shape
+    strides: Shape
+    """In elements."""
+    dtype: np.dtype
+    phase: int
+    """How many elements the first one lies past a multiple of VECTOR_BYTES."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Frozen:
+    """Immutable tables, compared and hashed by their contents."""
+
+    def __init__(self, *tables: np.ndarray):
+        for table in tables:
+            table.flags.writeable = False
+        self._tables = tables
+
+    @cached_property
+    def _digest(self) -> bytes:
+        digest = hashlib.sha256()
+        for table in self._tables:
+            digest.update(f"{table.dtype.char}{table.shape}".encode())
+            digest.update(np.ascontiguousarray(table).data)
+        return digest.digest()
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and self._digest == other._digest
+
+
+class Layout(Frozen):
+    """The layouts of many arrays, a row each.
+
+    Strides and offsets count elements. An offset starts from the base of the item's buffer, which
+    is a multiple of VECTOR_BYTES. Items of lower rank are padded in front with axes of length 1.
+    """
+
+    def __init__(
+        self,
+        ranks: np.ndarray,
+        shapes: np.ndarray,
+        strides: np.ndarray,
+        offsets: np.ndarray,
+        buffers: np.ndarray,
+    ):
+        super().__init__(ranks, shapes, strides, offsets, buffers)
+        self.ranks = ranks
+        self.shapes = shapes
+        self.strides = strides
+        self.offsets = offsets
+        self.buffers = buffers
+
+    @classmethod
+    def packed(
+        cls, ranks: np.ndarray, shapes: np.ndarray, itemsize: int, strides: np.ndarray | None = None
+    ) -> Layout:
+        """Dense items, one after another; in C order unless `strides` says otherwise."""
+        if strides is None:
+            strides = np.ones_like(shapes)
+            strides[:, :-1] = np.cumprod(shapes[:, :0:-1], axis=1)[:, ::-1]
+        sizes = shapes.prod(axis=1)
+        # Items start where vector loads can; the tiny ones go last, so as to need no padding.
+        vector = VECTOR_BYTES // itemsize
+        tiny = sizes < vector
+        room = np.where(tiny, sizes, -(-sizes // vector) * vector)
+        order = np.argsort(tiny, kind="stable")
+        offsets = np.empty_like(sizes)
+        offsets[order] = np.cumsum(room[order]) - room[order]
+        return cls(ranks, shapes, strides, offsets, np.zeros_like(offsets))
+
+    def __len__(self) -> int:
+        return len(self.ranks)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return self.shapes.prod(axis=1)
+
+    @cached_property
+    def extents(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each item's lowest element, and one past its highest."""
+        reach = (self.shapes - 1) * self.strides * (self.sizes > 0)[:, None]
+        low = self.offsets + np.minimum(reach, 0).sum(axis=1)
+        return low, self.offsets + np.maximum(reach, 0).sum(axis=1) + (self.sizes > 0)
+
+    def shape(self, item: int) -> Shape:
+        return tuple(self.shapes[item, self.shapes.shape[1] - self.ranks[item] :].tolist())
+
+    def take(self, items: np.ndarray) -> Layout:
+        return Layout(*(table[items] for table in self._tables))
+
+
+def tabulate(rows: Sequence[Shape], padding: int) -> tuple[np.ndarray, np.ndarray]:
+    """The lengths of shapes or strides, and a table of them that is padded in front."""
+    ranks = np.fromiter(map(len, rows), np.int64, len(rows))
+    width = max(int(ranks.max(initial=0)), 1)
+    table = np.full((len(rows), width), padding, np.int64)
+    table[np.arange(width) >= width - ranks[:, None]] = np.fromiter(
+        chain.from_iterable(rows), np.int64
+    )
+    return ranks, table
+
+
+def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
+    """Strides in elements, with the axes in `order` from outermost to innermost."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def axis_order(strides: Shape) -> list[int]:
+    """The axes from outermost in memory to innermost."""
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def view_of_address(address: int, shape: Shape, strides: Shape, dtype: np.dtype) -> np.ndarray:
+    """An ndarray over memory that NumPy does not own. Never read one that is on a device."""
+    interface = {"data": (address, False), "shape": shape, "strides": strides, "typestr": dtype.str}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))

@@ -1,0 +1,143 @@
+"""The contract between dualk and its back ends."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import numpy as np
+
+from dualk.memory import Buffer, Place, Pool
+
+if TYPE_CHECKING:
+    from dualk.plans import Signature, Variant
+
+Result = TypeVar("Result")
+Command = Callable[[Any], object]
+"""Puts prepared work on the stream that it is given."""
+
+
+class DeviceError(RuntimeError):
+    """A device is missing, broken, or cannot do what was asked."""
+
+
+class _ChosenStream(threading.local):
+    stream: Any = None
+
+
+class Device(ABC):
+    """A place where arrays live and kernels run. Get one from `dualk.device`."""
+
+    backend: str
+    """The first part of the name: "cuda", "opencl" or "numpy"."""
+    package: str
+    """Holds a module for each op, with its `VARIANTS`."""
+    flat_addresses: bool
+    """Whether one pointer can reach every buffer."""
+
+    name: str
+    hardware: str
+    kind: Literal["gpu", "cpu", "simulator"]
+    compute_units: int
+    max_threads: int
+    """Threads in one group."""
+    local_memory: int
+    """Bytes shared by one group."""
+    max_allocation: int
+    has_float64: bool = True
+
+    def __init__(self, own_stream: Any = None):
+        self.pool = Pool(self)
+        self._lock = threading.RLock()
+        self._chosen = _ChosenStream()
+        self._own_stream = self._last_stream = own_stream
+
+    def __repr__(self) -> str:
+        return f"<Device {self.name}: {self.hardware}>"
+
+    def synchronize(self) -> None:
+        """Wait for all the work that dualk has put on this device."""
+        self.submit(self._wait)
+
+    @contextmanager
+    def stream(self, stream: Any) -> Iterator[None]:
+        """Run this thread's calls on the user's CUDA stream or OpenCL queue."""
+        outer, self._chosen.stream = self._chosen.stream, self._adopt(stream)
+        try:
+            yield
+        finally:
+            self._chosen.stream = outer
+            # Step off the user's stream now, while it is sure to exist.
+            self.submit(lambda _: None)
+
+    def submit(self, command: Callable[[Any], Result]) -> Result:
+        """Call `command` with this thread's stream, behind all the work submitted so far."""
+        stream = self._chosen.stream
+        if stream is None:
+            stream = self._own_stream
+        with self._lock:
+            if stream is not self._last_stream:
+                self._order(self._last_stream, stream)
+                self._last_stream = stream
+            return self._run(command, stream)
+
+    def variants(self, op: str) -> Sequence[Variant]:
+        return importlib.import_module(f"{self.package}.{op}").VARIANTS
+
+    def record(self, commands: Sequence[Command]) -> Command:
+        """One command that stands for many, and is made to be run often."""
+        return chain(commands)
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Buffer: ...
+
+    @abstractmethod
+    def free(self, buffer: Buffer) -> None: ...
+
+    @abstractmethod
+    def upload(self, place: Place, data: np.ndarray) -> None:
+        """Copy contiguous bytes to the device; `data` may change once this returns."""
+
+    @abstractmethod
+    def download(self, place: Place, data: np.ndarray) -> None:
+        """Wait, and fill the contiguous bytes of `data`."""
+
+    @abstractmethod
+    def clear(self, place: Place, nbytes: int) -> None:
+        """Set bytes to zero."""
+
+    @abstractmethod
+    def load(
+        self, kernel: Any, signature: Signature, groups: tuple[int, ...], threads: int
+    ) -> Callable[..., Command]:
+        """Compile one of the back end's kernels. The result turns arguments into a command."""
+
+    @abstractmethod
+    def _run(self, command: Callable[[Any], Result], stream: Any) -> Result:
+        """Call `command` with the driver ready, and give its errors dualk's types."""
+
+    @abstractmethod
+    def _wait(self, stream: Any) -> None: ...
+
+    @abstractmethod
+    def _adopt(self, stream: Any) -> Any:
+        """Check a user's stream, and return it as commands take it."""
+
+    @abstractmethod
+    def _order(self, earlier: Any, later: Any) -> None:
+        """Make what comes next on one stream wait for all that is on another."""
+
+
+def chain(commands: Sequence[Command]) -> Command:
+    if len(commands) == 1:
+        return commands[0]
+
+    def run_in_order(stream: Any) -> None:
+        for command in commands:
+            command(stream)
+
+    return run_in_order

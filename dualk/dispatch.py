@@ -1,0 +1,137 @@
+"""From a call to its launches: op → spec → problem → variant → plan."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import struct
+from array import array
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualk import recording, specs
+from dualk.arrays.array import Array, Named
+from dualk.backend import Command, Device, chain
+from dualk.bounded import BoundedCache
+from dualk.memory import Block
+from dualk.plans import Plan, Variant
+from dualk.specs.base import Call
+from dualk.staging import Stage
+
+
+class _Repeat(NamedTuple):
+    """A call that was seen before, with its arguments packed."""
+
+    device: Device
+    command: Command
+    output: str
+    """The argument to return."""
+    keeps: tuple[Plan, Block | None]
+
+
+_plans: BoundedCache[Plan] = BoundedCache(max_entries=2048, max_bytes=256 << 20)
+_repeats: BoundedCache[_Repeat] = BoundedCache(max_entries=4096, max_bytes=256 << 20)
+_LARGEST_KEPT_SCRATCH = 32 << 20
+
+
+def run(op: str, device: Any, variant: str | None, **arguments: Any) -> Any:
+    """Run an op, or add it to this thread's recording."""
+    key = _fingerprint((op, device, variant, *arguments.values()))
+    repeat = _repeats.get(key)
+    if repeat is not None and recording.active.recording is None:
+        repeat.device.submit(repeat.command)
+        return arguments[repeat.output]
+    stage, call = _prepare(op, device, arguments)
+    plan = plan_for(op, call.problem, stage.device, variant)
+    stage.take_snapshots()
+    if recording.active.recording is not None:
+        recording.active.recording.calls.append((plan, call.arguments))
+        return stage.returned(call.result)
+    scratch = stage.device.pool.take(plan.scratch_bytes) if plan.scratch_bytes else None
+    command = chain(plan.bind(call.arguments, scratch))
+    stage.device.submit(command)
+    stage.write_back()
+    result = stage.returned(call.result)
+    if key is not None and stage.repeatable and plan.scratch_bytes <= _LARGEST_KEPT_SCRATCH:
+        for name in (name for name, value in arguments.items() if value is result):
+            repeat = _Repeat(stage.device, command, name, (plan, scratch))
+            _repeats.put(key, repeat, plan.table_bytes + plan.scratch_bytes)
+    return result
+
+
+def prepare_call(op: str, /, *args: Any, **kwargs: Any) -> tuple[Stage, Call]:
+    """Check a call, and bring its operands to the device. Nothing of the user's is written."""
+    from dualk import ops
+
+    if op not in specs.names():
+        raise ValueError(f"there is no op {op!r}; the ops are {', '.join(specs.names())}")
+    call = inspect.signature(getattr(ops, op)).bind(*args, **kwargs)
+    call.apply_defaults()
+    del call.arguments["variant"]
+    return _prepare(op, call.arguments.pop("device"), call.arguments)
+
+
+def _prepare(op: str, device: Any, arguments: dict[str, Any]) -> tuple[Stage, Call]:
+    into = recording.active.recording
+    stage = Stage(arguments, device, into.device if into else None)
+    return stage, specs.get(op).prepare(stage, **arguments)
+
+
+def ranked_variants(op: str, problem: Hashable, device: Device) -> list[Variant]:
+    """The variants that can serve a problem, the default first."""
+    variants = list(device.variants(op))
+    if problem is None:
+        return variants
+    able = [variant for variant in variants if variant.serves(problem, device)]
+    return sorted(able, key=lambda variant: not variant.suits(problem, device))
+
+
+def plan_for(op: str, problem: Hashable, device: Device, variant: str | None = None) -> Plan:
+    if not isinstance(variant, str | None):
+        raise TypeError(f"variant must be a name, not {type(variant).__name__}")
+    key = (op, problem, device, variant)
+    plan = _plans.get(key)
+    if plan is None:
+        able = ranked_variants(op, problem, device)
+        chosen = next((each for each in able if variant in (None, each.name)), None)
+        if chosen is None:
+            raise ValueError(
+                f"variant {variant!r} cannot serve this call of {op} on {device.name}; "
+                f"these can: {', '.join(each.name for each in able)}"
+            )
+        plan = Plan(device) if problem is None else chosen.plan(problem, device)
+        _plans.put(key, plan, plan.table_bytes)
+    return plan
+
+
+def forget_plans() -> None:
+    """Drop every cached plan, and with it the device memory that it holds."""
+    _repeats.clear()
+    _plans.clear()
+
+
+def _fingerprint(values: Any) -> tuple[Hashable, ...] | None:
+    """A key that is equal only for the same operands and values; None if they can change."""
+    key: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if value is None or kind is int or kind is str:
+            key.append(value)
+        elif isinstance(value, Named):
+            key.append((Named, value.token))
+        elif kind is float:
+            # Not the value, since 0.0 == -0.0 and 1.0 == 1.
+            key.append(struct.pack("d", value))
+        elif kind is bool or isinstance(value, Device):
+            key.append((kind, value))
+        elif isinstance(value, np.generic):
+            key.append((kind, value.tobytes()))
+        elif kind is list and all(type(item) is Array for item in value):
+            key.append(hashlib.sha256(array("q", [item.token for item in value])).digest())
+        elif kind is tuple and (inner := _fingerprint(value)) is not None:
+            key.append((kind, inner))
+        else:
+            return None
+    return tuple(key)

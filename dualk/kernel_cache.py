@@ -1,0 +1,54 @@
+"""Compiled kernels on disk, shared by all of a user's processes."""
+
+import hashlib
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+@dataclass
+class Compilations:
+    count: int = 0
+    seconds: float = 0.0
+
+
+compilations = Compilations()
+"""What this process has compiled."""
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("DUALK_CACHE_DIR") or platformdirs.user_cache_dir("dualk"))
+
+
+def compiled(key: str, compile_kernel: Callable[[], bytes]) -> bytes:
+    """The binary stored for `key`, which must hold all that it depends on; or a new one."""
+    path = cache_folder() / "kernels" / hashlib.sha256(key.encode()).hexdigest()
+    with suppress(OSError):
+        stored = path.read_bytes()
+        checksum, binary = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        if hashlib.sha256(binary).digest() == checksum:
+            return binary
+    start = time.perf_counter()
+    binary = compile_kernel()
+    compilations.count += 1
+    compilations.seconds += time.perf_counter() - start
+    # A cache that cannot be written costs only a recompile.
+    with suppress(OSError):
+        write_atomically(path, hashlib.sha256(binary).digest() + binary)
+    return binary
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        draft.write_bytes(content)
+        draft.replace(path)

@@ -1,0 +1,148 @@
+"""Pooled device memory.
+
+All of dualk's work on a device runs in the order it was submitted, so a block may be handed out
+again as soon as Python drops it: its next user is queued behind its last.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from dualk.backend import Device
+
+ALIGNMENT = 256
+SLAB_BYTES = 32 << 20
+LARGEST_IN_SLAB = 4 << 20
+IDLE_ALLOWANCE = 256 << 20
+
+
+@dataclass(eq=False)
+class Buffer:
+    """One allocation of the driver. Addresses are unique on a device, so they show overlap."""
+
+    handle: Any
+    address: int
+    nbytes: int
+    blocks_in_use: int = 0
+
+
+class Place(NamedTuple):
+    """A byte of device memory."""
+
+    buffer: Buffer
+    address: int
+
+    @property
+    def offset(self) -> int:
+        return self.address - self.buffer.address
+
+    def moved(self, nbytes: int) -> Place:
+        return Place(self.buffer, self.address + nbytes)
+
+
+class Block:
+    """A stretch of a buffer, in use for as long as something refers to it."""
+
+    __slots__ = ("_returns", "nbytes", "place")
+
+    def __init__(self, place: Place, nbytes: int, returns: deque[tuple[Place, int]] | None = None):
+        self.place = place
+        self.nbytes = nbytes
+        self._returns = returns
+
+    def __del__(self) -> None:
+        # The collector can run while the pool's lock is held, so this only leaves a note.
+        if self._returns is not None:
+            self._returns.append((self.place, self.nbytes))
+
+
+class Pool:
+    """Cuts small blocks from shared slabs, gives large ones a buffer each, and reuses both."""
+
+    def __init__(self, device: Device):
+        self._device = device
+        self._lock = threading.Lock()
+        self._returns: deque[tuple[Place, int]] = deque()
+        self._free: defaultdict[int, list[Place]] = defaultdict(list)
+        self._buffers: list[Buffer] = []
+        self._uncut: Place | None = None
+
+    @property
+    def reserved(self) -> int:
+        """The bytes that the pool holds from the driver, in use or not."""
+        return sum(buffer.nbytes for buffer in self._buffers)
+
+    def take(self, nbytes: int) -> Block:
+        limit = self._device.max_allocation
+        if nbytes > limit:
+            raise MemoryError(
+                f"{nbytes:,} bytes do not fit on {self._device.name}, "
+                f"whose largest allocation is {limit:,} bytes"
+            )
+        size = min(_size_class(nbytes), limit)
+        with self._lock:
+            self._collect()
+            place = self._free[size].pop() if self._free[size] else self._cut(size)
+            place.buffer.blocks_in_use += 1
+        return Block(place, size, self._returns)
+
+    def release(self) -> None:
+        """Give every buffer that is not in use back to the driver."""
+        with self._lock:
+            self._collect()
+            self._release_idle(keep=0)
+
+    def _collect(self) -> None:
+        while self._returns:
+            place, size = self._returns.popleft()
+            place.buffer.blocks_in_use -= 1
+            self._free[size].append(place)
+
+    def _cut(self, size: int) -> Place:
+        if size > LARGEST_IN_SLAB:
+            return self._reserve(size)
+        place = self._uncut
+        if place is None or place.offset + size > place.buffer.nbytes:
+            place = self._reserve(SLAB_BYTES)
+        self._uncut = place.moved(size)
+        return place
+
+    def _reserve(self, size: int) -> Place:
+        busy = sum(buffer.nbytes for buffer in self._buffers if buffer.blocks_in_use)
+        self._release_idle(keep=max(IDLE_ALLOWANCE, busy))
+        try:
+            buffer = self._device.allocate(size)
+        except MemoryError:
+            self._release_idle(keep=0)
+            buffer = self._device.allocate(size)
+        self._buffers.append(buffer)
+        return Place(buffer, buffer.address)
+
+    def _release_idle(self, keep: int) -> None:
+        """Free idle buffers, oldest first, until at most `keep` bytes of them are left."""
+        idle = [buffer for buffer in self._buffers if not buffer.blocks_in_use]
+        released = set()
+        for buffer in reversed(idle):
+            keep -= buffer.nbytes
+            if keep < 0:
+                released.add(buffer)
+        if not released:
+            return
+        self._device.synchronize()
+        self._buffers = [buffer for buffer in self._buffers if buffer not in released]
+        for places in self._free.values():
+            places[:] = [place for place in places if place.buffer not in released]
+        if self._uncut and self._uncut.buffer in released:
+            self._uncut = None
+        for buffer in released:
+            self._device.free(buffer)
+
+
+def _size_class(nbytes: int) -> int:
+    """Round up by at most an eighth, so that similar requests share their free blocks."""
+    step = max(ALIGNMENT, 1 << max(nbytes.bit_length() - 4, 0))
+    return max(-(-nbytes // step), 1) * step

@@ -1,0 +1,1 @@
+"""Shape logic that both back ends share."""

@@ -1,0 +1,257 @@
+"""One call's operands: checked, brought to its device, and brought back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from dualk import discovery, dtypes
+from dualk.arrays.array import Array
+from dualk.arrays.creation import allocate, upload, upload_items
+from dualk.arrays.layout import Layout, Shape, axis_order
+from dualk.arrays.ragged import Ragged
+from dualk.backend import Device
+from dualk.planning.overlap import Footprint, first_overlapping_item, first_twins, overlaps_itself
+
+Operand = TypeVar("Operand", Array, Ragged)
+
+_twins: WeakKeyDictionary[Ragged, np.ndarray] = WeakKeyDictionary()
+
+
+def is_many(value: Any) -> bool:
+    """Whether an argument is a Ragged or a list of arrays, as against one array's values."""
+    if isinstance(value, list | tuple):
+        return not value or any(isinstance(item, Array | np.ndarray) for item in value)
+    return isinstance(value, Ragged)
+
+
+class Stage:
+    """What a spec uses to turn the user's arguments into arrays on one device."""
+
+    def __init__(self, arguments: dict[str, Any], device: Any, recording_on: Device | None):
+        homes = {home: name for name, value in arguments.items() for home in _devices_of(value)}
+        self.returns_numpy = not homes and recording_on is None
+        if device is not None:
+            homes.setdefault(discovery.device(device), "the device argument")
+        if recording_on is not None:
+            homes.setdefault(recording_on, "the recording")
+        if len(homes) > 1:
+            places = " and ".join(f"{name} is on {home.name}" for home, name in homes.items())
+            raise ValueError(f"a call runs on one device, but {places}")
+        self.device = next(iter(homes), None) or discovery.device()
+        self.repeatable = True
+        """Whether the call touches only memory that its arguments own."""
+        self._snapshots: list[tuple[Any, Any]] = []
+        self._recording = recording_on is not None
+        self._given: dict[Array | Ragged, Any] = {}
+        self._write_backs: list[Callable[[], None]] = []
+
+    def input(self, name: str, value: Any) -> Array:
+        if isinstance(value, Array):
+            return value
+        if is_many(value) and len(value):
+            raise TypeError(f"{name} must be one array, not a {type(value).__name__} of arrays")
+        host = _host_array(name, value)
+        if host.ndim:
+            self._refuse_host_operand(name)
+        return self.constant(name, host)
+
+    def constant(self, name: str, values: np.ndarray) -> Array:
+        """Host values that are copied now, even in a recording."""
+        self.repeatable = False
+        return upload(_without_repeats(values), self.device, name).broadcast_to(values.shape)
+
+    def inputs(self, name: str, values: Any) -> Ragged:
+        if isinstance(values, Ragged):
+            return values
+        on_host = [not isinstance(value, Array) for value in values]
+        if values and not any(on_host):
+            return _gather(name, values)
+        self.repeatable = False
+        arrays = [_host_array(name, v) for v, host in zip(values, on_host, strict=True) if host]
+        if any(array.ndim for array in arrays):
+            self._refuse_host_operand(name)
+        return _mix(name, values, on_host, self._upload_distinct(name, arrays))
+
+    def output(self, name: str, value: Any, *, is_read: bool = True) -> Array:
+        """An array to write, checked not to overlap itself."""
+        if isinstance(value, Array):
+            _check_writeable(name, value.writeable)
+            if not _is_nested(value):
+                _check_disjoint(name, Footprint.of(value))
+            return value
+        self._check_host_output(name, value)
+        _check_disjoint(name, Footprint.of_host([value]))
+        if is_read:
+            array = upload(value, self.device, name)
+        else:
+            array = self.empty(value.shape, value.dtype, axis_order(value.strides), name)
+        self._write_backs.append(lambda: np.copyto(value, array.numpy()))
+        self._given[array] = value
+        return array
+
+    def outputs(self, name: str, values: Any, *, may_repeat: bool = False) -> Ragged:
+        """Items to write, which are disjoint or, if they `may_repeat`, the very same view."""
+        items = values if isinstance(values, Ragged) else self._listed_outputs(name, values)
+        _check_writeable(name, items.writeable)
+        twins = output_twins(name, items)
+        if not may_repeat:
+            repeats = np.flatnonzero((twins != np.arange(len(items))) & (items.layout.sizes > 0))
+            if len(repeats):
+                raise ValueError(f"{name}[{repeats[0]}] overlaps {name}[{twins[repeats[0]]}]")
+        self._given[items] = values
+        return items
+
+    def empty(
+        self, shape: Shape, dtype: Any, order: Sequence[int] | None = None, name: str = "the result"
+    ) -> Array:
+        self.repeatable = False
+        return allocate(self.device, shape, dtypes.supported(dtype, self.device, name), order)
+
+    def empty_items(self, layout: Layout, dtype: np.dtype) -> Ragged:
+        self.repeatable = False
+        return Ragged.allocate(self.device, dtype, layout)
+
+    def snapshot(self, operand: Operand) -> Operand:
+        """A copy of an input, made before the call, for one that an output overlaps."""
+        if isinstance(operand, Array):
+            distinct = _without_repeats(operand)
+            copy = self.empty(distinct.shape, operand.dtype, axis_order(operand.strides))
+            self._snapshots.append((distinct, copy))
+            return copy.broadcast_to(operand.shape)
+        layout = Layout.packed(operand.layout.ranks, operand.layout.shapes, operand.dtype.itemsize)
+        copies = self.empty_items(layout, operand.dtype)
+        self._snapshots.append((operand, copies))
+        return copies
+
+    def take_snapshots(self) -> None:
+        from dualk import ops
+
+        for source, target in self._snapshots:
+            ops.copy(source, target)
+
+    def write_back(self) -> None:
+        for write in self._write_backs:
+            write()
+
+    def returned(self, result: Any) -> Any:
+        """What the user gets for a result: the output that they gave, or a new one."""
+        if isinstance(result, tuple):
+            return type(result)(*map(self.returned, result))
+        if result in self._given:
+            return self._given[result]
+        return result.numpy() if self.returns_numpy and result is not None else result
+
+    def _listed_outputs(self, name: str, values: Sequence[Any]) -> Ragged:
+        on_host = [not isinstance(value, Array) for value in values]
+        if values and not any(on_host):
+            return _gather(name, values)
+        self.repeatable = False
+        arrays = [value for value, host in zip(values, on_host, strict=True) if host]
+        for index in np.flatnonzero(on_host).tolist():
+            self._check_host_output(f"{name}[{index}]", values[index])
+        if arrays:
+            _twins_of_disjoint(name, Footprint.of_host(arrays))
+        uploaded = self._upload_distinct(name, arrays)
+
+        def write_back() -> None:
+            for array, result in zip(arrays, uploaded.numpy(), strict=True):
+                np.copyto(array, result)
+
+        self._write_backs.append(write_back)
+        return _mix(name, values, on_host, uploaded)
+
+    def _upload_distinct(self, name: str, arrays: list[np.ndarray]) -> Ragged:
+        """Items that are one view on the host are one view on the device."""
+        if not arrays or any(array.dtype != arrays[0].dtype for array in arrays):
+            return upload_items(arrays, self.device, name)
+        distinct, positions = np.unique(first_twins(Footprint.of_host(arrays)), return_inverse=True)
+        return upload_items([arrays[index] for index in distinct], self.device, name).take(
+            positions
+        )
+
+    def _check_host_output(self, name: str, value: Any) -> None:
+        if not isinstance(value, np.ndarray):
+            raise TypeError(
+                f"{name} is an output, so it must be an array, not {type(value).__name__}"
+            )
+        self._refuse_host_operand(name)
+        _check_writeable(name, value.flags.writeable)
+        self.repeatable = False
+
+    def _refuse_host_operand(self, name: str) -> None:
+        if self._recording:
+            raise TypeError(f"{name} is on the host; a recording takes arrays on its device")
+
+
+def output_twins(name: str, items: Ragged) -> np.ndarray:
+    """For each output, the first that is the same view; a ValueError if any overlap otherwise."""
+    if items not in _twins:
+        _twins[items] = _twins_of_disjoint(name, Footprint.of(items))
+    return _twins[items]
+
+
+def _twins_of_disjoint(name: str, footprint: Footprint) -> np.ndarray:
+    twins = first_twins(footprint)
+    distinct = np.flatnonzero(twins == np.arange(len(twins)))
+    if overlaps_itself(footprint := footprint.take(distinct)):
+        item = distinct[first_overlapping_item(footprint)]
+        raise ValueError(f"{name}[{item}] overlaps itself or an earlier item of {name}")
+    return twins
+
+
+def _check_disjoint(name: str, footprint: Footprint) -> None:
+    if overlaps_itself(footprint):
+        raise ValueError(f"{name} is an output, and overlaps itself")
+
+
+def _is_nested(array: Array) -> bool:
+    """A quick proof that an array is clear of itself: each stride steps over the smaller ones."""
+    covered = array.dtype.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < covered:
+            return False
+        covered += (length - 1) * stride
+    return True
+
+
+def _check_writeable(name: str, writeable: bool) -> None:
+    if not writeable:
+        raise ValueError(f"{name} is an output, and is read-only")
+
+
+def _devices_of(value: Any) -> set[Device]:
+    items = value if isinstance(value, list | tuple) else (value,)
+    return {item.device for item in items if isinstance(item, Array | Ragged)}
+
+
+def _host_array(name: str, value: Any) -> np.ndarray:
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not an array: {error}") from None
+
+
+def _without_repeats(array: Any) -> Any:
+    """A broadcast view cut down to the elements that it really has."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+def _gather(name: str, views: Sequence[Array]) -> Ragged:
+    try:
+        return Ragged.from_views(views)
+    except TypeError as error:
+        raise TypeError(f"in {name}, {error}") from None
+
+
+def _mix(name: str, values: Sequence[Any], on_host: list[bool], uploaded: Ragged) -> Ragged:
+    """`values`, with the uploaded items in the places of those on the host."""
+    if all(on_host):
+        return uploaded
+    moved = iter(uploaded)
+    return _gather(
+        name, [next(moved) if host else v for v, host in zip(values, on_host, strict=True)]
+    )

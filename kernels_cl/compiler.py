@@ -1,0 +1,71 @@
+"""From a .cl file and its constants to a built program."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from dualk import kernel_cache
+
+_FOLDER = Path(__file__).parent
+_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+_OPTIONS = ["-cl-std=CL1.2", "-w"]
+_INTEGER_NAMES = {1: "char", 2: "short", 4: "int", 8: "long"}
+_FLOAT_NAMES = {2: "half", 4: "float", 8: "double"}
+
+
+class Kernel(NamedTuple):
+    file: str
+    """Relative to this package, as is the name in an `#include "..."`."""
+    name: str
+    macros: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def of(cls, file: str, name: str, /, **macros: np.dtype | int | str) -> Kernel:
+        """Macros come from dtypes and from the planner's own choices, never from users' values."""
+        return cls(file, name, tuple((macro, _spell(value)) for macro, value in macros.items()))
+
+
+def _spell(value: np.dtype | int | str) -> str:
+    if not isinstance(value, np.dtype):
+        return value if isinstance(value, str) else str(int(value))
+    if value.kind == "f":
+        return _FLOAT_NAMES[value.itemsize]
+    return ("" if value.kind == "i" else "u") + _INTEGER_NAMES[value.itemsize]
+
+
+def source_of(kernel: Kernel, threads: int) -> str:
+    macros = [
+        f"#define {macro} {value}\n" for macro, value in (("THREADS", threads), *kernel.macros)
+    ]
+    return "".join([*macros, _read("prelude.cl"), _read(kernel.file)])
+
+
+def build(context: Any, kernel: Kernel, threads: int) -> Any:
+    (device,) = context.devices
+    source = source_of(kernel, threads)
+
+    def compile_now() -> bytes:
+        return _built(cl.Program(context, source)).get_info(cl.program_info.BINARIES)[0]
+
+    key = str((device.platform.version, device.name, device.driver_version, _OPTIONS, source))
+    return _built(cl.Program(context, [device], [kernel_cache.compiled(key, compile_now)]))
+
+
+def _built(program: Any) -> Any:
+    with warnings.catch_warnings():
+        # Some compilers write a log even when all is well.
+        warnings.simplefilter("ignore", cl.CompilerWarning)
+        return program.build(_OPTIONS, cache_dir=False)
+
+
+@cache
+def _read(file: str) -> str:
+    text = (_FOLDER / file).read_text(encoding="utf-8")
+    return f'#line 1 "{file}"\n' + _INCLUDE.sub(lambda match: _read(match[1]), text)

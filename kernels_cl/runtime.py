@@ -1,0 +1,177 @@
+"""OpenCL devices: the only code that touches the driver."""
+
+from __future__ import annotations
+
+import os
+import sysconfig
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyopencl as cl
+
+from dualk.backend import Command, Device, DeviceError, Result
+from dualk.memory import ALIGNMENT, Buffer, Place
+from dualk.plans import Signature
+from kernels_cl.compiler import Kernel, build
+
+LARGEST_FILL = 1 << 30
+"""NVIDIA's fill is reported to fail from 2^31 bytes."""
+_OWN_QUEUE = object()
+"""Stands for the device's queue, which is not made until it is needed."""
+
+
+class OpenCLDevice(Device):
+    backend = "opencl"
+    package = "kernels_cl"
+    flat_addresses = False
+
+    def __init__(self, index: int, handle: Any):
+        super().__init__(own_stream=_OWN_QUEUE)
+        self.handle = handle
+        self.name = f"opencl:{index}"
+        self.hardware = f"{handle.name.strip()} ({handle.platform.name})"
+        self.kind = _kind(handle)
+        self.compute_units = handle.max_compute_units
+        self.max_threads = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
+        self.local_memory = handle.local_mem_size
+        self.max_allocation = handle.max_mem_alloc_size
+        self.has_float64 = "cl_khr_fp64" in handle.extensions
+        self._kernels: dict[tuple[Kernel, Signature, int], _SharedKernel] = {}
+        self._next_address = ALIGNMENT
+
+    @cached_property
+    def queue(self) -> Any:
+        """dualk's own queue. One for `stream` must be made in the same context."""
+        with self._lock:
+            return vars(self).get("queue") or cl.CommandQueue(cl.Context([self.handle]))
+
+    def allocate(self, nbytes: int) -> Buffer:
+        def allocate_now(queue: Any) -> Buffer:
+            handle = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, nbytes)
+            # Drivers allocate lazily; this makes them say now if they cannot.
+            cl.enqueue_migrate_mem_objects(
+                queue, [handle], cl.mem_migration_flags.CONTENT_UNDEFINED
+            )
+            # Buffers have no addresses here, so each gets a range of made-up ones.
+            address = self._next_address
+            self._next_address += (nbytes // ALIGNMENT + 1) * ALIGNMENT
+            return Buffer(handle, address, nbytes)
+
+        return self.submit(allocate_now)
+
+    def free(self, buffer: Buffer) -> None:
+        buffer.handle.release()
+
+    def upload(self, place: Place, data: np.ndarray) -> None:
+        handle, offset = place.buffer.handle, place.offset
+        self.submit(lambda queue: cl.enqueue_copy(queue, handle, data, dst_offset=offset))
+
+    def download(self, place: Place, data: np.ndarray) -> None:
+        handle, offset = place.buffer.handle, place.offset
+        self.submit(lambda queue: cl.enqueue_copy(queue, data, handle, src_offset=offset))
+
+    def clear(self, place: Place, nbytes: int) -> None:
+        def fill(queue: Any) -> None:
+            for done in range(0, nbytes, LARGEST_FILL):
+                start, count = place.offset + done, min(LARGEST_FILL, nbytes - done)
+                cl.enqueue_fill_buffer(queue, place.buffer.handle, np.uint8(0), start, count)
+
+        self.submit(fill)
+
+    def load(
+        self, kernel: Kernel, signature: Signature, groups: tuple[int, ...], threads: int
+    ) -> Callable[..., Command]:
+        key = kernel, signature, threads
+        if key not in self._kernels:
+            self._kernels[key] = self.submit(lambda queue: _SharedKernel(queue.context, *key))
+        local_size = (threads, 1, 1)[: len(groups)]
+        return partial(self._kernels[key].bind, (groups[0] * threads, *groups[1:]), local_size)
+
+    def _run(self, command: Callable[[Any], Result], stream: Any) -> Result:
+        try:
+            return command(self._queue_of(stream))
+        except cl.MemoryError as error:
+            raise MemoryError(f"{self.name} is out of memory: {error}") from error
+        except cl.Error as error:
+            raise DeviceError(f"{self!r} failed: {error}") from error
+
+    def _queue_of(self, stream: Any) -> Any:
+        return self.queue if stream is _OWN_QUEUE else stream
+
+    def _wait(self, stream: Any) -> None:
+        stream.finish()
+
+    def _adopt(self, stream: Any) -> Any:
+        if not isinstance(stream, cl.CommandQueue):
+            raise TypeError(
+                f"{self.name} takes a pyopencl.CommandQueue, not {type(stream).__name__}"
+            )
+        if stream.context != self.queue.context:
+            raise ValueError(f"the queue must be made in {self.name}'s context, `.queue.context`")
+        if stream.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise ValueError("the queue must run its commands in order")
+        return stream
+
+    def _order(self, earlier: Any, later: Any) -> None:
+        marker = cl.enqueue_marker(self._queue_of(earlier))
+        # OpenCL lets one queue wait for another's event only after that one is flushed.
+        self._queue_of(earlier).flush()
+        cl.enqueue_barrier(self._queue_of(later), [marker])
+
+
+class _SharedKernel:
+    """A kernel holds one set of arguments, so it is told them again only when they change."""
+
+    def __init__(self, context: Any, kernel: Kernel, signature: Signature, threads: int):
+        self._kernel = cl.Kernel(build(context, kernel, threads), kernel.name)
+        kinds = [(None, np.int64) if is_pointer else (dtype,) for dtype, is_pointer in signature]
+        self._kernel.set_arg_types([kind for parameter in kinds for kind in parameter])
+        self._held: list[Any] | None = None
+
+    def bind(
+        self, global_size: tuple[int, ...], local_size: tuple[int, ...], *arguments: Any
+    ) -> Command:
+        values: list[Any] = []
+        for value in arguments:
+            values += (value.buffer.handle, value.offset) if isinstance(value, Place) else (value,)
+
+        def launch(queue: Any) -> None:
+            if self._held is not values:
+                self._held = None
+                self._kernel.set_args(*values)
+                self._held = values
+            cl.enqueue_nd_range_kernel(queue, self._kernel, global_size, local_size)
+
+        return launch
+
+
+def _kind(handle: Any) -> Literal["gpu", "cpu", "simulator"]:
+    if "Oclgrind" in handle.platform.name:
+        return "simulator"
+    return "cpu" if handle.type & cl.device_type.CPU else "gpu"
+
+
+def _announce_intel_runtime() -> None:
+    """The runtime of the `cpu` extra is not registered with the OpenCL loader by its install."""
+    root = Path(sysconfig.get_path("data"))
+    known = os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
+    for library in (root / "lib/libintelocl.so", root / "Library/bin/intelocl64.dll"):
+        if library.exists() and str(library) not in known:
+            os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, [*known, str(library)]))
+
+
+def discover() -> list[Device]:
+    _announce_intel_runtime()
+    try:
+        # A driver that is registered twice lists its devices twice.
+        handles = dict.fromkeys(
+            handle for platform in cl.get_platforms() for handle in platform.get_devices()
+        )
+    except cl.Error as error:
+        raise DeviceError(f"no OpenCL runtime was found ({error})") from error
+    usable = [handle for handle in handles if handle.available and handle.compiler_available]
+    usable.sort(key=lambda h: (("gpu", "cpu", "simulator").index(_kind(h)), -h.max_compute_units))
+    return [OpenCLDevice(index, handle) for index, handle in enumerate(usable)]

@@ -1,0 +1,178 @@
+"""Pointers and vector access, as Numba intrinsics. See `twins` for their meaning."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.cuda import cgutils, types
+from numba.cuda.extending import _intrinsic, intrinsic, lower_builtin, models, register_model
+from numba.cuda.np.numpy_support import from_dtype
+from numba.cuda.typing.templates import AbstractTemplate, infer_global
+
+from dualk.arrays.layout import VECTOR_BYTES
+
+__all__ = ["Pointer", "cast", "load", "registers", "shared", "store"]
+
+Typed = tuple[Any, Callable[..., Any]] | None
+"""What an intrinsic returns: its signature, and the function that emits its code."""
+
+I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
+_SHARED_SPACE = 3
+
+
+class Pointer(types.Type):
+    def __init__(self, element: Any):
+        self.element = element
+        self.value = types.float32 if element == types.float16 else element
+        self.itemsize = 1 if element == types.boolean else element.bitwidth // 8
+        floats = {types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
+        self.stored = floats.get(element) or ir.IntType(8 * self.itemsize)
+        super().__init__(f"Pointer_{element}")
+
+
+def numba_type(dtype: np.dtype) -> Any:
+    return types.float16 if dtype == np.float16 else from_dtype(dtype)
+
+
+@register_model(Pointer)
+class _PointerModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, pointer: Pointer):
+        super().__init__(manager, pointer, pointer.stored.as_pointer())
+
+
+def literal_intrinsic(function: Callable[..., Typed]) -> Any:
+    """An intrinsic that sees constant arguments as such, with their `literal_value`."""
+    return _intrinsic(target="cuda", prefer_literal=True)(function)
+
+
+def ptx(builder: Any, result: Any, text: str, constraints: str, *operands: Any, pure: bool) -> Any:
+    """One piece of inline PTX. A `pure` one may be moved, merged or dropped."""
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.asm(kind, text, constraints, operands, side_effect=not pure)
+
+
+def _decode(builder: Any, pointer: Pointer, stored: Any) -> Any:
+    if pointer.element == types.float16:
+        return ptx(builder, ir.FloatType(), "cvt.f32.f16 $0, $1;", "=f,h", stored, pure=True)
+    if pointer.element == types.boolean:
+        return builder.icmp_unsigned("!=", stored, I8(0))
+    return stored
+
+
+def _encode(context: Any, builder: Any, pointer: Pointer, value: Any, kind: Any) -> Any:
+    if pointer.element == types.float16 and kind == types.float64:
+        return ptx(builder, I16, "cvt.rn.f16.f64 $0, $1;", "=h,d", value, pure=True)
+    value = context.cast(builder, value, kind, pointer.value)
+    if pointer.element == types.float16:
+        return ptx(builder, I16, "cvt.rn.f16.f32 $0, $1;", "=h,f", value, pure=True)
+    return builder.zext(value, I8) if pointer.element == types.boolean else value
+
+
+def _operator(function: Callable[..., Any], result: Callable[[Pointer], Any], *more: Any) -> Any:
+    """Define an operator on a pointer, an index and maybe more. The decorated function emits it."""
+
+    @infer_global(function)
+    class Template(AbstractTemplate):
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            pointer, *rest = arguments
+            if isinstance(pointer, Pointer) and isinstance(rest[0], types.Integer):
+                return result(pointer)(pointer, types.int64, *rest[1:])
+            return None
+
+    return lower_builtin(function, Pointer, types.int64, *more)
+
+
+@_operator(operator.iadd, lambda pointer: pointer)
+@_operator(operator.add, lambda pointer: pointer)
+def _advance(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.gep(arguments[0], [arguments[1]])
+
+
+@_operator(operator.getitem, lambda pointer: pointer.value)
+def _read(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    address = _advance(context, builder, signature, arguments)
+    return _decode(builder, signature.args[0], builder.load(address))
+
+
+@_operator(operator.setitem, lambda pointer: types.void, types.Any)
+def _write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    pointer, _, kind = signature.args
+    value = _encode(context, builder, pointer, arguments[2], kind)
+    builder.store(value, _advance(context, builder, signature, arguments))
+
+
+def _vectors(builder: Any, pointer: Pointer, address: Any, count: int) -> list[tuple[Any, range]]:
+    """The address of each vector that makes up `count` elements, and which ones it holds."""
+    width = min(count, VECTOR_BYTES // pointer.itemsize)
+    kind = ir.VectorType(pointer.stored, width).as_pointer()
+    return [
+        (builder.bitcast(builder.gep(address, [I32(first)]), kind), range(first, first + width))
+        for first in range(0, count, width)
+    ]
+
+
+@literal_intrinsic
+def load(typing: Any, into: Pointer, source: Pointer, count: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        for address, indices in _vectors(builder, source, arguments[1], count.literal_value):
+            vector = builder.load(address, align=len(indices) * source.itemsize)
+            for lane, index in enumerate(indices):
+                value = _decode(builder, source, builder.extract_element(vector, I32(lane)))
+                value = _encode(context, builder, into, value, source.value)
+                builder.store(value, builder.gep(arguments[0], [I32(index)]))
+
+    return types.void(into, source, count), emit
+
+
+@literal_intrinsic
+def store(typing: Any, target: Pointer, values: Pointer, count: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        for address, indices in _vectors(builder, target, arguments[0], count.literal_value):
+            vector = address.type.pointee(ir.Undefined)
+            for lane, index in enumerate(indices):
+                stored = builder.load(builder.gep(arguments[1], [I32(index)]))
+                value = _decode(builder, values, stored)
+                value = _encode(context, builder, target, value, values.value)
+                vector = builder.insert_element(vector, value, I32(lane))
+            builder.store(vector, address, align=len(indices) * target.itemsize)
+
+    return types.void(target, values, count), emit
+
+
+@literal_intrinsic
+def registers(typing: Any, dtype: Any, count: Any) -> Typed:
+    pointer = Pointer(Pointer(dtype.dtype).value)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = cgutils.alloca_once(builder, ir.ArrayType(pointer.stored, count.literal_value))
+        return builder.bitcast(array, pointer.stored.as_pointer())
+
+    return pointer(dtype, count), emit
+
+
+@literal_intrinsic
+def shared(typing: Any, dtype: Any, count: Any) -> Typed:
+    pointer = Pointer(dtype.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.ArrayType(pointer.stored, count.literal_value)
+        name = f"shared_{len(builder.module.globals)}"
+        array = ir.GlobalVariable(builder.module, kind, name, _SHARED_SPACE)
+        array.align, array.initializer = VECTOR_BYTES, kind(ir.Undefined)
+        return builder.addrspacecast(array, pointer.stored.as_pointer())
+
+    return pointer(dtype, count), emit
+
+
+@intrinsic
+def cast(typing: Any, dtype: Any, value: Any) -> Typed:
+    result = Pointer(dtype.dtype).value
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.cast(builder, arguments[1], value, result)
+
+    return result(dtype, value), emit

@@ -1,0 +1,143 @@
+"""Threads, loops and index arithmetic, as Numba intrinsics. See `twins` for their meaning."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba import cuda
+from numba.cuda import cgutils, types
+from numba.cuda.core.imputils import RefType, iternext_impl
+from numba.cuda.extending import intrinsic, lower_builtin, models, register_model
+
+from kernels_cuda.primitives.pointers import I32, I64, Typed, literal_intrinsic
+
+__all__ = [
+    "barrier",
+    "group",
+    "groups",
+    "inline",
+    "int32",
+    "quotient",
+    "shuffle_xor",
+    "thread",
+    "unrolled",
+]
+
+# Only functions that Numba itself inlines can be compiled with no GPU at hand.
+inline = cuda.jit(device=True, inline="always")
+barrier = cuda.syncthreads
+int32 = types.int32
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _special_register(name: str) -> Any:
+    return lambda context, builder, *_: _call(builder, f"llvm.nvvm.read.ptx.sreg.{name}", I32)
+
+
+@intrinsic
+def thread(typing: Any) -> Typed:
+    return types.int32(), _special_register("tid.x")
+
+
+@literal_intrinsic
+def group(typing: Any, axis: Any) -> Typed:
+    return types.int32(axis), _special_register(f"ctaid.{'xyz'[axis.literal_value]}")
+
+
+@literal_intrinsic
+def groups(typing: Any, axis: Any) -> Typed:
+    return types.int32(axis), _special_register(f"nctaid.{'xyz'[axis.literal_value]}")
+
+
+@intrinsic
+def shuffle_xor(typing: Any, value: Any, mask: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = builder.bitcast(arguments[0], ir.VectorType(I32, value.bitwidth // 32))
+        every_lane, butterfly, last_lane = I32(-1), I32(3), I32(31)
+        for index in map(I32, range(words.type.count)):
+            operands = every_lane, butterfly, builder.extract_element(words, index), arguments[1]
+            result = ir.LiteralStructType([I32, ir.IntType(1)])
+            received = _call(builder, "llvm.nvvm.shfl.sync.i32", result, *operands, last_lane)
+            words = builder.insert_element(words, builder.extract_value(received, 0), index)
+        return builder.bitcast(words, arguments[0].type)
+
+    return value(value, types.int32), emit
+
+
+@intrinsic
+def quotient(typing: Any, dividend: Any, divisor: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.udiv(*arguments)
+
+    return dividend(dividend, dividend), emit
+
+
+class _Unrolled(types.SimpleIteratorType):
+    """A pair in memory, (next, count), which LLVM turns into a plain counter."""
+
+    def __init__(self) -> None:
+        super().__init__("Unrolled", types.int64)
+
+
+@register_model(_Unrolled)
+class _UnrolledModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Unrolled):
+        super().__init__(manager, kind, ir.ArrayType(I64, 2).as_pointer())
+
+
+@intrinsic
+def unrolled(typing: Any, count: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        state = cgutils.alloca_once(builder, ir.ArrayType(I64, 2))
+        builder.store(I64(0), cgutils.gep_inbounds(builder, state, 0, 0))
+        builder.store(arguments[0], cgutils.gep_inbounds(builder, state, 0, 1))
+        return state
+
+    return _Unrolled()(types.int64), emit
+
+
+@lower_builtin("getiter", _Unrolled)
+def _iterate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return arguments[0]
+
+
+@lower_builtin("iternext", _Unrolled)
+@iternext_impl(RefType.UNTRACKED)
+def _next(context: Any, builder: Any, signature: Any, arguments: Any, result: Any) -> None:
+    counter, count = (cgutils.gep_inbounds(builder, arguments[0], 0, field) for field in (0, 1))
+    index = builder.load(counter)
+    result.set_valid(builder.icmp_signed("<", index, builder.load(count)))
+    result.yield_(index)
+    builder.store(builder.add(index, I64(1)), counter)
+    _ask_to_unroll(builder, header=builder.block)
+
+
+def _ask_to_unroll(builder: Any, header: Any) -> None:
+    """LLVM reads the request from the jumps back to the header, which Numba has yet to emit."""
+    module = builder.module
+    full = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.full")])
+    loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+    loop.operands = (_SelfReference(loop), full)
+    jump = builder.branch
+
+    def jump_and_mark(target: Any) -> Any:
+        instruction = jump(target)
+        if target is header:
+            instruction.set_metadata("llvm.loop", loop)
+        return instruction
+
+    builder.branch = jump_and_mark
+
+
+class _SelfReference:
+    """A loop's metadata must start with itself, which llvmlite could not hash."""
+
+    type = ir.MetaDataType()
+
+    def __init__(self, node: Any):
+        self.get_reference = node.get_reference

@@ -1,0 +1,187 @@
+"""The primitives in plain Python: what they mean, and what Numba's simulator runs.
+
+They are strict where a GPU is silent: a stray or misaligned access raises, and memory that
+nothing has written is poison.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dualk.arrays.layout import VECTOR_BYTES
+from dualk.dtypes import accumulator
+
+__all__ = [
+    "Pointer",
+    "barrier",
+    "cast",
+    "group",
+    "groups",
+    "inline",
+    "int32",
+    "load",
+    "quotient",
+    "registers",
+    "shared",
+    "shuffle_xor",
+    "store",
+    "thread",
+    "unrolled",
+]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+WARP = 32
+_PATIENCE = 120
+"""Seconds to wait for a thread that may never come."""
+
+
+class Pointer:
+    """`p + n`, `p[i]` and `p[i] = value`, as in C. A float16 is read as a float32."""
+
+    __slots__ = ("elements", "start")
+
+    def __init__(self, elements: np.ndarray, start: int = 0):
+        self.elements = elements
+        self.start = start
+
+    def __add__(self, count: int) -> Pointer:
+        return Pointer(self.elements, self.start + int(count))
+
+    def __getitem__(self, index: int) -> Any:
+        value = self.elements[self._position(index)]
+        return np.float32(value) if type(value) is np.float16 else value
+
+    def __setitem__(self, index: int, value: Any) -> None:
+        with np.errstate(all="ignore"):
+            self.elements[self._position(index)] = np.asarray(value).astype(self.elements.dtype)
+
+    def _position(self, index: int) -> int:
+        position = self.start + int(index)
+        if not 0 <= position < len(self.elements):
+            raise IndexError(f"element {position} is outside {len(self.elements)}")
+        return position
+
+
+class Group:
+    """What the threads of one group have in common."""
+
+    def __init__(self, grid: tuple[int, ...], threads: int):
+        self.grid = (*grid, 1, 1)
+        self.shared: dict[object, Pointer] = {}
+        self.barrier = threading.Barrier(threads, timeout=_PATIENCE)
+        self.warps = [
+            threading.Barrier(min(WARP, threads - first), timeout=_PATIENCE)
+            for first in range(0, threads, WARP)
+        ]
+        self.offers: list[Any] = [None] * threads
+
+
+class _Running(threading.local):
+    group: Group
+
+
+running = _Running()
+
+
+def inline(function: Function) -> Function:
+    """Marks a function that kernels call."""
+    return function
+
+
+def thread() -> int:
+    """This thread's position in its group."""
+    return _simulated_thread().threadIdx.x
+
+
+def group(axis: int) -> int:
+    """This group's position along an axis of the grid."""
+    return tuple(_simulated_thread().blockIdx)[axis]
+
+
+def groups(axis: int) -> int:
+    """The length of an axis of the grid."""
+    return running.group.grid[axis]
+
+
+def barrier() -> None:
+    """Wait for all the group's threads, and see what they wrote."""
+    running.group.barrier.wait()
+
+
+def shuffle_xor(value: Any, mask: int) -> Any:
+    """The 32- or 64-bit `value` of lane `lane ^ mask`. Every lane of the warp must call."""
+    me, common = thread(), running.group
+    common.offers[me] = value
+    common.warps[me // WARP].wait()
+    received = common.offers[me ^ mask]
+    common.warps[me // WARP].wait()
+    return received
+
+
+def unrolled(count: int) -> range:
+    """`range(count)` for a constant count, unrolled in full."""
+    return range(count)
+
+
+def int32(value: int) -> int:
+    """Narrow an index. Numba widens all integer arithmetic to 64 bits, which costs registers."""
+    if not -(2**31) <= value < 2**31:
+        raise OverflowError(f"{value} does not fit in 32 bits")
+    return int(value)
+
+
+def cast(dtype: np.dtype, value: Any) -> Any:
+    """`value` in the type that a pointer to `dtype` reads. A bare 0.0 would be a float64."""
+    with np.errstate(all="ignore"):
+        return np.asarray(value).astype(accumulator(dtype))[()]
+
+
+def quotient(dividend: int, divisor: int) -> int:
+    """Division of numbers that are not negative, as wide as the dividend: cheaper than `//`."""
+    if dividend < 0 or divisor <= 0:
+        raise ValueError(f"quotient({dividend}, {divisor}) is not defined")
+    return dividend // divisor
+
+
+def registers(dtype: np.dtype, count: int) -> Pointer:
+    """A thread's own array. It stays in registers if only constants and `unrolled` index it."""
+    return _poison(accumulator(dtype), count)
+
+
+def shared(dtype: np.dtype, count: int) -> Pointer:
+    """An array that the group shares, aligned for vectors."""
+    caller = sys._getframe(1)
+    return running.group.shared.setdefault((caller.f_code, caller.f_lasti), _poison(dtype, count))
+
+
+def load(into: Pointer, source: Pointer, count: int) -> None:
+    """Read `count` neighbours into registers, as vectors; `source` must be aligned to them."""
+    _check_aligned(source, count)
+    for index in range(count):
+        into[index] = source[index]
+
+
+def store(target: Pointer, values: Pointer, count: int) -> None:
+    """Write `count` neighbours from registers, as vectors; `target` must be aligned to them."""
+    _check_aligned(target, count)
+    for index in range(count):
+        target[index] = values[index]
+
+
+def _simulated_thread() -> Any:
+    return threading.current_thread()
+
+
+def _poison(dtype: np.dtype, count: int) -> Pointer:
+    return Pointer(np.full(count * dtype.itemsize, 0xFF, np.uint8).view(dtype))
+
+
+def _check_aligned(pointer: Pointer, count: int) -> None:
+    itemsize = pointer.elements.itemsize
+    if pointer.start * itemsize % min(count * itemsize, VECTOR_BYTES):
+        raise ValueError(f"element {pointer.start} is not aligned for a vector of {count}")

@@ -1,0 +1,182 @@
+"""CUDA devices: the only code that touches the driver."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from dualk.backend import Command, Device, DeviceError, Result, chain
+from dualk.memory import Buffer, Place
+from dualk.plans import Signature
+from kernels_cuda.compiler import Kernel, compile_kernel
+
+
+def checked(outcome: tuple[Any, ...]) -> Any:
+    """The value that a driver call returned beside its status."""
+    status = outcome[0]
+    if status:
+        kind = MemoryError if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else DeviceError
+        raise kind(f"the CUDA driver reports {status.name}")
+    return outcome[-1]
+
+
+class CudaDevice(Device):
+    """A GPU in its primary context, which PyTorch, CuPy and Numba also use."""
+
+    backend = "cuda"
+    package = "kernels_cuda"
+    kind = "gpu"
+    flat_addresses = True
+
+    def __init__(self, index: int):
+        super().__init__(own_stream=driver.CUstream(driver.CU_STREAM_LEGACY))
+        self._handle = checked(driver.cuDeviceGet(index))
+        self._context: Any = None
+        self._functions: dict[tuple[Kernel, Signature, int], Any] = {}
+        self.name = f"cuda:{index}"
+        self.hardware = checked(driver.cuDeviceGetName(128, self._handle)).split(b"\0")[0].decode()
+        self.capability = (
+            self._attribute("COMPUTE_CAPABILITY_MAJOR"),
+            self._attribute("COMPUTE_CAPABILITY_MINOR"),
+        )
+        self.compute_units = self._attribute("MULTIPROCESSOR_COUNT")
+        self.max_threads = self._attribute("MAX_THREADS_PER_BLOCK")
+        self.local_memory = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK")
+        self.max_allocation = checked(driver.cuDeviceTotalMem(self._handle))
+
+    def allocate(self, nbytes: int) -> Buffer:
+        pointer = self._in_context(driver.cuMemAlloc, nbytes)
+        return Buffer(pointer, int(pointer), nbytes)
+
+    def free(self, buffer: Buffer) -> None:
+        self._in_context(driver.cuMemFree, buffer.handle)
+
+    def upload(self, place: Place, data: np.ndarray) -> None:
+        self._enqueue(driver.cuMemcpyHtoDAsync, place.address, data.ctypes.data, data.nbytes)
+        self.synchronize()
+
+    def download(self, place: Place, data: np.ndarray) -> None:
+        self._enqueue(driver.cuMemcpyDtoHAsync, data.ctypes.data, place.address, data.nbytes)
+        self.synchronize()
+
+    def clear(self, place: Place, nbytes: int) -> None:
+        self._enqueue(driver.cuMemsetD8Async, place.address, 0, nbytes)
+
+    def load(
+        self, kernel: Kernel, signature: Signature, groups: tuple[int, ...], threads: int
+    ) -> Callable[..., Command]:
+        key = kernel, signature, threads
+        if key not in self._functions:
+            entry, cubin = compile_kernel(*key, self.capability)
+            module = self._in_context(driver.cuModuleLoadData, cubin)
+            self._functions[key] = self._in_context(driver.cuModuleGetFunction, module, entry)
+        shape = (self._functions[key], *(*groups, 1, 1)[:3], threads, 1, 1, 0)
+        return partial(_launcher, shape)
+
+    def record(self, commands: Sequence[Command]) -> Command:
+        graph = self.submit(lambda _: _capture(chain(commands)))
+
+        def replay(stream: Any) -> None:
+            checked(driver.cuGraphLaunch(graph, stream))
+
+        # The driver lets a graph that is still running finish first.
+        weakref.finalize(replay, driver.cuGraphExecDestroy, graph).atexit = False
+        return replay
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return checked(driver.cuDeviceGetAttribute(attribute, self._handle))
+
+    def _in_context(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self.submit(lambda _: checked(function(*arguments)))
+
+    def _enqueue(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.submit(lambda stream: checked(function(*arguments, stream)))
+
+    def _run(self, command: Callable[[Any], Result], stream: Any) -> Result:
+        if self._context is None:
+            self._context = checked(driver.cuDevicePrimaryCtxRetain(self._handle))
+        # Other libraries take the thread's context for their current device, so it is restored.
+        checked(driver.cuCtxPushCurrent(self._context))
+        try:
+            return command(stream)
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def _wait(self, stream: Any) -> None:
+        checked(driver.cuStreamSynchronize(stream))
+
+    def _adopt(self, stream: Any) -> Any:
+        if hasattr(stream, "__cuda_stream__"):
+            _, stream = stream.__cuda_stream__()
+        if not isinstance(stream, int | driver.CUstream):
+            raise TypeError(
+                f"{self.name} takes a CUDA stream or its handle, not {type(stream).__name__}"
+            )
+        adopted = driver.CUstream(int(stream))
+        if int(self._in_context(driver.cuStreamGetCtx, adopted)) != int(self._context):
+            raise ValueError(f"the stream does not belong to {self.name}")
+        return adopted
+
+    def _order(self, earlier: Any, later: Any) -> None:
+        def order(_: Any) -> None:
+            event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            checked(driver.cuEventRecord(event, earlier))
+            checked(driver.cuStreamWaitEvent(later, event, 0))
+            checked(driver.cuEventDestroy(event))
+
+        self._run(order, None)
+
+
+def _launcher(shape: tuple[Any, ...], *arguments: Place | np.generic) -> Command:
+    """Pack the arguments once: eight bytes for each, and then a pointer to each."""
+    count = len(arguments)
+    packed = np.empty(2 * count, np.uint64)
+    packed[:count] = [
+        value.address if isinstance(value, Place) else int.from_bytes(value.tobytes(), "little")
+        for value in arguments
+    ]
+    packed[count:] = range(packed.ctypes.data, packed.ctypes.data + 8 * count, 8)
+    pointers = packed[count:]
+    launch = partial(driver.cuLaunchKernel, *shape)
+    return lambda stream: checked(launch(stream, pointers, 0))
+
+
+def _capture(command: Command) -> Any:
+    """An executable graph of all that a command enqueues."""
+    stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+    try:
+        mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        checked(driver.cuStreamBeginCapture(stream, mode))
+        try:
+            command(stream)
+        finally:
+            graph = checked(driver.cuStreamEndCapture(stream))
+        executable = driver.cuGraphInstantiate(graph, 0)
+        checked(driver.cuGraphDestroy(graph))
+        return checked(executable)
+    finally:
+        driver.cuStreamDestroy(stream)
+
+
+def discover() -> list[Device]:
+    if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0":
+        from kernels_cuda.simulator import SimulatedDevice
+
+        return [SimulatedDevice()]
+    # Other libraries install the driver's bindings, without the compiler.
+    if importlib.util.find_spec("numba_cuda") is None:
+        raise DeviceError("numba-cuda is not installed")
+    try:
+        status = driver.cuInit(0)
+    except RuntimeError as error:
+        raise DeviceError("NVIDIA's driver was not found") from error
+    checked(status)
+    return [CudaDevice(index) for index in range(checked(driver.cuDeviceGetCount()))]

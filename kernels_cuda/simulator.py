@@ -1,0 +1,72 @@
+"""The CUDA kernels in Numba's simulator, which NUMBA_ENABLE_CUDASIM=1 turns on. For tests."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from dualk.arrays.layout import view_of_address
+from dualk.backend import Command
+from dualk.host import HostMemoryDevice
+from dualk.memory import Place
+from dualk.plans import Signature
+from kernels_cuda.compiler import Kernel
+from kernels_cuda.primitives import twins
+
+
+class SimulatedDevice(HostMemoryDevice):
+    backend = "cuda"
+    package = "kernels_cuda"
+    name = "cuda:0"
+    hardware = "Numba's simulator"
+    kind = "simulator"
+    # A pointer for each buffer lets the twins check every access.
+    flat_addresses = False
+    capability = (7, 5)
+    compute_units = 1
+    max_threads = 1024
+    local_memory = 48 << 10
+
+    def load(
+        self, kernel: Kernel, signature: Signature, groups: tuple[int, ...], threads: int
+    ) -> Callable[..., Command]:
+        function = kernel.build(*kernel.constants)
+
+        def bind(*arguments: Place | np.generic) -> Command:
+            values = [
+                _pointer(value, parameter.dtype) if isinstance(value, Place) else value
+                for value, parameter in zip(arguments, signature, strict=True)
+            ]
+            return lambda stream: _simulate(function, groups, threads, values)
+
+        return bind
+
+
+def _pointer(place: Place, dtype: np.dtype) -> twins.Pointer:
+    buffer = place.buffer
+    shape = (buffer.nbytes // dtype.itemsize,)
+    elements = view_of_address(buffer.address, shape, (dtype.itemsize,), dtype)
+    return twins.Pointer(elements, place.offset // dtype.itemsize)
+
+
+def _simulate(
+    function: Callable[..., None], grid: tuple[int, ...], threads: int, values: list[Any]
+) -> None:
+    states = {index: twins.Group(grid, threads) for index in np.ndindex((*grid, 1, 1)[:3])}
+
+    def run_thread() -> None:
+        twins.running.group = states[twins.group(0), twins.group(1), twins.group(2)]
+        with np.errstate(all="ignore"):
+            function(*values)
+
+    # The simulator's manager spins on the interpreter lock while the threads work.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(2e-5)
+    try:
+        cuda.jit(run_thread)[grid, threads]()
+    finally:
+        sys.setswitchinterval(interval)

@@ -1,0 +1,41 @@
+"""A test that takes `device` runs on every device; `accelerator`, `cuda` and `opencl` on some.
+
+DUALK_TEST_DEVICES=cuda,opencl:cpu picks devices. DUALK_REQUIRE=cuda,opencl fails on an absence.
+"""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import dualk
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+def _listed(variable):
+    return [name for name in os.environ.get(variable, "").split(",") if name]
+
+
+def pytest_sessionstart():
+    for name in _listed("DUALK_REQUIRE"):
+        try:
+            dualk.device(name)
+        except dualk.DeviceError as error:
+            raise pytest.UsageError(f"DUALK_REQUIRE: {error}") from None
+
+
+def pytest_generate_tests(metafunc):
+    chosen = [dualk.device(name) for name in _listed("DUALK_TEST_DEVICES")] or dualk.devices()
+    fixtures = {
+        "device": chosen,
+        "accelerator": [device for device in chosen if device.backend != "numpy"],
+        "cuda": [device for device in chosen if device.backend == "cuda"],
+        "opencl": [device for device in chosen if device.backend == "opencl"],
+    }
+    for name, devices in fixtures.items():
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, devices, ids=lambda device: device.name)

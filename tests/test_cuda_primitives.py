@@ -1,0 +1,66 @@
+"""Each primitive does on the GPU what its twin does in the simulator."""
+
+import numpy as np
+import pytest
+
+import dualk
+from dualk.backend import chain
+from dualk.plans import Operand, Plan
+
+pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
+
+from kernels_cuda.compiler import Kernel
+from kernels_cuda.primitives import (
+    barrier,
+    cast,
+    group,
+    groups,
+    inline,
+    int32,
+    load,
+    quotient,
+    registers,
+    shared,
+    shuffle_xor,
+    store,
+    thread,
+    unrolled,
+)
+
+THREADS, WIDTH = 64, 4
+
+
+@inline
+def neighbour(value):
+    return shuffle_xor(value, 1)
+
+
+def shuffle_and_reverse(dtype):
+    room = THREADS * WIDTH
+
+    def kernel(source, target):
+        first = int32((group(0) * THREADS + thread()) * WIDTH)
+        mine, common = registers(dtype, WIDTH), shared(dtype, room)
+        load(mine, source + first, WIDTH)
+        for index in unrolled(WIDTH):
+            mine[index] = neighbour(mine[index]) + cast(dtype, quotient(groups(0), 2))
+        store(common + thread() * WIDTH, mine, WIDTH)
+        barrier()
+        load(mine, common + (THREADS - 1 - thread()) * WIDTH, WIDTH)
+        store(target + first, mine, WIDTH)
+
+    return kernel
+
+
+@pytest.mark.parametrize("dtype", [*map(np.dtype, ["f2", "f4", "f8", "i4"])], ids=str)
+def test_primitives(cuda, dtype):
+    values = np.arange(2 * THREADS * WIDTH, dtype=dtype).reshape(2, THREADS // 2, 2, WIDTH)
+    arrays = {
+        "x": dualk.asarray(values, device=cuda),
+        "y": dualk.zeros(values.shape, dtype, device=cuda),
+    }
+    plan = Plan(cuda)
+    operands = Operand("x", dtype), Operand("y", dtype)
+    plan.launch(Kernel(shuffle_and_reverse, (dtype,)), 2, THREADS, *operands)
+    cuda.submit(chain(plan.bind(arrays, None)))
+    np.testing.assert_array_equal(arrays["y"].numpy(), values[:, ::-1] + 1)

@@ -1,0 +1,63 @@
+"""The CUDA kernels with no GPU: compiled for real, and run in Numba's simulator."""
+
+
+import pytest
+
+from dualk import dispatch, specs
+from dualk.host import HostMemoryDevice
+from dualk.specs.sampler import Sampler
+from tests.harness import Mirror, every_sample
+from tests.subprocesses import run_tests, samples_of
+
+pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
+
+
+class CompileOnly(HostMemoryDevice):
+    """Plans as an H100 would, and runs nothing."""
+
+    backend = "cuda"
+    package = "kernels_cuda"
+    name = hardware = "compile-only"
+    kind = "gpu"
+    compute_units, max_threads, local_memory = 132, 1024, 48 << 10
+
+    def __init__(self, capability=(9, 0)):
+        super().__init__()
+        self.capability = capability
+        self.cubins = set()
+
+    def load(self, kernel, signature, groups, threads):
+        from kernels_cuda.compiler import compile_kernel
+
+        assert 0 < threads <= self.max_threads
+        assert all(
+            0 < n <= most for n, most in zip(groups, (2**31 - 1, 65535, 65535), strict=False)
+        )
+        self.cubins.add(compile_kernel(kernel, signature, threads, self.capability).cubin)
+        return lambda *arguments: lambda stream: None
+
+
+@pytest.mark.parametrize("op", specs.names())
+def test_every_variant_compiles(op):
+    device = CompileOnly()
+    planned = set()
+    for _, sample, dtype in (case for case in every_sample() if case[0] == op):
+        sampler = Sampler(dtype)
+        arguments = sample.arguments(sampler)
+        _, call = dispatch.prepare_call(op, **Mirror(sampler, device).of(arguments), device=device)
+        if call.problem is not None:
+            for variant in dispatch.ranked_variants(op, call.problem, device):
+                variant.plan(call.problem, device)
+                planned.add(variant.name)
+    assert planned == {variant.name for variant in device.variants(op)}
+    assert device.cubins
+    assert all(cubin.startswith(b"\x7fELF") for cubin in device.cubins)
+
+
+@pytest.mark.parametrize("op", specs.names())
+def test_samples_in_the_simulator(op):
+    run_tests(*samples_of(op), device="cuda", NUMBA_ENABLE_CUDASIM=1)
+
+
+def test_twins_in_the_simulator():
+    run_tests("tests/test_cuda_primitives.py", device="cuda", NUMBA_ENABLE_CUDASIM=1)

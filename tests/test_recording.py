@@ -1,0 +1,98 @@
+import gc
+import threading
+
+import numpy as np
+import pytest
+
+import dualk
+from dualk import ops
+
+
+@pytest.fixture
+def pair(device):
+    return dualk.asarray(np.arange(4.0), device=device), dualk.zeros(4, "f8", device=device)
+
+
+def test_recording_runs_nothing_and_replays_on_current_contents(device, pair):
+    source, target = pair
+    ops.copy(source, target)
+    target[...] = 0
+    with dualk.record(device) as step:
+        ops.copy(source, target)
+    assert target.numpy().tolist() == [0, 0, 0, 0]
+    source[1] = 7
+    step()
+    assert target.numpy().tolist() == [0, 7, 2, 3]
+
+
+def test_replays_repeat_temporaries_too(device, pair):
+    source, _ = pair
+    with dualk.record(device) as step:
+        source[1:] = source[:-1]
+    step(times=0)
+    step(times=2)
+    assert source.numpy().tolist() == [0, 0, 0, 1]
+
+
+def test_recording_inside_a_recording_is_spliced_in(device, pair):
+    source, _ = pair
+    with dualk.record(device) as inner:
+        source[1:] = source[:-1]
+    with dualk.record(device) as outer:
+        inner(times=2)
+    assert source.numpy().tolist() == [0, 1, 2, 3]
+    outer()
+    assert source.numpy().tolist() == [0, 0, 0, 1]
+
+
+def test_empty_recording(device):
+    with dualk.record(device) as step:
+        pass
+    step()
+    assert step.launches == 0
+
+
+def test_recording_keeps_its_operands_alive(device, pair):
+    _, target = pair
+    with dualk.record(device) as step:
+        ops.copy(dualk.asarray(np.full(4, 5.0), device=device), target)
+    gc.collect()
+    others = [dualk.zeros(4, "f8", device=device) for _ in range(50)]
+    step()
+    assert target.numpy().tolist() == [5] * 4
+    assert not any(other.numpy().any() for other in others)
+
+
+def test_what_a_recording_refuses(device, pair):
+    source, target = pair
+    with dualk.record(device) as step:
+        with pytest.raises(RuntimeError, match="inside a recording"):
+            source.numpy()
+        with pytest.raises(TypeError, match="src is on the host"):
+            ops.copy(np.ones(4), target)
+        with pytest.raises(TypeError, match="dst is on the host"):
+            ops.copy(source, np.ones(4))
+        with pytest.raises(RuntimeError, match="already recording"), dualk.record(device):
+            pass
+        with pytest.raises(RuntimeError, match="with block has ended"):
+            step()
+    with pytest.raises(ValueError, match="negative"):
+        step(times=-1)
+
+
+def test_failed_recording_cannot_run(device, pair):
+    with pytest.raises(ZeroDivisionError), dualk.record(device) as step:
+        ops.copy(*pair)
+        raise ZeroDivisionError
+    with pytest.raises(RuntimeError, match="without error"):
+        step()
+    assert pair[1].numpy().tolist() == [0] * 4
+
+
+def test_other_threads_are_not_recorded(device, pair):
+    with dualk.record(device) as step:
+        worker = threading.Thread(target=ops.copy, args=pair)
+        worker.start()
+        worker.join()
+    assert step.launches == 0
+    assert pair[1].numpy().tolist() == [0, 1, 2, 3]
