@@ -36,7 +36,7 @@ _repeats: BoundedCache[_Repeat] = BoundedCache(max_entries=4096, max_bytes=256 <
 _LARGEST_KEPT_SCRATCH = 32 << 20
 
 
-def run(op: str, device: Any, variant: str | None, **arguments: Any) -> Any:
+def run(op: str, device: Any, variant: str | None, /, **arguments: Any) -> Any:
     """Run an op, or add it to this thread's recording."""
     key = _fingerprint((op, device, variant, *arguments.values()))
     repeat = _repeats.get(key)

@@ -1,6 +1,5 @@
 """The CUDA kernels with no GPU: compiled for real, and run in Numba's simulator."""
 
-
 import pytest
 
 from dualk import dispatch, specs

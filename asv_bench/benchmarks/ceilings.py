@@ -21,6 +21,7 @@ class Bandwidth(Timed):
         calls = {
             "read": source.sum,
             "fill": lambda: target.fill_(1.5),
-            "copy": lambda: target.copy_(source),
+            # In a graph, copy_ goes to the copy engine, which is slower than a kernel.
+            "copy": lambda: torch.neg(source, out=target),
         }
         return time_torch(calls[case])

@@ -39,7 +39,7 @@ class Timed(ABC):
 
     params: ClassVar[list[list[Any]]]
     param_names: ClassVar[list[str]]
-    """The case first; then "device" or "peer"."""
+    """The case comes first, and "device" or "peer" last."""
     unit = "seconds"
     timeout = 3600
 
@@ -61,6 +61,9 @@ class Timed(ABC):
 
 
 def device_named(name: str) -> dualk.Device:
+    """DUALK_BENCH_DEVICES=cuda,opencl:gpu limits a run to some of the devices."""
+    if name not in os.environ.get("DUALK_BENCH_DEVICES", name).split(","):
+        raise Absent(f"DUALK_BENCH_DEVICES leaves out {name}")
     try:
         return dualk.device(name)
     except dualk.DeviceError as error:

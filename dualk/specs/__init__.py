@@ -1,16 +1,17 @@
 """What is true of each op on every device: a module named after the op, with its `SPEC`."""
 
 import importlib
+import pkgutil
 from functools import cache
 
 from dualk.specs.base import Spec
 
 
+@cache
 def names() -> list[str]:
     from dualk import ops
 
-    functions = [f for f in vars(ops).values() if getattr(f, "__module__", None) == ops.__name__]
-    return [function.__name__ for function in functions if function is not ops.variants]
+    return [module.name for module in pkgutil.iter_modules(__path__) if hasattr(ops, module.name)]
 
 
 @cache

@@ -18,7 +18,9 @@ class Problem(NamedTuple):
     dst: View
 
 
-def prepare(stage: Stage, src: Any, dst: Any) -> Call:
+def prepare(stage: Stage, src: Any, dst: Any, **options: Any) -> Call:
+    if any(option not in (None, 0) for option in options.values()):
+        raise NotImplementedError("copy takes no options yet")
     target = stage.output("dst", dst, is_read=False)
     source = stage.input("src", src)
     if not np.can_cast(source.dtype, target.dtype, "same_kind"):
