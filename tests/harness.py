@@ -1,6 +1,6 @@
 """Runs a sample on a device with every byte watched, and compares it with the reference."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 import dualk
 from dualk import dispatch, ops, specs
 from dualk.arrays.array import Array
+from dualk.arrays.layout import VECTOR_BYTES
 from dualk.host import on_host
 from dualk.memory import ALIGNMENT, Block, Place
 from dualk.specs.sampler import POISON, Sampler
@@ -15,21 +16,28 @@ from dualk.specs.sampler import POISON, Sampler
 GUARD = ALIGNMENT
 
 
+def no_fence(place, nbytes):
+    """Most devices cannot be told that kernels must keep out of some bytes."""
+    return nullcontext()
+
+
 @contextmanager
-def guarded_pool(device):
+def guarded_pool(device, fence=no_fence):
     """Each block is a poisoned buffer of its own, whose margins must stay as they were."""
-    blocks = []
+    blocks, fences = [], ExitStack()
 
     def take(nbytes):
         buffer = device.allocate(-(-nbytes // GUARD) * GUARD + 2 * GUARD)
         start = Place(buffer, buffer.address)
         device.upload(start, np.full(buffer.nbytes, POISON, np.uint8))
         blocks.append(Block(start.moved(GUARD), nbytes))
+        for first, count in gaps([(GUARD, GUARD + nbytes)], buffer.nbytes):
+            fences.enter_context(fence(start.moved(first), count))
         return blocks[-1]
 
     dispatch.forget_plans()
     try:
-        with mock.patch.object(device.pool, "take", take):
+        with mock.patch.object(device.pool, "take", take), fences:
             yield
         for block in blocks:
             for margin_place in block.place.moved(-GUARD), block.place.moved(block.nbytes):
@@ -43,12 +51,22 @@ def guarded_pool(device):
             device.free(block.place.buffer)
 
 
+def gaps(spans, nbytes):
+    """The start and length of each stretch that shares no aligned vector with any of the spans."""
+    covered = 0
+    for low, high in [*sorted(spans), (nbytes, nbytes)]:
+        if (end := low - low % VECTOR_BYTES) > covered:
+            yield covered, end - covered
+        covered = max(covered, high + -high % VECTOR_BYTES)
+
+
 class Mirror:
     """A sampler's arenas on a device, where its arrays keep their strides, phases and overlap."""
 
     def __init__(self, sampler, device):
         self.originals = sampler.arenas
         self.arenas = [dualk.asarray(arena, device=device) for arena in self.originals]
+        self.spans = [[] for _ in self.arenas]
 
     def locate(self, value):
         """The arena and byte at which a host array starts, if it is in one."""
@@ -67,7 +85,19 @@ class Mirror:
             return value
         arena = self.arenas[location[0]]
         place = arena.place.moved(location[1])
-        return Array(arena.device, arena.block, place, value.shape, value.strides, value.dtype)
+        array = Array(arena.device, arena.block, place, value.shape, value.strides, value.dtype)
+        low, high = (bound - arena.place.address for bound in array.bounds)
+        self.spans[location[0]].append((low, high))
+        return array
+
+    @contextmanager
+    def fenced(self, fence):
+        """Keep kernels out of all that lies between the arrays that were asked for."""
+        with ExitStack() as fences:
+            for arena, spans in zip(self.arenas, self.spans, strict=True):
+                for first, count in gaps(spans, arena.nbytes):
+                    fences.enter_context(fence(arena.place.moved(first), count))
+            yield
 
     def bytes_outside(self, outputs):
         """The arenas' contents, with the bytes of the outputs set to zero."""
@@ -107,15 +137,18 @@ def assert_close(actual, expected, allowed=None):
     )
 
 
-def check(op, make_arguments, dtype, device, seed=0):
-    """Every variant that serves the call gives the reference's outputs, and writes nothing else."""
+def check(op, make_arguments, dtype, device, seed=0, fence=no_fence):
+    """Every variant that serves the call gives the reference's outputs, and writes nothing else.
+
+    Returns the variants that had work to do.
+    """
     spec, function = specs.get(op), getattr(ops, op)
     sampler = Sampler(dtype, seed)
     arguments = make_arguments(sampler)
     truth = Mirror(sampler, "numpy")
     allowed = None
+    stage, call = dispatch.prepare_call(op, **truth.of(arguments), device="numpy")
     if spec.tolerance:
-        stage, call = dispatch.prepare_call(op, **truth.of(arguments), device="numpy")
         stage.take_snapshots()
         with np.errstate(all="ignore"):
             allowed = spec.tolerance(**on_host(call.arguments))
@@ -126,9 +159,11 @@ def check(op, make_arguments, dtype, device, seed=0):
     assert variants
     for variant in variants:
         try:
-            with guarded_pool(device):
+            with guarded_pool(device, fence):
                 mirror = Mirror(sampler, device)
-                actual = flatten(function(**mirror.of(arguments), device=device, variant=variant))
+                operands = mirror.of(arguments)
+                with mirror.fenced(fence):
+                    actual = flatten(function(**operands, device=device, variant=variant))
                 assert len(actual) == len(expected)
                 for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
                     assert_close(got.numpy(), wanted.numpy(), allowed and allowed[index])
@@ -137,6 +172,7 @@ def check(op, make_arguments, dtype, device, seed=0):
         except Exception as error:
             error.add_note(f"variant {variant} on {device}")
             raise
+    return [] if call.problem is None else variants
 
 
 def every_sample():

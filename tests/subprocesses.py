@@ -8,16 +8,21 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 
 
-def run_python(*arguments, under=(), **environment):
-    """The standard output of a run that succeeded."""
+def attempt_python(*arguments, under=(), **environment):
+    """A finished run, whether it succeeded or not."""
     inherited = {name: value for name, value in os.environ.items() if "PYTEST" not in name}
-    run = subprocess.run(
+    return subprocess.run(
         [*under, sys.executable, *map(str, arguments)],
         env=inherited | {name: str(value) for name, value in environment.items()},
         cwd=ROOT,
         capture_output=True,
         text=True,
     )
+
+
+def run_python(*arguments, under=(), **environment):
+    """The standard output of a run that succeeded."""
+    run = attempt_python(*arguments, under=under, **environment)
     assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout
 
