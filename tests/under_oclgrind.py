@@ -17,9 +17,9 @@ from tests.harness import case_id, check, every_sample
 @contextmanager
 def map_for_writing(queue, place, nbytes):
     """A fence: Oclgrind knows nothing of arrays in a buffer, but reports access to mapped bytes."""
-    mapped, _ = cl.enqueue_map_buffer(
-        queue, place.buffer.handle, cl.map_flags.WRITE, place.offset, nbytes, np.uint8
-    )
+    # Its check ignores a map's offset, and takes in the byte before the map.
+    region = place.buffer.handle.get_sub_region(place.offset + 1, nbytes - 1)
+    mapped, _ = cl.enqueue_map_buffer(queue, region, cl.map_flags.WRITE, 0, nbytes - 1, np.uint8)
     try:
         yield
     finally:
