@@ -64,6 +64,28 @@ class Stage:
         self.repeatable = False
         return upload(_without_repeats(values), self.device, name).broadcast_to(values.shape)
 
+    def coefficient(
+        self, name: str, value: Any, dtype: np.dtype, count: int | None = None
+    ) -> np.generic | Array:
+        """A scalar in the output's dtype or, given their `count`, one for each output.
+
+        It stays a NumPy scalar if it is one value on the host. Otherwise kernels read it from an
+        Array, of shape `(count,)` or `()`.
+        """
+        values = value if isinstance(value, Array) else _host_array(name, value)
+        if values.dtype.kind not in "biuf":
+            raise TypeError(f"{name} must be real, not {values.dtype}")
+        if values.shape not in ((), (count,)):
+            wanted = "" if count is None else f" or have one value for each of {count} outputs"
+            raise ValueError(f"{name} must be a scalar{wanted}, and has shape {values.shape}")
+        if isinstance(values, np.ndarray):
+            with np.errstate(over="ignore"):
+                values = values.astype(dtype)
+            return self.constant(name, values) if values.ndim else values[()]
+        if values.dtype != dtype:
+            values = self.snapshot(values, dtype)
+        return values.broadcast_to(() if count is None else (count,))
+
     def inputs(self, name: str, values: Any) -> Ragged:
         if isinstance(values, Ragged):
             return values
@@ -115,15 +137,16 @@ class Stage:
         self.repeatable = False
         return Ragged.allocate(self.device, dtype, layout)
 
-    def snapshot(self, operand: Operand) -> Operand:
+    def snapshot(self, operand: Operand, dtype: np.dtype | None = None) -> Operand:
         """A copy of an input, made before the call, for one that an output overlaps."""
+        dtype = operand.dtype if dtype is None else dtype
         if isinstance(operand, Array):
             distinct = _without_repeats(operand)
-            copy = self.empty(distinct.shape, operand.dtype, axis_order(operand.strides))
+            copy = self.empty(distinct.shape, dtype, axis_order(operand.strides))
             self._snapshots.append((distinct, copy))
             return copy.broadcast_to(operand.shape)
-        layout = Layout.packed(operand.layout.ranks, operand.layout.shapes, operand.dtype.itemsize)
-        copies = self.empty_items(layout, operand.dtype)
+        layout = Layout.packed(operand.layout.ranks, operand.layout.shapes, dtype.itemsize)
+        copies = self.empty_items(layout, dtype)
         self._snapshots.append((operand, copies))
         return copies
 
