@@ -80,8 +80,8 @@ class Stage:
             raise ValueError(f"{name} must be a scalar{wanted}, and has shape {values.shape}")
         if isinstance(values, np.ndarray):
             with np.errstate(over="ignore"):
-                values = values.astype(dtype)
-            return self.constant(name, values) if values.ndim else values[()]
+                host = values.astype(dtype)
+            return self.constant(name, host) if host.ndim else dtype.type(host)
         if values.dtype != dtype:
             values = self.snapshot(values, dtype)
         return values.broadcast_to(() if count is None else (count,))
