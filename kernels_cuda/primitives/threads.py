@@ -7,13 +7,16 @@ from typing import Any
 from llvmlite import ir
 from numba import cuda
 from numba.cuda import cgutils, types
+from numba.cuda.compiler import compile_cuda
 from numba.cuda.core.imputils import RefType, iternext_impl
+from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.extending import intrinsic, lower_builtin, models, register_model
 
 from kernels_cuda.primitives.pointers import I32, I64, Typed, literal_intrinsic
 
 __all__ = [
     "barrier",
+    "device_function",
     "group",
     "groups",
     "inline",
@@ -24,10 +27,26 @@ __all__ = [
     "unrolled",
 ]
 
-# Only functions that Numba itself inlines can be compiled with no GPU at hand.
 inline = cuda.jit(device=True, inline="always")
 barrier = cuda.syncthreads
 int32 = types.int32
+
+
+class _DeviceFunction(CUDADispatcher):
+    """Numba's own asks the current GPU for its architecture, and there may be none."""
+
+    def compile_device(self, args: Any, return_type: Any = None) -> Any:
+        if args not in self.overloads:
+            result = self.overloads[args] = compile_cuda(
+                self.py_func, return_type, args, forceinline=True, nvvm_options={}, cc=(7, 5)
+            )
+            context = result.target_context
+            context.insert_user_function(result.entry_point, result.fndesc, [result.library])
+        return self.overloads[args]
+
+
+def device_function(function: Any) -> Any:
+    return _DeviceFunction(function, targetoptions={"device": True})
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:

@@ -20,6 +20,7 @@ __all__ = [
     "Pointer",
     "barrier",
     "cast",
+    "device_function",
     "group",
     "groups",
     "inline",
@@ -88,8 +89,13 @@ class _Running(threading.local):
 running = _Running()
 
 
+def device_function(function: Function) -> Function:
+    """Marks a function that kernels call. It is compiled once, and then inlined by LLVM."""
+    return function
+
+
 def inline(function: Function) -> Function:
-    """Marks a function that kernels call."""
+    """Likewise, but inlined by Numba: its arguments may be constants, and it compiles slowly."""
     return function
 
 
