@@ -1,0 +1,211 @@
+"""The forward pass and all three gradients, as one operation with the roles exchanged.
+
+    out[g, n, f, u, v] = sum over c, r, s of
+        image[g, n, c, down.position(u, r), across.position(v, s)] * weights[g, f, c, r, s]
+
+| direction | image  | weights | n       | f       | c       | outputs    | taps        |
+| --------- | ------ | ------- | ------- | ------- | ------- | ---------- | ----------- |
+| y         | x      | w       | batch   | filter  | channel | y's pixels | w's         |
+| x         | grad_y | w       | batch   | channel | filter  | x's pixels | w's, turned |
+| w         | x      | grad_y  | channel | filter  | batch   | w's taps   | y's pixels  |
+| bias      | ones   | grad_y  | 1       | filter  | batch   | 1          | y's pixels  |
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualk.arrays.layout import Shape, View
+from dualk.dtypes import accumulator
+from dualk.plans import Argument, Operand, Plan, Scalar, Scratch
+from dualk.specs import conv2d, conv2d_backward
+from dualk.specs.convolution.layer import Layer
+
+
+class Tensor(NamedTuple):
+    pointer: Operand | Scratch | np.generic
+    """Or the one value that all the elements have."""
+    strides: Shape
+    """In elements, for the five axes of the formula."""
+
+    def argument(self, plan: Plan) -> Argument:
+        if isinstance(self.pointer, np.generic):
+            return plan.table(np.array([self.pointer]))
+        return self.pointer
+
+    def exchanged(self) -> Tensor:
+        group, outer, inner, *plane = self.strides
+        return Tensor(self.pointer, (group, inner, outer, *plane))
+
+
+class Window(NamedTuple):
+    """How the weights slide along one axis of the image."""
+
+    size: int
+    """Of the image. Positions outside it hold zeros."""
+    taps: int
+    outputs: int
+    stride: int
+    dilation: int
+    start: int
+    spread: int = 1
+    """Pixel i lies at position i * spread, with nothing between: a stride, seen backward."""
+
+    def position(self, output: Any, tap: Any) -> Any:
+        return self.start + output * self.stride + tap * self.dilation
+
+
+class Epilogue(NamedTuple):
+    """`out = activation(alpha * sum + beta * out + bias)`; `out` is not read where beta is 0."""
+
+    bias: Operand | None = None
+    bias_stride: int = 0
+    activation: str | None = None
+    alpha: Operand | Scalar | float = 1.0
+    beta: Operand | Scalar | float = 0.0
+
+    def arguments(self, plan: Plan, dtype: np.dtype) -> tuple[Argument, ...]:
+        """`bias, alpha_at, beta_at, alpha, beta`. A factor is its value times what it points at.
+
+        So one kernel takes scalars from the host and from the device, with or without a bias.
+        """
+        one, real = plan.table(np.ones(1, dtype)), accumulator(dtype).type
+        factors = self.alpha, self.beta
+        pointers = [factor if isinstance(factor, Operand) else one for factor in factors]
+        values = [1.0 if isinstance(factor, Operand) else factor for factor in factors]
+        scalars = [value if isinstance(value, Scalar) else real(value) for value in values]
+        return self.bias or plan.table(np.zeros(1, dtype)), *pointers, *scalars
+
+
+class Correlation(NamedTuple):
+    direction: str
+    """What it computes: "y", or the gradient of "x", "w" or "bias"."""
+    groups: int
+    batch: int
+    filters: int
+    channels: int
+    down: Window
+    across: Window
+    image: Tensor
+    weights: Tensor
+    out: Tensor
+    epilogue: Epilogue
+    precision: str
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.weights.pointer.dtype
+
+    @property
+    def image_shape(self) -> Shape:
+        return self.groups, self.batch, self.channels, self.down.size, self.across.size
+
+    @property
+    def weights_shape(self) -> Shape:
+        return self.groups, self.filters, self.channels, self.down.taps, self.across.taps
+
+    @property
+    def out_shape(self) -> Shape:
+        return self.groups, self.batch, self.filters, self.down.outputs, self.across.outputs
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether every sum is of nothing."""
+        return 0 in self.image_shape or 0 in self.weights_shape
+
+    @property
+    def scratch_allowance(self) -> int:
+        """The bytes that a method may take: twice its operands, of which ones are not."""
+        shapes = [self.weights_shape, self.out_shape]
+        shapes += [self.image_shape] * (self.direction != "bias")
+        return 2 * sum(map(math.prod, shapes)) * self.dtype.itemsize
+
+    def arguments(self, plan: Plan) -> tuple[Argument, ...]:
+        """What every kernel starts with: `image, weights, out`, and the epilogue's."""
+        pointers = (tensor.argument(plan) for tensor in (self.image, self.weights, self.out))
+        return *pointers, *self.epilogue.arguments(plan, self.dtype)
+
+
+def forward(problem: conv2d.Problem) -> Correlation:
+    layer, bias = problem.layer, problem.bias
+    epilogue = Epilogue(activation=problem.activation)
+    if bias is not None:
+        epilogue = Epilogue(Operand("bias", bias.dtype), bias.strides[0], problem.activation)
+    return Correlation(
+        "y",
+        layer.groups,
+        layer.batch,
+        layer.filters,
+        layer.channels,
+        *_windows(layer),
+        _images("x", problem.x, layer.channels),
+        _filters("w", problem.w, layer.filters),
+        _images("out", problem.out, layer.filters),
+        epilogue,
+        problem.precision,
+    )
+
+
+def gradients(
+    problem: conv2d_backward.Problem, grad_y: Operand | Scratch, strides: Shape
+) -> list[Correlation]:
+    """One for each gradient that is wanted, from an upstream gradient with these strides."""
+    layer, dtype = problem.layer, problem.grad_y.dtype
+    upstream = Tensor(grad_y, (layer.filters * strides[1], *strides))
+    alpha, beta = (
+        Operand(name, dtype) if on_device else Scalar(name, accumulator(dtype))
+        for name, on_device in (
+            ("alpha", problem.alpha_on_device),
+            ("beta", problem.beta_on_device),
+        )
+    )
+    common = Epilogue(alpha=alpha, beta=beta), problem.precision
+    down, across = _windows(layer)
+    found = []
+    if problem.grad_x and problem.w:
+        sizes = layer.groups, layer.batch, layer.channels, layer.filters
+        weights = _filters("w", problem.w, layer.filters).exchanged()
+        tensors = upstream, weights, _images("grad_x", problem.grad_x, layer.channels)
+        found.append(Correlation("x", *sizes, _turned(down), _turned(across), *tensors, *common))
+    if problem.grad_w and problem.x:
+        sizes = layer.groups, layer.channels, layer.filters, layer.batch
+        image = _images("x", problem.x, layer.channels).exchanged()
+        out = _filters("grad_w", problem.grad_w, layer.filters).exchanged()
+        tensors = image, upstream.exchanged(), out
+        found.append(Correlation("w", *sizes, _by_tap(down), _by_tap(across), *tensors, *common))
+    if problem.grad_bias:
+        sizes = layer.groups, 1, layer.filters, layer.batch
+        down, across = (Window(length, length, 1, 1, 1, 0) for length in layer.output)
+        (step,) = problem.grad_bias.strides
+        out = Tensor(Operand("grad_bias", dtype), (layer.filters * step, 0, step, 0, 0))
+        tensors = Tensor(dtype.type(1), (0,) * 5), upstream.exchanged(), out
+        found.append(Correlation("bias", *sizes, down, across, *tensors, *common))
+    return found
+
+
+def _windows(layer: Layer) -> tuple[Window, Window]:
+    starts = (-cells for cells in layer.padding)
+    fields = layer.image, layer.taps, layer.output, layer.stride, layer.dilation, starts
+    down, across = map(Window, *fields)
+    return down, across
+
+
+def _turned(window: Window) -> Window:
+    size, taps, outputs, stride, dilation, start, _ = window
+    return Window(outputs, taps, size, 1, -dilation, -start, spread=stride)
+
+
+def _by_tap(window: Window) -> Window:
+    size, taps, outputs, stride, dilation, start, _ = window
+    return Window(size, outputs, taps, dilation, stride, start)
+
+
+def _images(name: str, view: View, group_channels: int) -> Tensor:
+    return Tensor(Operand(name, view.dtype), (group_channels * view.strides[1], *view.strides))
+
+
+def _filters(name: str, view: View, group_filters: int) -> Tensor:
+    return Tensor(Operand(name, view.dtype), (group_filters * view.strides[0], *view.strides))

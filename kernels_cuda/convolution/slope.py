@@ -1,0 +1,40 @@
+"""The gradient before an activation, from its output: a thread for each element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dualk.dtypes import accumulator
+from dualk.planning.convolution.methods import THREADS
+from kernels_cuda.compiler import Kernel
+from kernels_cuda.primitives import Pointer, group, inline, quotient, thread
+
+
+def slope_kernel(dtype: np.dtype, activation: str) -> Kernel:
+    return Kernel(slope, (dtype, activation))
+
+
+def slope(dtype: np.dtype, activation: str) -> Callable[..., None]:
+    zero, one = map(accumulator(dtype).type, (0, 1))
+    rules = {
+        "relu": lambda gradient, y: zero if y <= zero else gradient,
+        "tanh": lambda gradient, y: gradient * (one - y) * (one + y),
+        "sigmoid": lambda gradient, y: gradient * (one - y) * y,
+    }
+    rule = inline(rules[activation])
+
+    def kernel(grad_y: Pointer, y: Pointer, sloped: Pointer, axes: Pointer, size: int) -> None:
+        element = rest = group(0) * THREADS + thread()
+        if element >= size:
+            return
+        for axis in range(4):
+            outer = quotient(rest, axes[3 * axis])
+            index = rest - outer * axes[3 * axis]
+            grad_y += index * axes[3 * axis + 1]
+            y += index * axes[3 * axis + 2]
+            rest = outer
+        sloped[element] = rule(grad_y[0], y[0])
+
+    return kernel
