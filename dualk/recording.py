@@ -85,3 +85,13 @@ def record(device: Device | str | None = None) -> Iterator[Recording]:
     finally:
         active.recording = None
     recording._finish()
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Run this thread's calls at once, even inside a recording."""
+    recording, active.recording = active.recording, None
+    try:
+        yield
+    finally:
+        active.recording = recording
