@@ -7,7 +7,7 @@ import sysconfig
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyopencl as cl
@@ -16,6 +16,9 @@ from dualk.backend import Command, Device, DeviceError, Result
 from dualk.memory import ALIGNMENT, Buffer, Place
 from dualk.plans import Signature
 from kernels_cl.compiler import Kernel, build
+
+if TYPE_CHECKING:
+    from dualk.planning.moves.rectangles import Rectangle
 
 LARGEST_FILL = 1 << 30
 """NVIDIA's fill is reported to fail from 2^31 bytes."""
@@ -74,12 +77,7 @@ class OpenCLDevice(Device):
         self.submit(lambda queue: cl.enqueue_copy(queue, data, handle, src_offset=offset))
 
     def clear(self, place: Place, nbytes: int) -> None:
-        def fill(queue: Any) -> None:
-            for done in range(0, nbytes, LARGEST_FILL):
-                start, count = place.offset + done, min(LARGEST_FILL, nbytes - done)
-                cl.enqueue_fill_buffer(queue, place.buffer.handle, np.uint8(0), start, count)
-
-        self.submit(fill)
+        self.submit(partial(_fill, place, nbytes, np.uint8(0)))
 
     def load(
         self, kernel: Kernel, signature: Signature, groups: tuple[int, ...], threads: int
@@ -120,6 +118,34 @@ class OpenCLDevice(Device):
         # OpenCL lets one queue wait for another's event only after that one is flushed.
         self._queue_of(earlier).flush()
         cl.enqueue_barrier(self._queue_of(later), [marker])
+
+
+def fill_rectangle(rectangle: Rectangle, dst: Place, bits: np.unsignedinteger) -> Command:
+    """OpenCL fills only a rectangle of one run."""
+    return partial(_fill, dst, rectangle.width, bits)
+
+
+def copy_rectangle(rectangle: Rectangle, dst: Place, src: Place) -> Command:
+    if rectangle.height == 1:
+        where = {"byte_count": rectangle.width, "src_offset": src.offset, "dst_offset": dst.offset}
+        return lambda queue: cl.enqueue_copy(queue, dst.buffer.handle, src.buffer.handle, **where)
+    dst_pitch, src_pitch = rectangle.pitches
+    return lambda queue: cl.enqueue_copy(
+        queue,
+        dst.buffer.handle,
+        src.buffer.handle,
+        src_origin=divmod(src.offset, src_pitch)[::-1],
+        dst_origin=divmod(dst.offset, dst_pitch)[::-1],
+        region=(rectangle.width, rectangle.height),
+        src_pitches=(src_pitch,),
+        dst_pitches=(dst_pitch,),
+    )
+
+
+def _fill(place: Place, nbytes: int, pattern: np.unsignedinteger, queue: Any) -> None:
+    for done in range(0, nbytes, LARGEST_FILL):
+        start, count = place.offset + done, min(LARGEST_FILL, nbytes - done)
+        cl.enqueue_fill_buffer(queue, place.buffer.handle, pattern, start, count)
 
 
 class _SharedKernel:

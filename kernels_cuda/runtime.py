@@ -7,7 +7,7 @@ import os
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from cuda.bindings import driver
@@ -16,6 +16,9 @@ from dualk.backend import Command, Device, DeviceError, Result, chain
 from dualk.memory import Buffer, Place
 from dualk.plans import Signature
 from kernels_cuda.compiler import Kernel, compile_kernel
+
+if TYPE_CHECKING:
+    from dualk.planning.moves.rectangles import Rectangle
 
 
 def checked(outcome: tuple[Any, ...]) -> Any:
@@ -133,6 +136,30 @@ class CudaDevice(Device):
             checked(driver.cuEventDestroy(event))
 
         self._run(order, None)
+
+
+def fill_rectangle(rectangle: Rectangle, dst: Place, bits: np.unsignedinteger) -> Command:
+    """`bits` has up to four bytes."""
+    size, count = 8 * bits.itemsize, rectangle.width // bits.itemsize
+    if rectangle.height == 1:
+        fill = partial(getattr(driver, f"cuMemsetD{size}Async"), dst.address, int(bits), count)
+    else:
+        arguments = dst.address, rectangle.pitches[0], int(bits), count, rectangle.height
+        fill = partial(getattr(driver, f"cuMemsetD2D{size}Async"), *arguments)
+    return lambda stream: checked(fill(stream))
+
+
+def copy_rectangle(rectangle: Rectangle, dst: Place, src: Place) -> Command:
+    if rectangle.height == 1:
+        copy = partial(driver.cuMemcpyDtoDAsync, dst.address, src.address, rectangle.width)
+    else:
+        request = driver.CUDA_MEMCPY2D()
+        request.dstMemoryType = request.srcMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_DEVICE
+        request.dstDevice, request.srcDevice = dst.address, src.address
+        request.dstPitch, request.srcPitch = rectangle.pitches
+        request.WidthInBytes, request.Height = rectangle.width, rectangle.height
+        copy = partial(driver.cuMemcpy2DAsync, request)
+    return lambda stream: checked(copy(stream))
 
 
 def _launcher(shape: tuple[Any, ...], *arguments: Place | np.generic) -> Command:

@@ -12,10 +12,13 @@ import numpy as np
 from dualk.arrays.array import Array
 from dualk.arrays.layout import tabulate, view_of_address
 from dualk.arrays.ragged import Ragged
+from dualk.bounded import BoundedCache
 from dualk.planning.groups import expand, starts_of_runs
 
 _RUNS_FOR_A_PAIR = 200
 """NumPy settles one pair of views in about the time that it takes to list this many runs."""
+_verdicts: BoundedCache[bool] = BoundedCache(max_entries=1024, max_bytes=0)
+"""Many views into one buffer take milliseconds to settle, and the same ones come again."""
 
 
 class Footprint(NamedTuple):
@@ -68,21 +71,43 @@ class Footprint(NamedTuple):
 
 def overlaps(first: Array | Ragged, second: Array | Ragged) -> bool:
     """Whether any byte belongs to both."""
+    return _overlaps(first, second, spare_identical=False)
+
+
+def overlaps_elsewhere(source: Array | Ragged, output: Array | Ragged) -> bool:
+    """Like `overlaps`, leaving out each item of `source` that is its own item of `output`."""
+    return source is not output and _overlaps(source, output, spare_identical=True)
+
+
+def _overlaps(first: Array | Ragged, second: Array | Ragged, spare_identical: bool) -> bool:
     (low, high), (other_low, other_high) = first.bounds, second.bounds
     if high <= other_low or other_high <= low:
         return False
-    return _collide(_Runs.of(Footprint.of(first)), _Runs.of(Footprint.of(second)))
+    key = first.token, second.token, spare_identical
+    verdict = _verdicts.get(key)
+    if verdict is None:
+        mine, theirs = Footprint.of(first), Footprint.of(second)
+        if spare_identical and len(mine.addresses) == len(theirs.addresses):
+            mine = mine.take(~_same_views(mine, theirs))
+        verdict = _collide(_Runs.of(mine), _Runs.of(theirs))
+        _verdicts.put(key, verdict, nbytes=0)
+    return verdict
 
 
 def identical(first: Array | Ragged, second: Array | Ragged) -> bool:
     """Whether the two are the same view, item by item."""
     if first is second:
         return True
-    if first.bounds != second.bounds or first.dtype.itemsize != second.dtype.itemsize:
+    if first.bounds != second.bounds:
         return False
-    footprints = Footprint.of(first), Footprint.of(second)
-    width = max(footprint.shapes.shape[1] for footprint in footprints)
-    return np.array_equal(footprints[0].identity(width), footprints[1].identity(width))
+    mine, theirs = Footprint.of(first), Footprint.of(second)
+    return len(mine.addresses) == len(theirs.addresses) and bool(_same_views(mine, theirs).all())
+
+
+def _same_views(first: Footprint, second: Footprint) -> np.ndarray:
+    width = max(first.shapes.shape[1], second.shapes.shape[1])
+    same = (first.identity(width) == second.identity(width)).all(axis=1)
+    return same & (first.itemsize == second.itemsize)
 
 
 def first_twins(footprint: Footprint) -> np.ndarray:

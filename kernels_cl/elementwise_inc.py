@@ -1,0 +1,5 @@
+"""elementwise_inc on OpenCL."""
+
+from kernels_cl.moves import KERNELS
+
+VARIANTS = KERNELS
