@@ -1,0 +1,141 @@
+"""From loops to launches: one that reads x, and as many as it takes to merge its parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualk.backend import Device
+from dualk.planning.reduce.contract import Axis, Fold, Job, Loads
+from dualk.planning.reduce.loops import Loops
+from dualk.plans import Operand, Plan, Scratch
+from dualk.specs.reduce.problem import Problem
+
+MOST_STEPS = 24
+"""The most states that a thread merges one after another. All else is a tree, so this is what
+bounds the rounding error of a sum."""
+FEW_STEPS = 4
+"""These take less time than another launch."""
+MERGE = Loads(depth=8)
+
+
+class Kit(NamedTuple):
+    """A back end's kernels, which all take the same arguments as the other's."""
+
+    kernel: Callable[[str, Fold, Loads, Device, int], Any]
+    """Takes a kernel's name, constants, device and threads."""
+    threads: Callable[[Device], int]
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def power_of_two_from(least: int) -> int:
+    return 1 << max(least - 1, 0).bit_length()
+
+
+class Launches:
+    """Builds the plan of one problem."""
+
+    def __init__(self, kit: Kit, problem: Problem, device: Device, threads: int):
+        self.fold = Fold.of(problem, device.has_float64)
+        self.threads = threads
+        self._kit = kit
+        self._problem = problem
+        self._plan = Plan(device)
+
+    def plan(self, name: str, loads: Loads, loops: Loops, job: Job) -> Plan:
+        """Read x with the kernel `name`, and merge what it leaves."""
+        fold, outputs = self.fold, loops.outputs
+        x = Operand("x", fold.element, offset=loops.x_offset * fold.element.itemsize)
+        self._out = Operand("out", fold.result, offset=loops.out_offset * fold.result.itemsize)
+        parts = job.pieces * ceil_div(job.runs, job.runs_in_part)
+        job = job._replace(
+            is_last=parts * loops.deferred == 1, phase=self._problem.x.phase + loops.x_offset
+        )
+        states = self._launch(name, loads, job, parts, loops.kept, loops.outer, x)
+        if loops.deferred == 1:
+            self._merge(states, parts, outputs, loops.kept, is_last=True)
+        else:
+            states = self._merge(states, parts, outputs, [Axis(outputs, 1, 0, 0)], is_last=False)
+            outputs //= loops.deferred
+            self._merge(states, loops.deferred, outputs, loops.kept[1:], is_last=True, across=True)
+        return self._plan
+
+    def _merge(
+        self,
+        states: tuple[Scratch, ...],
+        parts: int,
+        outputs: int,
+        kept: Sequence[Axis],
+        *,
+        is_last: bool,
+        across: bool = False,
+    ) -> tuple[Scratch, ...]:
+        """Leave one state of `parts` for each output. They lie part by part, unless `across`."""
+        while parts > 1:
+            lanes = min(power_of_two_from(ceil_div(parts, MERGE.depth)), self.threads)
+            # With many outputs, threads do better side by side.
+            lanes = min(lanes, max(self.threads * self._plan.device.compute_units // outputs, 8))
+            tile, piece = self.threads // lanes, lanes * MERGE.depth * MOST_STEPS // 2
+            pieces = ceil_div(parts, piece)
+            job = Job(
+                outputs, tile, ceil_div(outputs, tile), lanes, parts, 1 if across else outputs
+            )
+            job = job._replace(piece=piece, pieces=pieces, is_last=is_last and pieces == 1)
+            spacing = self.fold.integer.type(parts if across else 1)
+            states = self._launch("merge", MERGE, job, pieces, kept, (), *states, spacing)
+            parts, across = pieces, False
+        return states
+
+    def _launch(
+        self,
+        name: str,
+        loads: Loads,
+        job: Job,
+        parts: int,
+        kept: Sequence[Axis],
+        outer: Sequence[Axis],
+        *inputs: Any,
+    ) -> tuple[Scratch, ...]:
+        """Returns the values and the tags that the launch stores, if it is not the last."""
+        plan, fold = self._plan, self.fold
+        job = job._replace(terms=self._problem.terms, kept_rank=len(kept))
+        table = plan.table(
+            np.array([*job, *chain(*kept, *(outer or [Axis(1, 0, 0, 0)]))], fold.integer)
+        )
+        count = 0 if job.is_last else parts * job.outputs
+        states = plan.scratch(count, fold.value), plan.scratch(count * fold.tagged, fold.integer)
+        kernel = self._kit.kernel(name, fold, loads, plan.device, self.threads)
+        arguments = *inputs, table, fold.neutral, self._out, *states
+        plan.launch(kernel, job.tiles * parts, self.threads, *arguments)
+        return states
+
+
+def cut(loops: Loops, tile: int, tiles: int, lanes: int, reach: int, wanted_groups: int) -> Job:
+    """Cut each output's work into parts, given the elements that its lanes `reach` in a step."""
+    run = loops.run
+    steps_in_run = max(ceil_div(run.length, reach), 1)
+    steps = loops.runs * steps_in_run
+    parts = ceil_div(steps, MOST_STEPS)
+    if parts > 1 or (steps > FEW_STEPS and 4 * tiles < wanted_groups):
+        parts = max(parts, min(ceil_div(wanted_groups, tiles), steps // 2))
+    steps_in_part = ceil_div(steps, parts)
+    steps_in_piece = ceil_div(steps_in_run, ceil_div(steps_in_run, steps_in_part))
+    return Job(
+        loops.outputs,
+        tile,
+        tiles,
+        lanes,
+        run.length,
+        run.x,
+        run.tag,
+        loops.runs,
+        piece=steps_in_piece * reach,
+        pieces=ceil_div(steps_in_run, steps_in_piece),
+        runs_in_part=max(steps_in_part // steps_in_run, 1),
+    )

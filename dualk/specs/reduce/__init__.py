@@ -1,0 +1,62 @@
+"""reduce: the sum, prod, min, max, mean, argmin, argmax, any, all or norm over some axes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dualk import dtypes
+from dualk.specs.base import Cost, Spec
+from dualk.specs.reduce.problem import EXTREMES, POSITIONS, Problem, prepare
+from dualk.specs.reduce.samples import REFUSALS, SAMPLES
+
+_SUM_ERROR = {np.dtype(np.float32): 2e-6, np.dtype(np.float64): 1e-13}
+"""As a share of the sum of magnitudes, by the dtype that accumulates."""
+
+
+def reference(x: np.ndarray, op: str, axes: tuple[int, ...], out: np.ndarray) -> None:
+    wide = np.dtype(np.float64) if out.dtype.kind == "f" else out.dtype
+    out[...] = _exact(x, op, axes, wide).reshape(out.shape)
+
+
+def _exact(x: np.ndarray, op: str, axes: tuple[int, ...], wide: np.dtype) -> np.ndarray:
+    over: dict[str, Any] = {"axis": axes, "keepdims": True}
+    if op in POSITIONS:
+        return getattr(x, op)(axis=axes[0] if len(axes) == 1 else None, keepdims=True)
+    if op in ("sum", "prod"):
+        return getattr(x, op)(dtype=wide, **over)
+    if op == "mean":
+        return x.sum(dtype=wide, **over) / math.prod(x.shape[axis] for axis in axes)
+    if op == "norm":
+        # Scaling by a power of two is exact, and keeps the squares in range.
+        sizes = np.abs(x, dtype=wide)
+        _, exponents = np.frexp(sizes.max(initial=0, where=np.isfinite(sizes), **over))
+        return np.ldexp(np.sqrt(np.square(np.ldexp(sizes, -exponents)).sum(**over)), exponents)
+    return getattr(x, op)(**over)
+
+
+def tolerance(x: np.ndarray, op: str, axes: tuple[int, ...], out: np.ndarray) -> list[Any]:
+    if out.dtype.kind != "f":
+        return [None]
+    if op in EXTREMES:
+        # Zeros of either sign tie, and so do all NaNs.
+        return [0]
+    wide, accumulator = np.dtype(np.float64), dtypes.accumulator(out.dtype)
+    share = _SUM_ERROR[accumulator]
+    if op == "prod":
+        share = x.size // max(out.size, 1) * float(np.finfo(accumulator).eps)
+    rounding = np.spacing(np.abs(_exact(x, op, axes, wide)).astype(out.dtype))
+    allowed = share * _exact(np.abs(x, dtype=wide), op, axes, wide) + rounding
+    return [allowed.reshape(out.shape)]
+
+
+def cost(problem: Problem) -> Cost:
+    x, out = problem.x, problem.out
+    distinct = math.prod(n for n, stride in zip(x.shape, x.strides, strict=True) if stride or not n)
+    flops = x.size * (2 if problem.op == "norm" else 1)
+    return Cost(distinct * x.dtype.itemsize + out.size * out.dtype.itemsize, flops)
+
+
+SPEC = Spec(prepare, reference, tolerance, cost, dtypes.ALL, SAMPLES, REFUSALS)

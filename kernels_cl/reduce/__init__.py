@@ -1,0 +1,105 @@
+"""reduce on OpenCL: the variants that CUDA has too, and two for CPUs."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from dualk import dtypes
+from dualk.backend import Device
+from dualk.planning.reduce.contract import Axis, Fold, Job, Loads
+from dualk.planning.reduce.launches import Kit, Launches, ceil_div, cut
+from dualk.planning.reduce.loops import arrange
+from dualk.planning.reduce.variants import shared_variants
+from dualk.plans import Plan, Variant
+from dualk.specs.reduce.problem import Problem
+from kernels_cl.compiler import Kernel
+
+CPU_VECTOR = 16
+CPU_ROWS = Loads(depth=16, width=CPU_VECTOR)
+CPU_COLUMNS = Loads(depth=8, width=1024)
+_CPU_GROUP_ELEMENTS = 1 << 15
+"""Enough work to outweigh the cost of handing a group to a core."""
+
+
+def _kernel(name: str, fold: Fold, loads: Loads, device: Device, threads: int) -> Kernel:
+    on_cpu = name.startswith("cpu_")
+    far, shift = fold.scaling
+    suffix = "" if fold.value == np.float64 else "f"
+    powers = {"LARGE": far, "SMALL": -far, "UP": shift, "DOWN": -shift}
+    return Kernel.of(
+        "reduce/cpu.cl" if on_cpu else "reduce/gpu.cl",
+        f"reduce_{name}",
+        OP=fold.op.upper(),
+        ELEMENT=fold.element,
+        LOADED=dtypes.accumulator(fold.element),
+        VALUE=fold.value,
+        MASK=np.dtype(f"i{fold.value.itemsize}"),
+        INTEGER=fold.integer,
+        RESULT=fold.result,
+        PRECISE="double" if device.has_float64 else "float",
+        AS_TRUTH=fold.as_truth,
+        SCALED=fold.scaled,
+        TAGGED=fold.tagged,
+        DEPTH=loads.depth,
+        WIDTH=loads.width,
+        AS_VECTOR=loads.as_vector,
+        VECTOR=CPU_VECTOR if on_cpu else "",
+        JOB_FIELDS=", ".join(Job._fields),
+        AXIS_FIELDS=", ".join(Axis._fields),
+        **{macro: f"0x1p{exponent}{suffix}" for macro, exponent in powers.items()},
+        **{f"KERNEL_{name}": 1},
+    )
+
+
+_KIT = Kit(_kernel, lambda device: 256)
+
+
+def _plan_cpu(name: str, loads: Loads, problem: Problem, device: Device) -> Plan:
+    loops, wanted_groups = arrange(problem), 4 * device.compute_units
+    tile = ceil_div(_CPU_GROUP_ELEMENTS, max(problem.terms, 1))
+    if name == "cpu_columns":
+        reach, tile = loads.depth, ceil_div(tile, loads.width) * loads.width
+    else:
+        reach = loads.depth * loads.width
+        # Outputs that share cache lines belong in one tile.
+        tile = tile if loops.runs_are_finest else max(tile, CPU_VECTOR)
+    if problem.x.size < 4 * _CPU_GROUP_ELEMENTS:
+        wanted_groups = 1
+    job = cut(loops, tile, ceil_div(loops.outputs, tile), 1, reach, wanted_groups)
+    return Launches(_KIT, problem, device, threads=1).plan(name, loads, loops, job)
+
+
+def _serves_cpu_rows(problem: Problem, device: Device) -> bool:
+    return device.kind != "gpu"
+
+
+def _serves_cpu_columns(problem: Problem, device: Device) -> bool:
+    return device.kind != "gpu" and arrange(problem).outputs > 1
+
+
+def _suits_cpu_rows(problem: Problem, device: Device) -> bool:
+    return device.kind == "cpu"
+
+
+def _suits_cpu_columns(problem: Problem, device: Device) -> bool:
+    loops = arrange(problem)
+    across, down = loops.kept[0].length, loops.run.length
+    if loops.runs_are_finest:
+        return device.kind == "cpu" and down < min(across, 2 * CPU_VECTOR)
+    return device.kind == "cpu" and across >= min(down, CPU_VECTOR)
+
+
+VARIANTS = [
+    Variant(
+        "cpu_columns",
+        partial(_plan_cpu, "cpu_columns", CPU_COLUMNS),
+        _serves_cpu_columns,
+        _suits_cpu_columns,
+    ),
+    Variant(
+        "cpu_rows", partial(_plan_cpu, "cpu_rows", CPU_ROWS), _serves_cpu_rows, _suits_cpu_rows
+    ),
+    *shared_variants(_KIT),
+]
