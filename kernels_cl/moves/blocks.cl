@@ -16,12 +16,12 @@ KERNEL blocks(OPERANDS, NEST, TILING)
             const Offsets at = offsets_in(tile, column, row);
             const A_VALUE a_value = MASKED && at.x > 0 ? 0 : LOAD(A, a, at.a);
             const X_VALUE x_value = SOURCES > 1 && !LATE ? LOAD(X, x, at.x) : 1;
-            cells[(column << row_shift) + row] = term(scale, a_value, x_value);
+            cells[(column << ROW_SHIFT) + row] = term(scale, a_value, x_value);
         }
     for (int row = 0; row < tile.rows; row++)
         for (int column = 0; column < tile.columns; column++) {
             const Offsets at = offsets_in(tile, column, row);
-            const VALUE turned = cells[(column << row_shift) + row];
+            const VALUE turned = cells[(column << ROW_SHIFT) + row];
             const X_VALUE x_value = LATE ? LOAD(X, x, at.x) : 1;
             STORE(DST, dst, at.dst, finished(turned, x_value, INC ? LOAD(DST, dst, at.dst) : 0));
         }

@@ -2,7 +2,7 @@
 //
 // A group reads a tile with its work-items along the source's innermost axis (down the rows), and
 // writes it from local memory with them along that of dst (across the columns). The tile's sides
-// are powers of two, chosen for each call. A gap in every 32 or more values spreads the banks.
+// are powers of two that suit the plane. A gap in every 32 or more values spreads the banks.
 
 #include "moves/turning.cl"
 
@@ -10,8 +10,8 @@
 // Each is a sum of a part for the work-item and a part for the step, which all work-items share.
 #define ALONG(number, shift) ((number) & ((1 << shift) - 1))
 #define ACROSS(number, shift) ((number) >> shift)
-#define SPREAD(number) ((number) + ((number) >> max(row_shift, 5)))
-#define TURNED(number) SPREAD((ALONG(number, column_shift) << row_shift) + ACROSS(number, column_shift))
+#define SPREAD(number) ((number) + ((number) >> max(ROW_SHIFT, 5)))
+#define TURNED(number) SPREAD((ALONG(number, COLUMN_SHIFT) << ROW_SHIFT) + ACROSS(number, COLUMN_SHIFT))
 
 KERNEL tiles(OPERANDS, NEST, TILING)
 {
@@ -20,11 +20,11 @@ KERNEL tiles(OPERANDS, NEST, TILING)
     __local VALUE cells[THREADS * DEPTH + THREADS * DEPTH / 32];
     const int me = get_local_id(0);
 
-    Tile mine = from_cell(tile, ACROSS(me, row_shift), ALONG(me, row_shift));
+    Tile mine = from_cell(tile, ACROSS(me, ROW_SHIFT), ALONG(me, ROW_SHIFT));
     A_VALUE a_values[DEPTH];
     X_VALUE x_values[DEPTH];
     UNROLL for (int k = 0; k < DEPTH; k++) {
-        const int row = ALONG(k * THREADS, row_shift), column = ACROSS(k * THREADS, row_shift);
+        const int row = ALONG(k * THREADS, ROW_SHIFT), column = ACROSS(k * THREADS, ROW_SHIFT);
         const Offsets at = offsets_in(mine, column, row);
         const bool is_read = is_in(mine, column, row) && !(MASKED && at.x > 0);
         a_values[k] = is_read ? LOAD(A, a, at.a) : 0;
@@ -35,16 +35,16 @@ KERNEL tiles(OPERANDS, NEST, TILING)
         cells[SPREAD(me) + SPREAD(k * THREADS)] = term(scale, a_values[k], x_values[k]);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    mine = from_cell(tile, ALONG(me, column_shift), ACROSS(me, column_shift));
+    mine = from_cell(tile, ALONG(me, COLUMN_SHIFT), ACROSS(me, COLUMN_SHIFT));
     VALUE olds[DEPTH];
     UNROLL for (int k = 0; k < DEPTH; k++) {
-        const int column = ALONG(k * THREADS, column_shift), row = ACROSS(k * THREADS, column_shift);
+        const int column = ALONG(k * THREADS, COLUMN_SHIFT), row = ACROSS(k * THREADS, COLUMN_SHIFT);
         const Offsets at = offsets_in(mine, column, row);
         x_values[k] = LATE && is_in(mine, column, row) ? LOAD(X, x, at.x) : 1;
         olds[k] = INC && is_in(mine, column, row) ? LOAD(DST, dst, at.dst) : 0;
     }
     UNROLL for (int k = 0; k < DEPTH; k++) {
-        const int column = ALONG(k * THREADS, column_shift), row = ACROSS(k * THREADS, column_shift);
+        const int column = ALONG(k * THREADS, COLUMN_SHIFT), row = ACROSS(k * THREADS, COLUMN_SHIFT);
         const VALUE value = finished(cells[TURNED(me) + TURNED(k * THREADS)], x_values[k], olds[k]);
         if (is_in(mine, column, row))
             STORE(DST, dst, offsets_in(mine, column, row).dst, value);

@@ -2,9 +2,8 @@
 
 #include "moves/terms.cl"
 
-#define TILING                                                                            \
-    const INDEX columns, const INDEX rows, const INDEX across, const INDEX down,          \
-        const int column_shift, const int row_shift
+// A plane's size, in elements and in tiles.
+#define TILING const INDEX columns, const INDEX rows, const INDEX across, const INDEX down
 
 typedef struct {
     Offsets corner, steps, pitches;
@@ -14,12 +13,12 @@ typedef struct {
 #define OPEN_TILE                                                                         \
     OPEN(INDEX, axes);                                                                    \
     const INDEX band = quotient(get_group_id(0), across), plane = quotient(band, down);   \
-    const INDEX left = ((INDEX)get_group_id(0) - band * across) << column_shift;          \
-    const INDEX top = (band - plane * down) << row_shift;                                 \
+    const INDEX left = ((INDEX)get_group_id(0) - band * across) << COLUMN_SHIFT;          \
+    const INDEX top = (band - plane * down) << ROW_SHIFT;                                 \
     Tile tile = {                                                                         \
         {dst_start, a_start, x_start}, {dst_step, a_step, x_step},                        \
         {dst_pitch, a_pitch, x_pitch},                                                    \
-        min(columns - left, (INDEX)1 << column_shift), min(rows - top, (INDEX)1 << row_shift)}; \
+        min(columns - left, (INDEX)1 << COLUMN_SHIFT), min(rows - top, (INDEX)1 << ROW_SHIFT)}; \
     walk(axes, rank, plane, &tile.corner);                                                \
     tile.corner = offsets_in(tile, left, top)
 

@@ -2,7 +2,7 @@
 
 A group reads a tile with its threads along the source's innermost axis (down the rows), and
 writes it from shared memory with its threads along that of dst (across the columns). The tile's
-sides are powers of two, chosen for each call. A gap in every 32 or more values spreads the banks.
+sides are powers of two that suit the plane. A gap in every 32 or more values spreads the banks.
 """
 
 from collections.abc import Callable
@@ -26,7 +26,10 @@ from kernels_cuda.primitives import (
 
 
 def tiles(recipe: Recipe) -> Callable[..., None]:
-    _, a_type, x_type, value, index, sources, inc, _, masked, threads, _, depth, late = recipe
+    _, a_type, x_type, value, index, sources, inc, _, masked, threads, *_ = recipe
+    depth, late = recipe.depth, recipe.late
+    column_shift, row_shift = recipe.column_shift, recipe.row_shift
+    gap_shift = max(row_shift, 5)
     room = threads * depth + threads * depth // 32
     term, scale_of, walk = term_function(recipe), scale_function(recipe), walk_function(recipe)
 
@@ -39,8 +42,8 @@ def tiles(recipe: Recipe) -> Callable[..., None]:
         return int32(number & ((1 << shift) - 1)), int32(number >> shift)
 
     @device_function
-    def spread(number: int, row_shift: int) -> int:
-        return int32(int32(number) + (int32(number) >> max(row_shift, int32(5))))
+    def spread(number: int) -> int:
+        return int32(number + (number >> gap_shift))
 
     @device_function
     def offset(corner: int, column: int, step: int, row: int, pitch: int) -> int:
@@ -53,7 +56,6 @@ def tiles(recipe: Recipe) -> Callable[..., None]:
         dst_step: int, a_step: int, x_step: int,
         dst_pitch: int, a_pitch: int, x_pitch: int,
         axes: Pointer, rank: int, columns: int, rows: int, across: int, down: int,
-        column_shift: int, row_shift: int,
     ) -> None:  # fmt: skip
         band = quotient(cast(index, group(0)), across)
         plane = quotient(band, down)
@@ -77,13 +79,13 @@ def tiles(recipe: Recipe) -> Callable[..., None]:
                 if sources > 1 and not late:
                     x_values[k] = x[in_x]
         scale = scale_of(scalar, factors, has_factors)
-        mine = tile + spread(thread(), row_shift)
+        mine = tile + spread(thread())
         for k in unrolled(depth):
-            mine[spread(k * threads, row_shift)] = term(scale, a_values[k], x_values[k])
+            mine[spread(k * threads)] = term(scale, a_values[k], x_values[k])
         barrier()
 
         column, row = cell(thread(), column_shift)
-        mine = tile + spread((column << row_shift) + row, row_shift)
+        mine = tile + spread((column << row_shift) + row)
         row, column = cast(index, top + row), cast(index, left + column)
         my_dst = offset(at_dst, column, dst_step, row, dst_pitch)
         my_x = offset(at_x, column, x_step, row, x_pitch)
@@ -98,7 +100,7 @@ def tiles(recipe: Recipe) -> Callable[..., None]:
                     olds[k] = dst[offset(my_dst, column, dst_step, row, dst_pitch)]
         for k in unrolled(depth):
             column, row = cell(k * threads, column_shift)
-            turned = mine[spread((column << row_shift) + row, row_shift)]
+            turned = mine[spread((column << row_shift) + row)]
             if late:
                 turned = cast(value, turned * cast(value, x_values[k]))
             if inc:

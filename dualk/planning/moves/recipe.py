@@ -35,6 +35,9 @@ class Recipe(NamedTuple):
     """Elements in a vector."""
     depth: int = 1
     """Vectors that a thread has in flight."""
+    column_shift: int = 0
+    row_shift: int = 0
+    """The logarithms of a tile's sides."""
     late: bool = False
     """Whether a tile holds a alone, because x lies as dst does."""
 

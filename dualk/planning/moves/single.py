@@ -185,6 +185,7 @@ def _plan_turning(
     late = recipe.sources == 2 and 0 < abs(columns.strides[2]) < abs(rows.strides[2])
     a, x = (recipe.stored[each] for each in order[1:])
     recipe = recipe._replace(a=a, x=x, depth=tile // threads, late=late)
+    recipe = recipe._replace(column_shift=column_shift, row_shift=row_shift)
     plan = Plan(device)
     starts = tuple(nest.starts[each] for each in order)
     plan.launch(
@@ -194,7 +195,6 @@ def _plan_turning(
         *pointers,
         *Nest(axes, starts).arguments(plan, index, columns, rows),
         *map(index.type, (columns.length, rows.length, *counts)),
-        *map(np.int32, (column_shift, row_shift)),
     )
     return plan
 
