@@ -20,8 +20,8 @@ from kernels_cl.compiler import Kernel, build
 if TYPE_CHECKING:
     from dualk.planning.moves.rectangles import Rectangle
 
-LARGEST_FILL = 1 << 30
-"""NVIDIA's fill is reported to fail from 2^31 bytes."""
+_FILL_WINDOW = 1 << 30
+"""NVIDIA's fill fails from byte 2^31 of a buffer, so a large one is filled through windows."""
 _OWN_QUEUE = object()
 """Stands for the device's queue, which is not made until it is needed."""
 
@@ -49,7 +49,11 @@ class OpenCLDevice(Device):
     def queue(self) -> Any:
         """dualk's own queue. One for `stream` must be made in the same context."""
         with self._lock:
-            return vars(self).get("queue") or cl.CommandQueue(cl.Context([self.handle]))
+            if "queue" in vars(self):
+                return vars(self)["queue"]
+            # On Intel's runtime, a queue does not keep its context alive.
+            self._context = cl.Context([self.handle])
+            return cl.CommandQueue(self._context)
 
     def allocate(self, nbytes: int) -> Buffer:
         def allocate_now(queue: Any) -> Buffer:
@@ -143,9 +147,11 @@ def copy_rectangle(rectangle: Rectangle, dst: Place, src: Place) -> Command:
 
 
 def _fill(place: Place, nbytes: int, pattern: np.unsignedinteger, queue: Any) -> None:
-    for done in range(0, nbytes, LARGEST_FILL):
-        start, count = place.offset + done, min(LARGEST_FILL, nbytes - done)
-        cl.enqueue_fill_buffer(queue, place.buffer.handle, pattern, start, count)
+    end = place.offset + nbytes
+    for origin in range(place.offset - place.offset % _FILL_WINDOW, end, _FILL_WINDOW):
+        start, stop = max(place.offset - origin, 0), min(end - origin, _FILL_WINDOW)
+        window = place.buffer.handle.get_sub_region(origin, stop) if origin else place.buffer.handle
+        cl.enqueue_fill_buffer(queue, window, pattern, start, stop - start)
 
 
 class _SharedKernel:
