@@ -15,7 +15,7 @@ from numba.cuda.typing.templates import AbstractTemplate, infer_global
 
 from dualk.arrays.layout import VECTOR_BYTES
 
-__all__ = ["Pointer", "cast", "load", "registers", "shared", "store"]
+__all__ = ["Pointer", "cast", "load", "prefetch_if_cut", "registers", "shared", "store"]
 
 Typed = tuple[Any, Callable[..., Any]] | None
 """What an intrinsic returns: its signature, and the function that emits its code."""
@@ -141,6 +141,17 @@ def store(typing: Any, target: Pointer, values: Pointer, count: Any) -> Typed:
             builder.store(vector, address, align=len(indices) * target.itemsize)
 
     return types.void(target, values, count), emit
+
+
+@intrinsic
+def prefetch_if_cut(typing: Any, edge: Pointer) -> Typed:
+    text = """{ .reg .pred cut; .reg .b64 past;
+        and.b64 past, $0, 31; setp.ne.b64 cut, past, 0; @cut prefetch.global.L2 [$0]; }"""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        ptx(builder, ir.VoidType(), text, "l", builder.ptrtoint(arguments[0], I64), pure=False)
+
+    return types.void(edge), emit
 
 
 @literal_intrinsic

@@ -26,6 +26,7 @@ __all__ = [
     "inline",
     "int32",
     "load",
+    "prefetch_if_cut",
     "quotient",
     "registers",
     "shared",
@@ -177,6 +178,10 @@ def store(target: Pointer, values: Pointer, count: int) -> None:
     _check_aligned(target, count)
     for index in range(count):
         target[index] = values[index]
+
+
+def prefetch_if_cut(edge: Pointer) -> None:
+    """A hint that a write starts or ends here: if inside a 32-byte sector, fetch that to L2."""
 
 
 def _simulated_thread() -> Any:
