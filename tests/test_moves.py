@@ -70,6 +70,23 @@ def test_reset_of_two_gibibytes(device, put, count, dtype):
     device.pool.release()
 
 
+def test_zeros_past_2_to_the_31(device):
+    ops.reset(huge(device, 2**31 + 5, "i1")[-9:], 1)
+    # The pool hands out the same memory again.
+    assert not dualk.zeros(2**31 + 5, "i1", device=device)[-9:].numpy().any()
+    device.pool.release()
+
+
+def test_rows_that_end_where_their_buffer_does(device):
+    src, dst = (dualk.empty(2 << 20, device=device)[-207:] for _ in range(2))
+    src[...] = np.arange(207)
+    rows = [each.restrided((3, 7), (400, 4)) for each in (src, dst)]
+    for variant in ops.variants("copy", *rows):
+        ops.reset(dst)
+        ops.copy(*rows, variant=variant)
+        assert dst.numpy().tolist() == [n * (n % 100 < 7) for n in range(207)]
+
+
 def test_offsets_past_2_to_the_31(device):
     whole = huge(device, 2**31 + 64, "i1")
     far = whole.restrided((2, 40), (2**31, 1))

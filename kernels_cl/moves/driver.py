@@ -1,12 +1,16 @@
 """Fills of one run of bytes, and copies of a rectangle of them, by the driver."""
 
+import math
 from functools import partial
 
 from dualk.backend import Device
-from dualk.planning.moves.rectangles import Rectangle, plan_rectangle
+from dualk.planning.moves.rectangles import Rectangle, is_aligned_run, plan_rectangle
 from dualk.plans import Variant
 from dualk.specs.moves.problem import Problem
 from kernels_cl.runtime import copy_rectangle, fill_rectangle
+
+_LARGEST_FILL = {"gpu": 2 << 20, "cpu": 16 << 10}
+_LARGEST_COPY = {"gpu": 32 << 20, "cpu": 256 << 10}
 
 
 def serves(problem: Problem, device: Device) -> bool:
@@ -18,7 +22,11 @@ def serves(problem: Problem, device: Device) -> bool:
 
 
 def suits(problem: Problem, device: Device) -> bool:
-    return False
+    """It starts sooner than a kernel does. On a GPU, it also copies single bytes quicker."""
+    if device.kind == "gpu" and problem.sources and problem.dtypes[0].itemsize == 1:
+        return is_aligned_run(problem, math.inf)
+    largest = _LARGEST_COPY if problem.sources else _LARGEST_FILL
+    return is_aligned_run(problem, largest.get(device.kind, 0))
 
 
 DRIVER = Variant(

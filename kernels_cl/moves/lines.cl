@@ -3,6 +3,9 @@
 // Each line is cut into slots, which are the aligned vectors of dst, and a work-item takes a few
 // slots. A source is read as a vector too where it happens to be aligned, and otherwise by element,
 // as are the ends of a line. All of a work-item's loads are issued before its first store.
+//
+// Memory is written in sectors, so one that is written in part has to be read. Left to NVIDIA's
+// cache, that happens late and slowly; asking for it early makes narrow lines twice as fast.
 
 #include "moves/terms.cl"
 
@@ -39,7 +42,17 @@ INLINE int lanes_kept(const INDEX level, const INDEX step)
     return lanes;
 }
 
-KERNEL lines(OPERANDS, NEST, const INDEX length, const INDEX slots, const INDEX total)
+// A write starts or ends at `edge`.
+INLINE void prefetch_if_cut(__global const DST *edge)
+{
+#ifdef __NV_CL_C_VERSION
+    if ((size_t)edge % 32)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(edge));
+#endif
+}
+
+KERNEL lines(
+    OPERANDS, NEST, const INDEX length, const INDEX slots, const INDEX total, const int has_gaps)
 {
     OPEN_OPERANDS;
     OPEN(INDEX, axes);
@@ -65,6 +78,11 @@ KERNEL lines(OPERANDS, NEST, const INDEX length, const INDEX slots, const INDEX 
         inside[k] = lanes;
 #if INC
         FETCH(DST, sums[k], dst, at.dst, 1, lanes);
+#else
+        if (has_gaps && lanes && (column <= 0 || dst_step > 1))
+            prefetch_if_cut(dst + (at.dst - min(column, (INDEX)0)));
+        if (has_gaps && lanes && (length - column <= WIDTH || dst_step > 1))
+            prefetch_if_cut(dst + (at.dst + min(length - column, (INDEX)WIDTH)));
 #endif
 #if SOURCES > 0
         FETCH(A, a_values[k], a, at.a, a_step, kept);

@@ -38,8 +38,10 @@ INLINE void move_elements(const Move move, Offsets at, const Offsets steps, long
 INLINE VECTOR(VALUE) vector_at(const Move move, const Offsets at, const Offsets steps)
 {
     VECTOR(VALUE) values = move.scale;
-    if (SOURCES > 0 && !(MASKED && at.x > 0))
-        values = SCALED ? values * READ(A, move.a + at.a, steps.a) : READ(A, move.a + at.a, steps.a);
+    if (SCALED)
+        values *= READ(A, move.a + at.a, steps.a);
+    else if (SOURCES > 0 && !(MASKED && at.x > 0))
+        values = READ(A, move.a + at.a, steps.a);
     if (SOURCES > 1)
         values *= READ(X, move.x + at.x, steps.x);
     if (INC)
@@ -52,7 +54,7 @@ INLINE void move_run(const Move move, Offsets at, const Offsets steps, long coun
 {
     const bool is_dense = steps.dst == 1 && (ulong)steps.a <= 1 && (MASKED || (ulong)steps.x <= 1);
 #if CAN_STREAM
-    // Only whole cache lines are streamed.
+    // Stores that pass the cache by need not read dst first, if they fill whole cache lines.
     const long line = 64 / sizeof(DST);
     if (is_dense && !IS_BOOL && move.streamed && count >= 4 * line) {
         const long head = -(size_t)(move.dst + at.dst) % 64 / sizeof(DST);
@@ -80,6 +82,37 @@ INLINE long before_edge(const long level, const long step, const long count)
     return step < 0 && level > 0 ? min(count, level) : count;
 }
 
+// The elements from `next` to `stop` of one term, which starts at `first`.
+INLINE void move_term(
+    const Move move, const Offsets first, __global const long *nest, long next, const long stop)
+{
+    const long rank = nest[0], length = nest[1];
+    __global const long *const outer = nest + (rank > 1 ? 5 : 1);
+    const long height = rank > 1 ? outer[0] : 1;
+    const Offsets steps = strides_of(nest + 1), pitches = strides_of(outer);
+    while (next < stop) {
+        // Only the start of a plane takes divisions, and that of a term none.
+        const long line = next ? quotient(next, length) : 0;
+        long column = next - line * length, lines_left = line ? height - line % height : height;
+        Offsets line_start = first;
+        walk(outer, line ? rank - 1 : 0, line, &line_start);
+        while (lines_left > 0 && next < stop) {
+            const Offsets at = moved(line_start, column, steps);
+            long count = min(length - column, stop - next);
+            if (MASKED)
+                count = before_edge(at.x, steps.x, count);
+            move_run(move, at, steps, count);
+            next += count;
+            column += count;
+            if (column == length) {
+                column = 0;
+                line_start = moved(line_start, 1, pitches);
+                lines_left--;
+            }
+        }
+    }
+}
+
 KERNEL runs(OPERANDS, TABLES)
 {
     OPEN_OPERANDS;
@@ -88,33 +121,10 @@ KERNEL runs(OPERANDS, TABLES)
     for (long number = mine[0]; number < mine[1]; number++) {
         __global const long *const piece = pieces + 4 * number;
         for (long each = piece[0]; each < piece[1]; each++) {
-            const long item = terms[4 * each], stop = piece[3];
-            __global const long *const nest = nests + item * nest_size;
-            const long rank = nest[0], length = nest[1], height = rank > 1 ? nest[5] : 1;
-            const Offsets steps = strides_of(nest + 1), pitches = strides_of(nest + (rank > 1 ? 5 : 1));
-            const Move move = {dst, a, x, SCALE_OF(item), mine[2]};
-            for (long next = piece[2]; next < stop;) {
-                // Divide only at the start of each plane.
-                const long line = next ? quotient(next, length) : 0;
-                long column = next - line * length;
-                Offsets row = strides_of(terms + 4 * each);
-                if (line)
-                    walk(nest + 5, rank - 1, line, &row);
-                for (long left = line ? height - line % height : height; left > 0 && next < stop;) {
-                    const Offsets at = moved(row, column, steps);
-                    long count = min(length - column, stop - next);
-                    if (MASKED)
-                        count = before_edge(at.x, steps.x, count);
-                    move_run(move, at, steps, count);
-                    next += count;
-                    column += count;
-                    if (column == length) {
-                        column = 0;
-                        row = moved(row, 1, pitches);
-                        left--;
-                    }
-                }
-            }
+            __global const long *const row = terms + 4 * each;
+            const Move move = {dst, a, x, SCALE_OF(row[0]), mine[2]};
+            const Offsets first = {row[1], row[2], row[3]};
+            move_term(move, first, nests + row[0] * nest_size, piece[2], piece[3]);
         }
     }
 }

@@ -36,7 +36,8 @@ KERNEL teams(OPERANDS, TABLES)
     const INDEX stop = piece[3];
     __global DST *const output = dst + terms[4 * first + 1];
 
-    for (INDEX start = piece[2] + (get_local_id(0) & (team - 1)); start < stop; start += DEPTH * team) {
+    const int member = get_local_id(0) & (team - 1);
+    for (INDEX start = piece[2] + member; start < stop; start += DEPTH * team) {
         Offsets at[DEPTH];
         VALUE sums[DEPTH];
         for (long each = first; each < end; each++) {

@@ -11,7 +11,8 @@
 #define ALONG(number, shift) ((number) & ((1 << shift) - 1))
 #define ACROSS(number, shift) ((number) >> shift)
 #define SPREAD(number) ((number) + ((number) >> max(ROW_SHIFT, 5)))
-#define TURNED(number) SPREAD((ALONG(number, COLUMN_SHIFT) << ROW_SHIFT) + ACROSS(number, COLUMN_SHIFT))
+#define TURNED(number) \
+    SPREAD((ALONG(number, COLUMN_SHIFT) << ROW_SHIFT) + ACROSS(number, COLUMN_SHIFT))
 
 KERNEL tiles(OPERANDS, NEST, TILING)
 {
@@ -38,13 +39,15 @@ KERNEL tiles(OPERANDS, NEST, TILING)
     mine = from_cell(tile, ALONG(me, COLUMN_SHIFT), ACROSS(me, COLUMN_SHIFT));
     VALUE olds[DEPTH];
     UNROLL for (int k = 0; k < DEPTH; k++) {
-        const int column = ALONG(k * THREADS, COLUMN_SHIFT), row = ACROSS(k * THREADS, COLUMN_SHIFT);
+        const int column = ALONG(k * THREADS, COLUMN_SHIFT);
+        const int row = ACROSS(k * THREADS, COLUMN_SHIFT);
         const Offsets at = offsets_in(mine, column, row);
         x_values[k] = LATE && is_in(mine, column, row) ? LOAD(X, x, at.x) : 1;
         olds[k] = INC && is_in(mine, column, row) ? LOAD(DST, dst, at.dst) : 0;
     }
     UNROLL for (int k = 0; k < DEPTH; k++) {
-        const int column = ALONG(k * THREADS, COLUMN_SHIFT), row = ACROSS(k * THREADS, COLUMN_SHIFT);
+        const int column = ALONG(k * THREADS, COLUMN_SHIFT);
+        const int row = ACROSS(k * THREADS, COLUMN_SHIFT);
         const VALUE value = finished(cells[TURNED(me) + TURNED(k * THREADS)], x_values[k], olds[k]);
         if (is_in(mine, column, row))
             STORE(DST, dst, offsets_in(mine, column, row).dst, value);

@@ -18,7 +18,8 @@ typedef struct {
     Tile tile = {                                                                         \
         {dst_start, a_start, x_start}, {dst_step, a_step, x_step},                        \
         {dst_pitch, a_pitch, x_pitch},                                                    \
-        min(columns - left, (INDEX)1 << COLUMN_SHIFT), min(rows - top, (INDEX)1 << ROW_SHIFT)}; \
+        min(columns - left, (INDEX)1 << COLUMN_SHIFT),                                    \
+        min(rows - top, (INDEX)1 << ROW_SHIFT)};                                          \
     walk(axes, rank, plane, &tile.corner);                                                \
     tile.corner = offsets_in(tile, left, top)
 

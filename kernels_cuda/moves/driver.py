@@ -1,27 +1,28 @@
 """Fills and copies of a rectangle of bytes, by the driver."""
 
+import math
 from functools import partial
 
 from dualk.backend import Device
-from dualk.planning.moves.rectangles import Rectangle, plan_rectangle
+from dualk.planning.moves.rectangles import Rectangle, is_aligned_run, plan_rectangle
 from dualk.plans import Variant
 from dualk.specs.moves.problem import Problem
 from kernels_cuda.runtime import copy_rectangle, fill_rectangle
 
-_LARGEST_PITCH = 2**31 - 1
+_LARGEST_COPY = 32 << 20
 
 
 def serves(problem: Problem, device: Device) -> bool:
-    rectangle = Rectangle.of(problem)
-    if rectangle is None or device.kind != "gpu":
-        return False
-    if not problem.sources and problem.dtypes[0].itemsize > 4:
-        return False
-    return rectangle.height == 1 or max(rectangle.pitches) <= _LARGEST_PITCH
+    can_fill = problem.dtypes[0].itemsize <= 4
+    is_real = device.kind == "gpu"
+    return is_real and (can_fill or bool(problem.sources)) and Rectangle.of(problem) is not None
 
 
 def suits(problem: Problem, device: Device) -> bool:
-    return False
+    """It starts a copy sooner than a kernel does, and is quicker with single bytes."""
+    if problem.dtypes[0].itemsize == 1:
+        return is_aligned_run(problem, math.inf)
+    return bool(problem.sources) and is_aligned_run(problem, _LARGEST_COPY)
 
 
 DRIVER = Variant(

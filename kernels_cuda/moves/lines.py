@@ -3,6 +3,9 @@
 Each line is cut into slots, which are the aligned vectors of dst, and a thread takes a few slots.
 A source is read as a vector too where it happens to be aligned, and otherwise by element, as are
 the ends of a line. All of a thread's loads are issued before its first store.
+
+Memory is written in sectors, so one that is written in part has to be read. Left to the cache,
+that happens late and slowly; asking for it early makes narrow lines twice as fast.
 """
 
 from collections.abc import Callable
@@ -17,6 +20,7 @@ from kernels_cuda.primitives import (
     group,
     int32,
     load,
+    prefetch_if_cut,
     quotient,
     registers,
     store,
@@ -69,7 +73,7 @@ def lines(recipe: Recipe) -> Callable[..., None]:
         dst_start: int, a_start: int, x_start: int,
         dst_step: int, a_step: int, x_step: int,
         dst_pitch: int, a_pitch: int, x_pitch: int,
-        axes: Pointer, rank: int, length: int, slots: int, total: int,
+        axes: Pointer, rank: int, length: int, slots: int, total: int, has_gaps: int,
     ) -> None:  # fmt: skip
         sums, a_values = registers(value, count), registers(a_type, count)
         olds, x_values = registers(dst_type, count), registers(x_type, count)
@@ -87,6 +91,12 @@ def lines(recipe: Recipe) -> Callable[..., None]:
             places[k], inside[k] = at_dst, lanes
             if inc:
                 fetch(olds + k * width, dst, at_dst, cast(index, 1), lanes)
+            elif has_gaps and lanes:
+                room = cast(index, length - column)
+                if column <= 0 or dst_step > 1:
+                    prefetch_if_cut(dst + cast(index, at_dst - min(column, 0)))
+                if room <= width or dst_step > 1:
+                    prefetch_if_cut(dst + cast(index, at_dst + min(room, width)))
             if masked:
                 lanes = int32(lanes & lanes_kept(at_x, x_step))
             if sources > 0:

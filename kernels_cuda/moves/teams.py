@@ -27,6 +27,11 @@ def teams(recipe: Recipe) -> Callable[..., None]:
     term, scale_of = term_function(recipe), scale_function(recipe)
 
     @device_function
+    def advance(at: Pointer, count: int, axis: Pointer) -> None:
+        for operand in unrolled(3):
+            at[operand] += count * axis[1 + operand]
+
+    @device_function
     def locate(at: Pointer, nest: Pointer, start: int, hop: int, stop: int) -> None:
         """Three offsets for each element. Those past `stop` repeat the first, and need no guard."""
         counts = registers(index, depth)
@@ -34,17 +39,15 @@ def teams(recipe: Recipe) -> Callable[..., None]:
             element = cast(index, start + k * hop)
             counts[k] = element if element < stop else start
             at[3 * k], at[3 * k + 1], at[3 * k + 2] = 0, 0, 0
-        axis, outer_axes = nest + 1, nest[0]
-        while outer_axes > 0:
-            outer_axes = cast(index, outer_axes - 1)
+        axis, rank = nest + 1, nest[0]
+        while rank > 1:
             for k in unrolled(depth):
-                position = counts[k]
-                if outer_axes:
-                    counts[k] = quotient(position, axis[0])
-                    position = cast(index, position - counts[k] * axis[0])
-                for operand in unrolled(3):
-                    at[3 * k + operand] += position * axis[1 + operand]
-            axis += 4
+                rounds = quotient(counts[k], axis[0])
+                advance(at + 3 * k, cast(index, counts[k] - rounds * axis[0]), axis)
+                counts[k] = rounds
+            axis, rank = axis + 4, cast(index, rank - 1)
+        for k in unrolled(depth):
+            advance(at + 3 * k, counts[k], axis)
 
     def kernel(
         dst: Pointer, a: Pointer, x: Pointer,
@@ -65,7 +68,7 @@ def teams(recipe: Recipe) -> Callable[..., None]:
         output = dst + terms[4 * first + 1]
         while start < stop:
             number = first
-            while number < end:
+            while True:
                 row = terms + 4 * number
                 item, a_start, x_start = row[0], row[2], row[3]
                 locate(at, nests + item * nest_size, start, team, stop)
@@ -84,7 +87,7 @@ def teams(recipe: Recipe) -> Callable[..., None]:
                     else:
                         sums[k] = term(scale, a_values[k], x_values[k])
                 number += 1
-                if not inc:
+                if not inc or number == end:
                     break
             for k in unrolled(depth):
                 if cast(index, start + k * team) < stop:

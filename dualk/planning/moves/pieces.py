@@ -1,7 +1,8 @@
 """Plans that cut any move into pieces: stretches of one output, with all the terms that it sums.
 
-Both kernels read three tables, with a row for each:
+Both kernels read four tables, with a row for each:
 
+    group   first piece, the end of its pieces, and log2 of a team's size or whether to stream
     piece   first term, one past the last term, first element, one past the last element
     term    item, and the offset in dst, a and x
     item    rank, and for each axis its length and the stride in dst, a and x
@@ -21,7 +22,7 @@ from dualk.planning.moves.recipe import OPERANDS, KernelFor, Recipe, ceil_div, l
 from dualk.plans import Plan
 from dualk.specs.moves.problem import Problem
 
-THREADS = 256
+THREADS = 128
 DEPTH = 8
 _MOST_PASSES = 4
 """Over one piece. Each spreads the cost of reading the tables, and makes the groups fewer."""
@@ -30,7 +31,7 @@ _CHUNK = 1 << 16
 """Elements for a work-item on a CPU."""
 _TERM_COST = 64
 """On a CPU, starting a term takes about as long as moving this many elements."""
-STREAMED_BYTES = 16 << 20
+_STREAMED_BYTES = 16 << 20
 """An output this large would not stay in a CPU's cache, so its stores may pass the cache by."""
 
 Schedule = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -70,7 +71,7 @@ def plan_runs(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
     def schedule(pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         costs = (pieces[:, 1] - pieces[:, 0]) * (pieces[:, 3] - pieces[:, 2] + _TERM_COST)
         firsts = np.flatnonzero(starts_of_runs((np.cumsum(costs) - costs) // _CHUNK))
-        streamed = np.full(len(firsts), written >= STREAMED_BYTES)
+        streamed = np.full(len(firsts), written >= _STREAMED_BYTES)
         return pieces, np.column_stack([firsts, [*firsts[1:], len(pieces)], streamed])
 
     return _plan(problem, device, terms, recipe, kernel_for("runs", recipe), _CHUNK, schedule)

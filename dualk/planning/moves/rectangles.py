@@ -7,11 +7,13 @@ from functools import partial
 from typing import NamedTuple
 
 from dualk import dtypes
-from dualk.arrays.layout import Shape, View
+from dualk.arrays.layout import VECTOR_BYTES, Shape, View
 from dualk.backend import Command, Device
 from dualk.planning.moves.single import Nest, is_single
 from dualk.plans import Operand, Plan, Scalar
 from dualk.specs.moves.problem import SOURCES, Problem
+
+_LARGEST_PITCH = 2**31 - 1
 
 
 class Rectangle(NamedTuple):
@@ -33,12 +35,23 @@ class Rectangle(NamedTuple):
         height, pitches = outer[0] if outer else (1, (line.length,) * count)
         if len(outer) > 1 or {*line.strides[:count]} != {1} or min(pitches[:count]) < line.length:
             return None
+        if height > 1 and max(pitches[:count]) * itemsize > _LARGEST_PITCH:
+            return None
         return cls(
             line.length * itemsize,
             height,
             tuple((starts[each] - view.phase) * itemsize for each, view in enumerate(views)),
             tuple(pitch * itemsize for pitch in pitches[:count]),
         )
+
+
+def is_aligned_run(problem: Problem, most_bytes: float) -> bool:
+    """Whether all operands are contiguous and aligned, which is where drivers do well."""
+    rectangle = Rectangle.of(problem)
+    if rectangle is None or rectangle.height > 1 or rectangle.width > most_bytes:
+        return False
+    itemsize = problem.dtypes[0].itemsize
+    return not any(start * itemsize % VECTOR_BYTES for start in Nest.of(problem).starts)
 
 
 def plan_rectangle(

@@ -18,13 +18,19 @@ from dualk.specs.moves.problem import Problem
 
 THREADS = 256
 _WIDEST = 8
-_BYTES_IN_FLIGHT = 32
-"""For each thread."""
+_BYTES_IN_FLIGHT = 16
+"""For each thread and operand. More makes the groups fewer and longer, and measures slower."""
+_DEEPEST = 4
 _SHORTEST_IN_VECTORS = 8
 """A line with fewer vectors than this is mostly ragged ends, unless all lines are aligned."""
-TILE_DEPTH = 16
+TILE_DEPTH = 8
+"""Values of four bytes that a thread turns."""
 _CPU_TILE = 4096
 _NARROWEST_TILE = 4
+_CUT_COST = 8
+"""Where the edge of a tile cuts a run of memory, it wastes the time of this many elements."""
+_UNALIGNED_CUT_COST = 48
+"""Two groups then write parts of one sector."""
 
 
 class Axis(NamedTuple):
@@ -86,7 +92,7 @@ def plan_lines(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
     total = slots * math.prod(axis.length for axis in outer)
     index = nest.index_type(total * width)
     recipe = Recipe.of(problem, index, group_size(device, THREADS))
-    recipe = recipe._replace(width=width, depth=_depth(problem, line, width))
+    recipe = recipe._replace(width=width, depth=_depth(problem, width))
     # The outermost axis needs no division, and so no length.
     outermost = outer.pop() if outer else Axis(1, (0,) * OPERANDS)
     plan = Plan(device)
@@ -97,6 +103,7 @@ def plan_lines(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
         *leading_arguments(problem, recipe),
         *Nest(outer, nest.starts).arguments(plan, index, line, outermost),
         *map(index.type, (line.length, slots, total)),
+        np.int32(_has_gaps(nest)),
     )
     return plan
 
@@ -114,8 +121,15 @@ def _slots(nest: Nest, itemsize: int) -> tuple[int, int]:
     return 1, line.length
 
 
-def _depth(problem: Problem, line: Axis, width: int) -> int:
-    return min(ceil_div(_BYTES_IN_FLIGHT, width * problem.dtypes[0].itemsize), 8)
+def _depth(problem: Problem, width: int) -> int:
+    narrowest = min(dtype.itemsize for dtype in problem.dtypes)
+    return min(ceil_div(_BYTES_IN_FLIGHT, width * narrowest), _DEEPEST)
+
+
+def _has_gaps(nest: Nest) -> bool:
+    """Whether dst skips memory within its lines, or from one to the next."""
+    line, *outer = nest.axes
+    return line.strides[0] > 1 or (bool(outer) and outer[0].strides[0] > line.length)
 
 
 class Crossing(NamedTuple):
@@ -153,7 +167,7 @@ def plan_tiles(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
     """For a GPU: a group turns a tile in local memory."""
     threads = group_size(device, THREADS)
     itemsize = Recipe.of(problem, np.dtype(np.int32), threads).value.itemsize
-    tile = threads * TILE_DEPTH * 4 // max(itemsize, 4)
+    tile = threads * TILE_DEPTH * 4 // max(itemsize, 2)
     while (tile + tile // 32) * itemsize > device.local_memory:
         tile //= 2
     return _plan_turning(problem, device, kernel_for, "tiles", min(threads, tile), tile)
@@ -175,7 +189,9 @@ def _plan_turning(
     order = (0, 1, 2) if crossing.operand == 1 else (0, 2, 1)
     axes = [Axis(n, tuple(strides[each] for each in order)) for n, strides in nest.axes]
     rows, columns = axes.pop(crossing.axis), axes.pop(0)
-    column_shift, row_shift = _tile_shifts(columns.length, rows.length, tile)
+    in_vector = VECTOR_BYTES // problem.dtypes[0].itemsize
+    is_aligned = nest.starts[0] % in_vector == rows.strides[0] % in_vector == 0
+    column_shift, row_shift = _tile_shifts(columns.length, rows.length, tile, is_aligned)
     counts = ceil_div(columns.length, 1 << column_shift), ceil_div(rows.length, 1 << row_shift)
     groups = math.prod([*counts, *(axis.length for axis in axes)])
     index = nest.index_type(groups)
@@ -199,7 +215,7 @@ def _plan_turning(
     return plan
 
 
-def _tile_shifts(columns: int, rows: int, tile: int) -> tuple[int, int]:
+def _tile_shifts(columns: int, rows: int, tile: int, is_aligned: bool) -> tuple[int, int]:
     """The logarithms of a tile's sides: as near to a square as leaves little of the tiles empty."""
     bits = tile.bit_length() - 1
     narrowest = _NARROWEST_TILE.bit_length() - 1
@@ -207,11 +223,11 @@ def _tile_shifts(columns: int, rows: int, tile: int) -> tuple[int, int]:
     def cost(shift: int) -> float:
         wide, high = 1 << shift, tile >> shift
         tiles = ceil_div(columns, wide) * ceil_div(rows, high)
-        # A side that covers its axis cuts nothing. A short one that does cut wastes cache lines.
-        cuts = sum(8 / side for side, n in ((wide, columns), (high, rows)) if side < n)
-        return tiles * (1 + cuts)
+        writes = (_CUT_COST if is_aligned else _UNALIGNED_CUT_COST) / wide * (wide < columns)
+        return tiles * (1 + writes + _CUT_COST / high * (high < rows))
 
-    shift = min(range(narrowest, bits - narrowest + 1), key=cost)
+    # A tie goes to the wider tile, whose writes are longer.
+    shift = min(range(bits - narrowest, narrowest - 1, -1), key=cost)
     return shift, bits - shift
 
 

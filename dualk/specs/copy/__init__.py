@@ -59,8 +59,9 @@ def _host_source(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
     if isinstance(value, np.ndarray) and value.ndim:
         return value
     given = numbers(name, value).dtype
-    if type(value) in (int, float):
-        given = np.result_type(value, dtype)
+    if not isinstance(value, np.ndarray | np.generic):
+        # Python's numbers have a kind, but no size or sign.
+        given = np.result_type({"b": False, "f": 0.0}.get(given.kind, 0), dtype)
     _check_cast(name, given, dtype)
     return numbers(name, value, dtype)
 

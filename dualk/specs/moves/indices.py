@@ -129,6 +129,8 @@ def _positions(name: str, values: Any, array_name: str, shape: Shape) -> np.ndar
 
 
 def _refuse_repeats(selection: Selection, twins: np.ndarray, outputs: list[_Indexed]) -> None:
+    if starts_of_runs(np.sort(selection.dst_rows)).all():
+        return
     items = np.repeat(np.arange(len(twins)), selection.counts)
     order = np.lexsort((selection.dst_rows, twins[items]))
     repeats = ~starts_of_runs(selection.dst_rows[order], twins[items[order]])

@@ -63,6 +63,9 @@ def source(
         check_count(name, value, dst)
         if isinstance(value, Ragged):
             return value
+        if {*map(type, value)} in ({int}, {float}):
+            # One upload, and no Python object for each.
+            return Ragged.from_stack(stage.constant(name, convert(name, value, dst.dtype)))
         items = [
             item if isinstance(item, Array) else convert(f"{name}[{index}]", item, dst.dtype)
             for index, item in enumerate(value)
