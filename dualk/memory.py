@@ -44,6 +44,9 @@ class Place(NamedTuple):
         return Place(self.buffer, self.address + nbytes)
 
 
+NOWHERE = Place(Buffer(None, 0, 0), 0)
+
+
 class Block:
     """A stretch of a buffer, in use for as long as something refers to it."""
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dualk.memory import ALIGNMENT, Block, Place
+from dualk.memory import ALIGNMENT, NOWHERE, Block, Place
 
 if TYPE_CHECKING:
     from dualk.backend import Command, Device
@@ -40,6 +40,12 @@ class Table(NamedTuple):
     block: Block
 
 
+class Null(NamedTuple):
+    """A pointer that the kernel does not follow. Each real one makes an OpenCL launch slower."""
+
+    dtype: np.dtype
+
+
 class Scalar(NamedTuple):
     """The call's argument `name`, a NumPy scalar, converted to `dtype`."""
 
@@ -47,7 +53,7 @@ class Scalar(NamedTuple):
     dtype: np.dtype
 
 
-Argument = Operand | Scratch | Table | Scalar | np.generic
+Argument = Operand | Scratch | Table | Null | Scalar | np.generic
 
 
 class Parameter(NamedTuple):
@@ -88,7 +94,7 @@ class Plan:
     ) -> None:
         """Run a kernel on a grid of up to three axes of groups, each a line of threads."""
         signature = tuple(
-            Parameter(argument.dtype, isinstance(argument, Operand | Scratch | Table))
+            Parameter(argument.dtype, isinstance(argument, Operand | Scratch | Table | Null))
             for argument in arguments
         )
         grid = tuple(map(int, groups)) if isinstance(groups, tuple) else (int(groups),)
@@ -113,6 +119,8 @@ def _resolve(argument: Argument, values: Mapping[str, Any], scratch: Any) -> Pla
         return scratch.moved(argument.offset)
     if isinstance(argument, Table):
         return argument.block.place
+    if isinstance(argument, Null):
+        return NOWHERE
     if isinstance(argument, Scalar):
         return argument.dtype.type(values[argument.name])
     return argument

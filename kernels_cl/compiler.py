@@ -14,7 +14,7 @@ import pyopencl as cl
 from dualk import kernel_cache
 
 _FOLDER = Path(__file__).parent
-_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+_INCLUDE = re.compile(r'#include "(.+)"')
 _OPTIONS = ["-cl-std=CL1.2", "-w"]
 _INTEGER_NAMES = {1: "char", 2: "short", 4: "int", 8: "long"}
 _FLOAT_NAMES = {2: "half", 4: "float", 8: "double"}
@@ -25,6 +25,8 @@ class Kernel(NamedTuple):
     """Relative to this package, as is the name in an `#include "..."`."""
     name: str
     macros: tuple[tuple[str, str], ...]
+    options: tuple[str, ...] = ()
+    """For one vendor's compiler."""
 
     @classmethod
     def of(cls, file: str, name: str, /, **macros: np.dtype | int | str) -> Kernel:
@@ -49,23 +51,27 @@ def source_of(kernel: Kernel, threads: int) -> str:
 
 def build(context: Any, kernel: Kernel, threads: int) -> Any:
     (device,) = context.devices
-    source = source_of(kernel, threads)
+    source, options = source_of(kernel, threads), [*_OPTIONS, *kernel.options]
 
     def compile_now() -> bytes:
-        return _built(cl.Program(context, source)).get_info(cl.program_info.BINARIES)[0]
+        return _built(cl.Program(context, source), options).get_info(cl.program_info.BINARIES)[0]
 
-    key = str((device.platform.version, device.name, device.driver_version, _OPTIONS, source))
-    return _built(cl.Program(context, [device], [kernel_cache.compiled(key, compile_now)]))
+    key = str((device.platform.version, device.name, device.driver_version, options, source))
+    return _built(cl.Program(context, [device], [kernel_cache.compiled(key, compile_now)]), options)
 
 
-def _built(program: Any) -> Any:
+def _built(program: Any, options: list[str]) -> Any:
     with warnings.catch_warnings():
         # Some compilers write a log even when all is well.
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        return program.build(_OPTIONS, cache_dir=False)
+        return program.build(options, cache_dir=False)
 
 
 @cache
 def _read(file: str) -> str:
-    text = (_FOLDER / file).read_text(encoding="utf-8")
-    return f'#line 1 "{file}"\n' + _INCLUDE.sub(lambda match: _read(match[1]), text)
+    """A file with its includes filled in, and with line numbers for the compiler's messages."""
+    parts = [f'#line 1 "{file}"']
+    for number, line in enumerate((_FOLDER / file).read_text(encoding="utf-8").splitlines(), 1):
+        include = _INCLUDE.fullmatch(line)
+        parts += [_read(include[1]), f'#line {number + 1} "{file}"'] if include else [line]
+    return "\n".join(parts) + "\n"

@@ -106,7 +106,13 @@ class CudaDevice(Device):
     def _run(self, command: Callable[[Any], Result], stream: Any) -> Result:
         if self._context is None:
             self._context = checked(driver.cuDevicePrimaryCtxRetain(self._handle))
-        # Other libraries take the thread's context for their current device, so it is restored.
+        # Other libraries take the thread's context for their current device, or else the first.
+        current = int(driver.cuCtxGetCurrent()[1])
+        if current == int(self._context):
+            return command(stream)
+        if not current and self.name == "cuda:0":
+            checked(driver.cuCtxSetCurrent(self._context))
+            return command(stream)
         checked(driver.cuCtxPushCurrent(self._context))
         try:
             return command(stream)

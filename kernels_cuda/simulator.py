@@ -12,7 +12,7 @@ from numba import cuda
 from dualk.arrays.layout import view_of_address
 from dualk.backend import Command
 from dualk.host import HostMemoryDevice
-from dualk.memory import Place
+from dualk.memory import NOWHERE, Place
 from dualk.plans import Signature
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.primitives import twins
@@ -47,6 +47,8 @@ class SimulatedDevice(HostMemoryDevice):
 
 
 def _pointer(place: Place, dtype: np.dtype) -> twins.Pointer:
+    if place is NOWHERE:
+        return twins.Pointer(np.empty(0, dtype))
     buffer = place.buffer
     shape = (buffer.nbytes // dtype.itemsize,)
     elements = view_of_address(buffer.address, shape, (dtype.itemsize,), dtype)
