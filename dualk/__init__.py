@@ -4,9 +4,11 @@ from dualk import ops
 from dualk.arrays.array import Array
 from dualk.arrays.creation import asarray, empty, ragged, zeros
 from dualk.arrays.ragged import Ragged
+from dualk.arrays.terms import Terms, terms
 from dualk.backend import Device, DeviceError
 from dualk.discovery import device, devices
 from dualk.recording import Recording, record
+from dualk.tuning.search import Tuning, tune
 
 __all__ = [
     "Array",
@@ -14,6 +16,8 @@ __all__ = [
     "DeviceError",
     "Ragged",
     "Recording",
+    "Terms",
+    "Tuning",
     "asarray",
     "device",
     "devices",
@@ -21,5 +25,7 @@ __all__ = [
     "ops",
     "ragged",
     "record",
+    "terms",
+    "tune",
     "zeros",
 ]

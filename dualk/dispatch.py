@@ -7,7 +7,8 @@ import inspect
 import struct
 from array import array
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -21,14 +22,20 @@ from dualk.specs.base import Call
 from dualk.staging import Stage
 
 
-class _Repeat(NamedTuple):
+class _Repeat:
     """A call that was seen before, with its arguments packed."""
 
-    device: Device
-    command: Command
-    output: str
-    """The argument to return."""
-    keeps: tuple[Plan, Block | None]
+    def __init__(self, plan: Plan, commands: list[Command], scratch: Block | None, output: str):
+        self.device = plan.device
+        self.output = output
+        """The argument to return."""
+        self._commands = commands
+        self._keeps = plan, scratch
+
+    @cached_property
+    def command(self) -> Command:
+        """Recorded once the call does come again: a graph starts sooner than even one launch."""
+        return self.device.record(self._commands)
 
 
 _plans: BoundedCache[Plan] = BoundedCache(max_entries=2048, max_bytes=256 << 20)
@@ -44,25 +51,31 @@ def run(op: str, device: Any, variant: str | None, /, **arguments: Any) -> Any:
         repeat.device.submit(repeat.command)
         return arguments[repeat.output]
     stage, call = _prepare(op, device, arguments)
-    plan = plan_for(op, call.problem, stage.device, variant)
+    tuned = _tuned_variant(stage.device, op, arguments) if variant is None else None
+    plan = plan_for(op, call.problem, stage.device, variant, tuned)
     stage.take_snapshots()
     if recording.active.recording is not None:
         recording.active.recording.calls.append((plan, call.arguments))
         return stage.returned(call.result)
     scratch = stage.device.pool.take(plan.scratch_bytes) if plan.scratch_bytes else None
-    command = chain(plan.bind(call.arguments, scratch))
-    stage.device.submit(command)
+    commands = plan.bind(call.arguments, scratch)
+    stage.device.submit(chain(commands))
     stage.write_back()
     result = stage.returned(call.result)
     if key is not None and stage.repeatable and plan.scratch_bytes <= _LARGEST_KEPT_SCRATCH:
         for name in (name for name, value in arguments.items() if value is result):
-            repeat = _Repeat(stage.device, command, name, (plan, scratch))
+            repeat = _Repeat(plan, commands, scratch, name)
             _repeats.put(key, repeat, plan.table_bytes + plan.scratch_bytes)
     return result
 
 
 def prepare_call(op: str, /, *args: Any, **kwargs: Any) -> tuple[Stage, Call]:
     """Check a call, and bring its operands to the device. Nothing of the user's is written."""
+    return _prepare(op, *bind(op, *args, **kwargs))
+
+
+def bind(op: str, /, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+    """The device that a call names, and all of its arguments as its spec takes them."""
     from dualk import ops
 
     if op not in specs.names():
@@ -70,7 +83,21 @@ def prepare_call(op: str, /, *args: Any, **kwargs: Any) -> tuple[Stage, Call]:
     call = inspect.signature(getattr(ops, op)).bind(*args, **kwargs)
     call.apply_defaults()
     del call.arguments["variant"]
-    return _prepare(op, call.arguments.pop("device"), call.arguments)
+    return call.arguments.pop("device"), call.arguments
+
+
+def variant_names(op: str, /, *args: Any, **kwargs: Any) -> list[str]:
+    device, arguments = bind(op, *args, **kwargs)
+    stage, call = _prepare(op, device, arguments)
+    tuned = _tuned_variant(stage.device, op, arguments)
+    return [variant.name for variant in ranked_variants(op, call.problem, stage.device, tuned)]
+
+
+def _tuned_variant(device: Device, op: str, arguments: dict[str, Any]) -> str | None:
+    # Imported on first use, which keeps `import dualk` quick.
+    from dualk.tuning.store import tuned_variant
+
+    return tuned_variant(device, op, arguments)
 
 
 def _prepare(op: str, device: Any, arguments: dict[str, Any]) -> tuple[Stage, Call]:
@@ -79,22 +106,26 @@ def _prepare(op: str, device: Any, arguments: dict[str, Any]) -> tuple[Stage, Ca
     return stage, specs.get(op).prepare(stage, **arguments)
 
 
-def ranked_variants(op: str, problem: Hashable, device: Device) -> list[Variant]:
+def ranked_variants(
+    op: str, problem: Hashable, device: Device, tuned: str | None = None
+) -> list[Variant]:
     """The variants that can serve a problem, the default first."""
     variants = list(device.variants(op))
     if problem is None:
         return variants
     able = [variant for variant in variants if variant.serves(problem, device)]
-    return sorted(able, key=lambda variant: not variant.suits(problem, device))
+    return sorted(able, key=lambda each: (each.name != tuned, not each.suits(problem, device)))
 
 
-def plan_for(op: str, problem: Hashable, device: Device, variant: str | None = None) -> Plan:
+def plan_for(
+    op: str, problem: Hashable, device: Device, variant: str | None = None, tuned: str | None = None
+) -> Plan:
     if not isinstance(variant, str | None):
         raise TypeError(f"variant must be a name, not {type(variant).__name__}")
-    key = (op, problem, device, variant)
+    key = (op, problem, device, variant, tuned)
     plan = _plans.get(key)
     if plan is None:
-        able = ranked_variants(op, problem, device)
+        able = ranked_variants(op, problem, device, tuned)
         chosen = next((each for each in able if variant in (None, each.name)), None)
         if chosen is None:
             raise ValueError(

@@ -200,5 +200,4 @@ def conv2d_backward(
 
 def variants(name: str, /, *args: Any, **kwargs: Any) -> list[str]:
     """The names of the kernels that can serve a call of the op `name`, the default first."""
-    stage, call = dispatch.prepare_call(name, *args, **kwargs)
-    return [variant.name for variant in dispatch.ranked_variants(name, call.problem, stage.device)]
+    return dispatch.variant_names(name, *args, **kwargs)

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import dualk
+from dualk.tuning import store
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck
@@ -18,6 +19,16 @@ settings.load_profile("seeded")
 
 def _listed(variable):
     return [name for name in os.environ.get(variable, "").split(",") if name]
+
+
+@pytest.fixture(autouse=True)
+def tuning_file(tmp_path_factory, monkeypatch, request):
+    """Tests neither see nor change what the user has tuned."""
+    file = tmp_path_factory.getbasetemp() / f"tuning-{id(request)}.json"
+    monkeypatch.setattr(store, "path", lambda: file)
+    store.forget()
+    yield file
+    file.unlink(missing_ok=True)
 
 
 def pytest_sessionstart():

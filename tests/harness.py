@@ -11,6 +11,7 @@ from dualk.arrays.array import Array
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.host import on_host
 from dualk.memory import ALIGNMENT, Block, Place
+from dualk.specs.checking import flatten, wrong_elements
 from dualk.specs.sampler import POISON, Sampler
 
 GUARD = ALIGNMENT
@@ -114,23 +115,10 @@ class Mirror:
             np.testing.assert_array_equal(content, original)
 
 
-def flatten(result):
-    if isinstance(result, dualk.Ragged | list | tuple):
-        return [array for item in result for array in flatten(item)]
-    return [] if result is None else [result]
-
-
 def assert_close(actual, expected, allowed=None):
     """Within `allowed`, with NaN and infinities in the same places. None: the same bits."""
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    if allowed is None:
-        bits = f"u{actual.itemsize}"
-        np.testing.assert_array_equal(actual.view(bits), expected.view(bits))
-        return
-    with np.errstate(all="ignore"):
-        near = np.abs(actual.astype(np.float64) - expected) <= allowed
-    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-    wrong = ~(same | (near & np.isfinite(expected)))
+    wrong = wrong_elements(actual, expected, allowed)
     assert not wrong.any(), (
         f"{wrong.sum()} of {wrong.size} are wrong, first at {np.argwhere(wrong)[0]}: "
         f"{actual[wrong][:4]} should be {expected[wrong][:4]}"

@@ -111,6 +111,12 @@ class Layout(Frozen):
         low = self.offsets + np.minimum(reach, 0).sum(axis=1)
         return low, self.offsets + np.maximum(reach, 0).sum(axis=1) + (self.sizes > 0)
 
+    @cached_property
+    def common_shape(self) -> Shape | None:
+        """The shape of all the items, if they have one."""
+        alike = (self.ranks == self.ranks[:1]).all() and (self.shapes == self.shapes[:1]).all()
+        return self.shape(0) if len(self) and alike else None
+
     def shape(self, item: int) -> Shape:
         return tuple(self.shapes[item, self.shapes.shape[1] - self.ranks[item] :].tolist())
 

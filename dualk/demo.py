@@ -1,0 +1,65 @@
+"""One time step of a simulator's matrix-vector products, beside NumPy."""
+
+import statistics
+import timeit
+from collections.abc import Callable
+
+import numpy as np
+
+import dualk
+from dualk import ops
+
+SHAPES = {
+    (1, 100): 1000,
+    (100, 1): 500,
+    (16, 800): 192,
+    (800, 16): 192,
+    (100, 512): 6,
+    (512, 100): 6,
+    (512, 512): 6,
+}
+"""How many matrices of each shape: about those of a spiking model of action selection."""
+TOLERANCE = 2e-6
+_STEPS = 20
+
+
+def run(device: dualk.Device) -> None:
+    rng = np.random.default_rng(0)
+    stacks = [
+        (
+            rng.standard_normal((count, m, n), np.float32),
+            rng.standard_normal((count, n), np.float32),
+        )
+        for (m, n), count in SHAPES.items()
+    ]
+    pairs = [pair for stack in stacks for pair in zip(*stack, strict=True)]
+    A, x = (dualk.ragged(items, device=device) for items in zip(*pairs, strict=True))
+    print(f"{len(A):,} products of {len(SHAPES)} shapes on {device.name}: {device.hardware}")
+
+    y = ops.multi_gemv(A, x)
+    exact = np.concatenate([matrix @ vector.astype(np.float64) for matrix, vector in pairs])
+    error = np.linalg.norm(np.concatenate(y.numpy()) - exact) / np.linalg.norm(exact)
+    if not error <= TOLERANCE:
+        raise ArithmeticError(f"{device!r} gave a wrong result: its relative error is {error:.1e}")
+    print(f"relative error against float64: {error:.1e}")
+
+    with dualk.record(device) as steps:
+        for _ in range(_STEPS):
+            ops.multi_gemv(A, x, y)
+
+    def replay() -> None:
+        steps()
+        device.synchronize()
+
+    times = {
+        "dualk": _seconds(replay) / _STEPS,
+        "NumPy, a batch for each shape": _seconds(lambda: [m @ v[..., None] for m, v in stacks]),
+        "NumPy, a call for each product": _seconds(lambda: [m @ v for m, v in pairs]),
+    }
+    nbytes = 4 * sum((m * n + m + n) * count for (m, n), count in SHAPES.items())
+    for name, seconds in times.items():
+        print(f"{name:<32}{seconds * 1e6:>10,.0f} µs{nbytes / seconds / 1e9:>10,.1f} GB/s")
+
+
+def _seconds(call: Callable[[], object]) -> float:
+    return statistics.median(timeit.repeat(call, number=1, repeat=9))

@@ -1,0 +1,1 @@
+"""Choosing variants by measurement, and remembering the choices."""

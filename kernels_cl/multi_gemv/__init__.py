@@ -1,0 +1,64 @@
+"""multi_gemv on OpenCL: teams of work-items for GPUs, and strips of rows for CPUs."""
+
+from functools import partial
+
+from dualk.dtypes import accumulator
+from dualk.planning.gemv.launches import UNIFORM, Build, plan_launches
+from dualk.planning.gemv.products import PARTIAL
+from dualk.planning.gemv.strips import STRIP, Strips
+from dualk.planning.gemv.tasks import LAST, UNIT
+from dualk.planning.gemv.teams import MOST_SUMS, Teams, registers_needed, styles
+from dualk.plans import Plan, Variant
+from dualk.specs.multi_gemv.problem import Problem
+from kernels_cl.compiler import Kernel
+from kernels_cl.runtime import OpenCLDevice
+
+THREADS = 128
+_EXTRA_REGISTERS = 16
+"""NVIDIA's OpenCL compiler needs more than its CUDA compiler does."""
+
+
+def _kernel(name: str, build: Build, **macros: int | str) -> Kernel:
+    return Kernel.of(
+        f"multi_gemv/{name}.cl",
+        name,
+        FACTOR=build.factor,
+        OUTPUT=build.output,
+        TOTAL=accumulator(build.output),
+        INDEX=build.offset,
+        BATCH=build.batch,
+        PARTIAL=PARTIAL,
+        LAST=LAST,
+        UNIT=UNIT,
+        UNIFORM=UNIFORM,
+        **macros,
+    )
+
+
+def plan_teams(problem: Problem, device: OpenCLDevice) -> Plan:
+    room = device.local_memory // (MOST_SUMS * accumulator(problem.dtype).itemsize)
+    threads = 1 << (min(THREADS, device.max_threads, room).bit_length() - 1)
+    is_nvidia = device.handle.platform.name == "NVIDIA CUDA"
+
+    def kernel(build: Build) -> Kernel:
+        cases = " ".join(f"STYLE{(number, *style)}" for number, style in enumerate(styles(build)))
+        teams = _kernel("teams", build, STYLES=cases, SHUFFLES=is_nvidia)
+        options = (f"-cl-nv-maxrregcount={registers_needed(build) + _EXTRA_REGISTERS}",)
+        return teams._replace(options=options) if is_nvidia else teams
+
+    return plan_launches(problem, device, Teams(threads, device.compute_units), kernel)
+
+
+def plan_strips(problem: Problem, device: OpenCLDevice) -> Plan:
+    return plan_launches(problem, device, Strips(), partial(_kernel, "strips", STRIP=STRIP))
+
+
+VARIANTS = [
+    Variant(
+        "strips",
+        plan_strips,
+        serves=lambda problem, device: device.kind != "gpu",
+        suits=lambda problem, device: device.kind == "cpu",
+    ),
+    Variant("teams", plan_teams),
+]
