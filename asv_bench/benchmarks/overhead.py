@@ -1,9 +1,11 @@
 """What dualk costs on the host: calls, planning and import."""
 
+import os
 import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from typing import ClassVar
 
 from dualk import dispatch, ops
@@ -67,5 +69,7 @@ class Import(Timed):
         program = (
             f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
         )
-        command = [sys.executable, "-c", program]
-        return statistics.median(float(subprocess.check_output(command)) for _ in range(5))
+        # As when installed: found on the path, and with its bytecode kept.
+        settings = {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONDONTWRITEBYTECODE": ""}
+        run = partial(subprocess.check_output, env=os.environ | settings)
+        return statistics.median(float(run([sys.executable, "-c", program])) for _ in range(7))
