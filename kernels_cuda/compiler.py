@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Hashable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dualk import kernel_cache
 from dualk.backend import DeviceError
@@ -26,6 +26,8 @@ class Kernel(NamedTuple):
     constants: tuple[Hashable, ...] = ()
     resident_groups: int = 1
     """How many groups must fit on a multiprocessor, which caps the registers."""
+    record: Any = None
+    """A NamedTuple class. The last arguments, scalars of one dtype, reach the kernel as one."""
 
 
 class Binary(NamedTuple):
@@ -58,6 +60,10 @@ def to_ptx(kernel: Kernel, signature: Signature, threads: int, capability: tuple
         Pointer(numba_type(dtype)) if is_pointer else numba_type(dtype)
         for dtype, is_pointer in signature
     )
+    if kernel.record is not None:
+        count = len(kernel.record._fields)
+        record = cuda.types.NamedUniTuple(parameters[-1], count, kernel.record)
+        parameters = (*parameters[:-count], record)
     ptx, _ = cuda.compile_ptx(
         kernel.build(*kernel.constants),
         parameters,

@@ -37,10 +37,13 @@ class SimulatedDevice(HostMemoryDevice):
         function = kernel.build(*kernel.constants)
 
         def bind(*arguments: Place | np.generic) -> Command:
-            values = [
+            values: list[Any] = [
                 _pointer(value, parameter.dtype) if isinstance(value, Place) else value
                 for value, parameter in zip(arguments, signature, strict=True)
             ]
+            if kernel.record is not None:
+                count = len(kernel.record._fields)
+                values[-count:] = [kernel.record(*values[-count:])]
             return lambda stream: _simulate(function, groups, threads, values)
 
         return bind

@@ -1,5 +1,7 @@
 """Each primitive does on the GPU what its twin does in the simulator."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 
@@ -18,11 +20,14 @@ from kernels_cuda.primitives import (
     inline,
     int32,
     load,
+    load_unless,
+    pinned,
     quotient,
     registers,
     shared,
     shuffle_xor,
     store,
+    straight_line,
     thread,
     unrolled,
 )
@@ -64,3 +69,35 @@ def test_primitives(cuda, dtype):
     plan.launch(Kernel(shuffle_and_reverse, (dtype,)), 2, THREADS, *operands)
     cuda.submit(chain(plan.bind(arrays, None)))
     np.testing.assert_array_equal(arrays["y"].numpy(), values[:, ::-1] + 1)
+
+
+class Sizes(NamedTuple):
+    first: int
+    gap: int
+
+
+def gather_and_mix(dtype):
+    # (a, b) becomes (a + 2b, -(b + a/2))
+    mix = straight_line(steps=[(0, 2.0, 1), (1, 0.5, 0)], results=[(2, 1.0), (3, -1.0)])
+
+    def kernel(source, target, sizes):
+        pair = registers(dtype, 2)
+        for side in unrolled(2):
+            index = pinned(thread() + side * sizes.gap)
+            pair[side] = load_unless(thread() & 1 << side, pinned(source + sizes.first), index)
+        mix(pair)
+        store(target + 2 * thread(), pair, 2)
+
+    return kernel
+
+
+@pytest.mark.parametrize("dtype", [*map(np.dtype, ["f2", "f4", "f8"])], ids=str)
+def test_guarded_loads_straight_lines_and_records(cuda, dtype):
+    arrays = {
+        "x": dualk.asarray(np.arange(0, 80, 10, dtype), device=cuda),
+        "y": dualk.zeros((4, 2), dtype, device=cuda),
+    }
+    plan, kernel = Plan(cuda), Kernel(gather_and_mix, (dtype,), record=Sizes)
+    plan.launch(kernel, 1, 4, Operand("x", dtype), Operand("y", dtype), *np.int32([1, 3]))
+    cuda.submit(chain(plan.bind(arrays, None)))
+    np.testing.assert_array_equal(arrays["y"].numpy(), [[90, -45], [100, -50], [30, -15], [0, 0]])

@@ -15,13 +15,24 @@ from numba.cuda.typing.templates import AbstractTemplate, infer_global
 
 from dualk.arrays.layout import VECTOR_BYTES
 
-__all__ = ["Pointer", "cast", "load", "prefetch_if_cut", "registers", "shared", "store"]
+__all__ = [
+    "Pointer",
+    "cast",
+    "load",
+    "load_unless",
+    "pinned",
+    "prefetch_if_cut",
+    "registers",
+    "shared",
+    "store",
+    "straight_line",
+]
 
 Typed = tuple[Any, Callable[..., Any]] | None
 """What an intrinsic returns: its signature, and the function that emits its code."""
 
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
-_SHARED_SPACE = 3
+_GLOBAL_SPACE, _SHARED_SPACE = 1, 3
 
 
 class Pointer(types.Type):
@@ -128,6 +139,40 @@ def load(typing: Any, into: Pointer, source: Pointer, count: Any) -> Typed:
     return types.void(into, source, count), emit
 
 
+@intrinsic
+def load_unless(typing: Any, flags: Any, source: Pointer, index: Any) -> Typed:
+    letters = {ir.FloatType(): "f", ir.DoubleType(): "d", I16: "h", I32: "r", I64: "l"}
+    bits = 8 * source.itemsize
+    # The test and the address are made here, or LLVM would widen both to 64 bits.
+    multiply = "mad.wide.u32" if index.bitwidth == 32 else "mad.lo.s64"
+    text = (
+        f"{{ .reg .pred p; .reg .b64 a; setp.eq.b32 p, $1, 0; mov.b{bits} $0, 0;"
+        f" {multiply} a, $3, {source.itemsize}, $2; @p ld.global.nc.b{bits} $0, [a]; }}"
+    )
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        operands = arguments[0], builder.ptrtoint(arguments[1], I64), arguments[2]
+        constraints = f"=&{letters[source.stored]},r,l,{letters[arguments[2].type]}"
+        stored = ptx(builder, source.stored, text, constraints, *operands, pure=False)
+        return _decode(builder, source, stored)
+
+    return source.value(types.int32, source, index), emit
+
+
+@intrinsic
+def pinned(typing: Any, value: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if not isinstance(value, Pointer):
+            return ptx(builder, I32, "mov.b32 $0, $1;", "=r,r", arguments[0], pure=False)
+        address = builder.ptrtoint(arguments[0], I64)
+        address = ptx(builder, I64, "mov.b64 $0, $1;", "=l,l", address, pure=False)
+        pointer = builder.inttoptr(address, value.stored.as_pointer(_GLOBAL_SPACE))
+        return builder.addrspacecast(pointer, arguments[0].type)
+
+    kind = value if isinstance(value, Pointer) else types.int32
+    return kind(kind), emit
+
+
 @literal_intrinsic
 def store(typing: Any, target: Pointer, values: Pointer, count: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -187,3 +232,21 @@ def cast(typing: Any, dtype: Any, value: Any) -> Typed:
         return context.cast(builder, arguments[1], value, result)
 
     return result(dtype, value), emit
+
+
+def straight_line(steps: Any, results: Any) -> Any:
+    @intrinsic
+    def run(typing: Any, array: Pointer) -> Typed:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            places = [builder.gep(arguments[0], [I32(i)]) for i in range(len(results))]
+            values = [builder.load(place) for place in places]
+            for base, factor, other in steps:
+                values.append(
+                    builder.fadd(values[base], builder.fmul(array.stored(factor), values[other]))
+                )
+            for place, (source, scale) in zip(places, results, strict=True):
+                builder.store(builder.fmul(array.stored(scale), values[source]), place)
+
+        return types.void(array), emit
+
+    return run

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,12 +26,15 @@ __all__ = [
     "inline",
     "int32",
     "load",
+    "load_unless",
+    "pinned",
     "prefetch_if_cut",
     "quotient",
     "registers",
     "shared",
     "shuffle_xor",
     "store",
+    "straight_line",
     "thread",
     "unrolled",
 ]
@@ -173,6 +176,25 @@ def load(into: Pointer, source: Pointer, count: int) -> None:
         into[index] = source[index]
 
 
+def load_unless(flags: int, source: Pointer, index: int) -> Any:
+    """`source[index]`, or 0 if any of 32 flags is set, with no branch.
+
+    `source` is global memory that the kernel does not write, and `index` is not negative, which
+    lets it stay in one register.
+    """
+    if index < 0:
+        raise IndexError(f"index {index} is negative")
+    return cast(source.elements.dtype, 0) if int32(flags) else source[index]
+
+
+def pinned(value: Any) -> Any:
+    """An int32, or a pointer to global memory, that is computed here and then kept.
+
+    The compiler would otherwise be free to compute it again, in 64 bits, at each use in a loop.
+    """
+    return value if isinstance(value, Pointer) else int32(value)
+
+
 def store(target: Pointer, values: Pointer, count: int) -> None:
     """Write `count` neighbours from registers, as vectors; `target` must be aligned to them."""
     _check_aligned(target, count)
@@ -182,6 +204,25 @@ def store(target: Pointer, values: Pointer, count: int) -> None:
 
 def prefetch_if_cut(edge: Pointer) -> None:
     """A hint that a write starts or ends here: if inside a 32-byte sector, fetch that to L2."""
+
+
+def straight_line(
+    steps: Sequence[tuple[int, float, int]], results: Sequence[tuple[int, float]]
+) -> Callable[[Pointer], None]:
+    """Makes a function that changes an array of registers in place. Call this outside the kernel.
+
+    The values start as the array's. A step `(i, c, j)` appends `values[i] + c * values[j]`, and a
+    result `(i, c)` is `c * values[i]`. It compiles far sooner than loops that are `unrolled`.
+    """
+
+    def run(array: Pointer) -> None:
+        values = [array[index] for index in range(len(results))]
+        for base, factor, other in steps:
+            values.append(values[base] + factor * values[other])
+        for index, (source, scale) in enumerate(results):
+            array[index] = scale * values[source]
+
+    return run
 
 
 def _simulated_thread() -> Any:
