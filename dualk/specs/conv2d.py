@@ -20,7 +20,7 @@ from dualk.specs.convolution.layer import (
     common_float,
     order_following,
 )
-from dualk.specs.convolution.reference import activate, allowed_error, forward
+from dualk.specs.convolution.reference import activate, allowed_error, forward, with_spread
 from dualk.staging import Stage
 
 
@@ -84,9 +84,11 @@ def tolerance(
     layer: Layer, x: Any, w: Any, bias: Any, out: Any, activation: str | None, precision: str
 ) -> list[np.ndarray]:
     """No activation has a slope above 1, so none makes an error larger."""
-    magnitude = _biased(layer, abs(x), abs(w), None if bias is None else abs(bias))
-    result = activate(activation, _biased(layer, x, w, bias))
-    return [allowed_error(out.dtype, precision, magnitude, result)]
+    sums = _biased(layer, x, w, bias)
+    magnitude = with_spread(
+        _biased(layer, abs(x), abs(w), None if bias is None else abs(bias)), sums
+    )
+    return [allowed_error(out.dtype, precision, magnitude, activate(activation, sums))]
 
 
 def cost(problem: Problem) -> Cost:

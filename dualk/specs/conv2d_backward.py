@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +28,7 @@ from dualk.specs.convolution.reference import (
     before_activation,
     input_gradient,
     weight_gradient,
+    with_spread,
 )
 from dualk.staging import Stage
 
@@ -88,7 +88,7 @@ def prepare(
                 f"{name} is {array.shape}, but x {x_shape} and w {w_shape} give {layer.y_shape}"
             )
     dtype = common_float({"grad_y": grad_y, "x": x, "w": w, "y": y})
-    alpha, beta = _scalar("alpha", alpha, grad_y), _scalar("beta", beta, grad_y)
+    alpha, beta = stage.coefficient("alpha", alpha, dtype), stage.coefficient("beta", beta, dtype)
 
     shapes = {"x": x_shape, "w": w_shape, "bias": w_shape[:1]}
     orders = {"x": order_following(x, grad_y, w), "w": order_following(w, x, grad_y), "bias": (0,)}
@@ -157,18 +157,6 @@ def _array_or_shape(
     return None, shape
 
 
-def _scalar(name: str, value: Any, grad_y: Array) -> Array | np.generic:
-    if isinstance(value, Array | np.ndarray) and value.shape:
-        raise ValueError(f"{name} must be a scalar, and has shape {value.shape}")
-    if isinstance(value, Array):
-        common_float({"grad_y": grad_y, name: value})
-        return value
-    value = value[()] if isinstance(value, np.ndarray) else value
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
-    return dtypes.accumulator(grad_y.dtype).type(value)
-
-
 def _given_outputs(
     stage: Stage, out: Any, shapes: dict[str, Shape], is_read: bool
 ) -> dict[str, Array]:
@@ -222,7 +210,10 @@ def tolerance(**call: Any) -> list[np.ndarray]:
     # The gradient before a smooth activation is rounded to the dtype before it is summed.
     rounding = float(np.finfo(dtype).eps) if call["activation"] in ("tanh", "sigmoid") else 0
     return [
-        allowed_error(dtype, call["precision"], magnitude, results[name]) + rounding * magnitude
+        allowed_error(
+            dtype, call["precision"], with_spread(magnitude, results[name]), results[name]
+        )
+        + rounding * magnitude
         for name, magnitude in _results(np.abs, **call).items()
     ]
 

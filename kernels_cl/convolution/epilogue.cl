@@ -31,3 +31,19 @@ INLINE void finish(__global OUT *target, REAL sum, REAL alpha, REAL beta, REAL b
         value += beta * LOAD(OUT, target, 0);
     STORE(OUT, target, 0, ACTIVATE(value));
 }
+
+// The same for the first `count` of `length` sums, which go `step` apart.
+INLINE void finish_column(__global OUT *target, long step, REAL *sums, int length, int count,
+                          REAL alpha, REAL beta, REAL bias)
+{
+    UNROLL for (int i = 0; i < length; i++)
+        sums[i] = alpha * sums[i] + bias;
+    if (beta != 0) {
+        UNROLL for (int i = 0; i < length; i++)
+            if (i < count)
+                sums[i] += beta * LOAD(OUT, target, i * step);
+    }
+    UNROLL for (int i = 0; i < length; i++)
+        if (i < count)
+            STORE(OUT, target, i * step, ACTIVATE(sums[i]));
+}

@@ -5,10 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from dualk.dtypes import accumulator
+from dualk.planning.convolution.butterflies import fourier_program
+from dualk.planning.convolution.gemm import Tile
+from dualk.planning.convolution.spectra import Transform
+from dualk.planning.convolution.strips import Strip
 from kernels_cl.compiler import Kernel
 
 
-def kernel(name: str, dtype: np.dtype, activation: str | None, **macros: np.dtype | int) -> Kernel:
+def kernel(
+    name: str, dtype: np.dtype, activation: str | None, **macros: np.dtype | int | str
+) -> Kernel:
     """The kernel `name` in `name`.cl, with the macros that epilogue.cl needs."""
     types = {"T": dtype, "REAL": accumulator(dtype), "OUT": dtype}
     constants = {**types, "ACTIVATION": str(activation).upper(), **macros}
@@ -21,3 +27,49 @@ def simple_kernel(dtype: np.dtype, activation: str | None) -> Kernel:
 
 def slope_kernel(dtype: np.dtype, activation: str) -> Kernel:
     return kernel("slope", dtype, activation)
+
+
+def total_kernel(dtype: np.dtype, activation: str | None) -> Kernel:
+    return kernel("total", dtype, activation)
+
+
+def gemm_kernel(
+    dtype: np.dtype, out: np.dtype, activation: str | None, index: np.dtype, tile: Tile
+) -> Kernel:
+    sizes = {name.upper(): getattr(tile, name) for name in tile._fields[:5]}
+    return kernel("gemm", dtype, activation, OUT=out, INDEX=index, **sizes)
+
+
+def strips_kernel(
+    dtype: np.dtype, out: np.dtype, activation: str | None, index: np.dtype, strip: Strip
+) -> Kernel:
+    sizes = {name.upper(): value for name, value in strip._asdict().items()}
+    return kernel("strips", dtype, activation, OUT=out, INDEX=index, **sizes)
+
+
+def transform_kernel(dtype: np.dtype, transform: Transform) -> Kernel:
+    return _fourier_kernel("transform", dtype, None, transform)
+
+
+def inverse_kernel(dtype: np.dtype, activation: str | None, transform: Transform) -> Kernel:
+    return _fourier_kernel("inverse", dtype, activation, transform)
+
+
+def _fourier_kernel(
+    name: str, dtype: np.dtype, activation: str | None, transform: Transform
+) -> Kernel:
+    steps, results = fourier_program(transform.size)
+    real, first = accumulator(dtype).type, len(results)
+    suffix = "" if dtype == np.float64 else "f"
+    macros = {
+        "STEPS": " ".join(
+            f"STEP({first + i}, {base}, {real(factor)}{suffix}, {other})"
+            for i, (base, factor, other) in enumerate(steps)
+        ),
+        "RESULTS": " ".join(
+            f"RESULT({i}, {real(scale)}{suffix}, {place})"
+            for i, (place, scale) in enumerate(results)
+        ),
+    }
+    sizes = {"SIZE": transform.size, "PLANES": transform.planes, "VALUES": first + len(steps)}
+    return kernel(name, dtype, activation, **sizes, **macros)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from dualk.dtypes import accumulator
-from kernels_cuda.primitives import Pointer, inline
+from kernels_cuda.primitives import Pointer, inline, pinned, unrolled
 
 
-def finisher(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
-    """`finish(target, total, alpha, beta, bias)`. A NaN passes through each activation."""
+def activator(dtype: np.dtype, activation: str | None) -> Callable[[Any], Any]:
+    """A NaN passes through each."""
     zero, one = map(accumulator(dtype).type, (0, 1))
 
     def sigmoid(z: Any) -> Any:
@@ -26,7 +26,12 @@ def finisher(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
         "tanh": lambda z: math.tanh(z),
         "sigmoid": sigmoid,
     }
-    activate = inline(activations[activation])
+    return inline(activations[activation])
+
+
+def finisher(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
+    """Stores one sum."""
+    activate, zero = activator(dtype, activation), accumulator(dtype).type(0)
 
     @inline
     def finish(target: Pointer, total: Any, alpha: Any, beta: Any, bias: Any) -> None:
@@ -34,5 +39,29 @@ def finisher(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
         if beta != zero:
             value += beta * target[0]
         target[0] = activate(value)
+
+    return finish
+
+
+def column_finisher(dtype: np.dtype, activation: str | None, length: int) -> Callable[..., None]:
+    """Stores the first `count` of `length` sums in registers, `step` apart."""
+    activate, zero = activator(dtype, activation), accumulator(dtype).type(0)
+
+    @inline
+    def finish(
+        target: Pointer, step: int, sums: Pointer, count: int, alpha: Any, beta: Any, bias: Any
+    ) -> None:
+        for i in unrolled(length):
+            sums[i] = alpha * sums[i] + bias
+        if beta != zero:
+            old = pinned(target)
+            for i in unrolled(length):
+                if i < count:
+                    sums[i] += beta * old[0]
+                old = pinned(old + step)
+        for i in unrolled(length):
+            if i < count:
+                target[0] = activate(sums[i])
+            target = pinned(target + step)
 
     return finish

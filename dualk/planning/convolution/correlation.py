@@ -19,10 +19,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualk.arrays.layout import Shape, View
-from dualk.dtypes import accumulator
+from dualk.dtypes import accumulator, index_type
 from dualk.plans import Argument, Operand, Plan, Scalar, Scratch
 from dualk.specs import conv2d, conv2d_backward
 from dualk.specs.convolution.layer import Layer
+
+_OVERRUN = 16
 
 
 class Tensor(NamedTuple):
@@ -35,6 +37,12 @@ class Tensor(NamedTuple):
         if isinstance(self.pointer, np.generic):
             return plan.table(np.array([self.pointer]))
         return self.pointer
+
+    def moved(self, elements: int) -> Tensor:
+        if isinstance(self.pointer, np.generic):
+            return self
+        offset = self.pointer.offset + int(elements) * self.pointer.dtype.itemsize
+        return Tensor(self.pointer._replace(offset=offset), self.strides)
 
     def exchanged(self) -> Tensor:
         group, outer, inner, *plane = self.strides
@@ -56,6 +64,11 @@ class Window(NamedTuple):
 
     def position(self, output: Any, tap: Any) -> Any:
         return self.start + output * self.stride + tap * self.dilation
+
+    def reach(self, overrun: int) -> int:
+        """A bound on positions, for kernels that count past the last output and the last tap."""
+        travel = (self.outputs + overrun) * self.stride + (self.taps + overrun) * abs(self.dilation)
+        return abs(self.start) + travel + self.size
 
 
 class Epilogue(NamedTuple):
@@ -82,7 +95,7 @@ class Epilogue(NamedTuple):
 
 class Correlation(NamedTuple):
     direction: str
-    """What it computes: "y", or the gradient of "x", "w" or "bias"."""
+    """What it computes: "y"; the gradient of "x", "w" or "bias"; or a product of "spectra"."""
     groups: int
     batch: int
     filters: int
@@ -122,6 +135,18 @@ class Correlation(NamedTuple):
         shapes = [self.weights_shape, self.out_shape]
         shapes += [self.image_shape] * (self.direction != "bias")
         return 2 * sum(map(math.prod, shapes)) * self.dtype.itemsize
+
+    @property
+    def index_type(self) -> np.dtype:
+        """Holds every position and offset, those of a few steps past the ends included."""
+        reach = (*self.image_shape[:3], self.down.reach(_OVERRUN), self.across.reach(_OVERRUN))
+        shapes = reach, self.weights_shape, self.out_shape
+        extents = (
+            sum(length * max(abs(step), 1) for length, step in zip(shape, t.strides, strict=True))
+            for shape, t in zip(shapes, (self.image, self.weights, self.out), strict=True)
+        )
+        bias = self.groups * self.filters * abs(self.epilogue.bias_stride)
+        return index_type(max(*extents, bias))
 
     def arguments(self, plan: Plan) -> tuple[Argument, ...]:
         """What every kernel starts with: `image, weights, out`, and the epilogue's."""

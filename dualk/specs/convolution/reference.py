@@ -54,6 +54,13 @@ def before_activation(activation: str | None, grad_y: np.ndarray, y: Any) -> np.
     return grad_y * (1 - y) * (1 + y if activation == "tanh" else y)
 
 
+def with_spread(magnitude: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """With 1,000 outputs or more, accuracy is that of the whole, and errors may spread evenly."""
+    if sums.size < 1000:
+        return magnitude
+    return magnitude + np.sqrt(np.mean(np.where(np.isfinite(sums), sums, 0) ** 2))
+
+
 def allowed_error(
     dtype: np.dtype, precision: str, magnitude: np.ndarray, result: np.ndarray
 ) -> np.ndarray:

@@ -70,7 +70,7 @@ _BACKWARD: list[Row] = [
     ("negative shape", {"x": (2, 4, -4, 4), "wrt": "x"}, ValueError, "negative length"),
     ("beta alone", {"beta": 1, "out": None}, ValueError, "beta scales out.x"),
     ("many alphas", lambda s: {"alpha": s.random(3)}, ValueError, "alpha must be a scalar"),
-    ("complex alpha", {"alpha": 1j}, TypeError, "alpha must be a real number"),
+    ("complex alpha", {"alpha": 1j}, TypeError, "alpha must be real"),
     ("bare out", lambda s: {"out": s.random(*_X)}, TypeError, "out must be a tuple"),
     (
         "short bias gradient",

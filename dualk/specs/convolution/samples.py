@@ -71,12 +71,15 @@ class Case(NamedTuple):
 
 
 _PLAIN = Case("padded", (1, 2, 5, 4), (2, 2, 3, 3), padding=1, dtypes=FLOATS)
+_WIDE = Case("wide", (1, 1, 10, 10), (33, 1, 3, 3), padding=1)
+"""Enough for the largest tiles."""
 _CASES = [
     _PLAIN,
     Case("strided", (1, 2, 6, 5), (2, 2, 3, 2), 2, ((1, 0), (0, 2)), layout=channels_last),
     Case("dilated groups", (1, 4, 5, 5), (4, 2, 3, 2), 1, "same", (1, 3), 2, layout=scattered),
     Case("whole image", (2, 2, 3, 2), (2, 2, 3, 2)),
     *(_PLAIN._replace(name=f, activation=f, dtypes=_SINGLE) for f in ("relu", "tanh", "sigmoid")),
+    Case("spectra", (12, 2, 7, 7), (2, 2, 2, 2), padding=((1, 0), (0, 1))),
     Case("no batch", (0, 2, 3, 3), (2, 2, 2, 2)),
     Case("no channels", (1, 0, 3, 3), (2, 0, 2, 2)),
     Case("no filters", (1, 2, 3, 3), (0, 2, 2, 2)),
@@ -127,6 +130,7 @@ def _samples(**makers: Callable[[Sampler], dict[str, Any]]) -> list[Sample]:
 FORWARD = [Sample(case.name, case.forward, case.large, case.dtypes) for case in _CASES]
 FORWARD += _samples(
     allocated=lambda s: _allocated(s, _PLAIN, Case.forward),
+    wide=_WIDE.forward,
     not_finite=_not_finite,
     in_place=_in_place,
 )
@@ -135,6 +139,7 @@ BACKWARD = [Sample(case.name, case.backward, case.large, case.dtypes) for case i
 BACKWARD += _samples(
     allocated=lambda s: _allocated(s, _PLAIN, Case.backward) | {"wrt": "w", "w": _PLAIN.w},
     input_alone=lambda s: _PLAIN.backward(s) | {"wrt": "x", "x": _PLAIN.x, "out": None},
+    wide=lambda s: _WIDE._replace(x=(1, 33, 10, 10), w=(1, 33, 3, 3)).backward(s) | {"wrt": "x"},
     scalars_on_device=lambda s: _accumulated(s, s.exactly(-1.5), s.exactly(0.25)),
     descent=_descent,
 )

@@ -1,0 +1,32 @@
+// Adds up the parts of sums. A work-group takes `width` sums, and `sharers` work-items add to each.
+#include "convolution/epilogue.cl"
+
+KERNEL total(POINTER(REAL, parts), EPILOGUE_PARAMETERS, POINTER(long, axes), long size, long step,
+             long spacing, int rank, int count, int width, int sharers)
+{
+    OPEN(REAL, parts);
+    OPEN_EPILOGUE;
+    OPEN(long, axes);
+    __local REAL shares[THREADS];
+    const int me = get_local_id(0);
+    long rest = (long)get_group_id(0) * width + me % width;
+    REAL sum = 0;
+    if (rest < size)
+        for (int part = me / width; part < count; part += sharers)
+            sum += parts[rest * spacing + part * step];
+    shares[me] = sum;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (me >= width || rest >= size)
+        return;
+    for (int other = 1; other < sharers; other++)
+        sum += shares[me + other * width];
+    long out_at = 0, bias_at = 0;
+    for (int axis = 0; axis < rank; axis++) {
+        const long outer = axis + 1 < rank ? rest / axes[3 * axis] : 0;
+        const long index = rest - outer * axes[3 * axis];
+        out_at += index * axes[3 * axis + 1];
+        bias_at += index * axes[3 * axis + 2];
+        rest = outer;
+    }
+    finish(out + out_at, sum, alpha, beta, LOAD(T, bias, bias_at));
+}
