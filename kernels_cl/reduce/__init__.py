@@ -53,11 +53,13 @@ def _kernel(name: str, fold: Fold, loads: Loads, device: Device, threads: int) -
     )
 
 
-_KIT = Kit(_kernel, lambda device: 256)
+_GPU_KIT = Kit(_kernel, lambda name, device: 128 if name == "rows" else 256)
+_CPU_KIT = Kit(_kernel, lambda name, device: 1)
 
 
 def _plan_cpu(name: str, loads: Loads, problem: Problem, device: Device) -> Plan:
-    loops, wanted_groups = arrange(problem), 4 * device.compute_units
+    launches = Launches(_CPU_KIT, problem, device)
+    loops, wanted_groups = launches.loops, 4 * device.compute_units
     tile = ceil_div(_CPU_GROUP_ELEMENTS, max(problem.terms, 1))
     if name == "cpu_columns":
         reach, tile = loads.depth, ceil_div(tile, loads.width) * loads.width
@@ -67,8 +69,8 @@ def _plan_cpu(name: str, loads: Loads, problem: Problem, device: Device) -> Plan
         tile = tile if loops.runs_are_finest else max(tile, CPU_VECTOR)
     if problem.x.size < 4 * _CPU_GROUP_ELEMENTS:
         wanted_groups = 1
-    job = cut(loops, tile, ceil_div(loops.outputs, tile), 1, reach, wanted_groups)
-    return Launches(_KIT, problem, device, threads=1).plan(name, loads, loops, job)
+    job = cut(loops, tile, 1, reach, wanted_groups)
+    return launches.plan(name, loads, job)
 
 
 def _serves_cpu_rows(problem: Problem, device: Device) -> bool:
@@ -101,5 +103,5 @@ VARIANTS = [
     Variant(
         "cpu_rows", partial(_plan_cpu, "cpu_rows", CPU_ROWS), _serves_cpu_rows, _suits_cpu_rows
     ),
-    *shared_variants(_KIT),
+    *shared_variants(_GPU_KIT),
 ]

@@ -70,6 +70,9 @@ KERNEL reduce_rows(POINTER(ELEMENT, x), PARAMETERS)
         const INTEGER offset = row.x + place.x + part.start;
         const int head = min((int)(-(job->phase + offset) & (WIDTH - 1)), part.length);
         const int body = (part.length - head) & -WIDTH;
+        // A lane asks for its first element of the edges now, so as to wait only once.
+        int edge = lane < head ? lane : lane + body;
+        LOADED on_edge = edge < part.length ? LOAD(ELEMENT, x, offset + edge) : neutral;
         State state = nothing, found;
         for (int at = lane * WIDTH; at < body; at += lanes * CHUNK) {
             LOADED elements[CHUNK];
@@ -82,9 +85,10 @@ KERNEL reduce_rows(POINTER(ELEMENT, x), PARAMETERS)
                 found.tag = head + at + (found.tag & -WIDTH) * lanes + (found.tag & (WIDTH - 1));
             state = merge(state, found);
         }
-        for (int edge = lane; edge < part.length - body; edge += lanes) {
-            const int position = edge < head ? edge : edge + body;
-            state = merge(state, lift(LOAD(ELEMENT, x, offset + position), position));
+        while (edge < part.length) {
+            state = merge(state, lift(on_edge, edge));
+            edge += lanes + (edge < head && head <= edge + lanes ? body : 0);
+            on_edge = edge < part.length ? LOAD(ELEMENT, x, offset + edge) : neutral;
         }
         if (HAS_POSITIONS)
             state.tag = place.tag + (part.start + state.tag) * job->tag_stride;

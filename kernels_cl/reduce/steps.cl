@@ -38,18 +38,22 @@ typedef struct {
     INTEGER x, out, tag;
 } Place;
 
+INLINE Place advance(Place from, __global const Axis *axis, INTEGER steps)
+{
+    const Place to = {
+        from.x + steps * axis->x, from.out + steps * axis->out, from.tag + steps * axis->tag};
+    return to;
+}
+
 INLINE Place locate(__global const Axis *axis, INTEGER number)
 {
     Place place = {0, 0, 0};
-    for (; number; axis++) {
-        const INTEGER beyond = number < axis->length ? 0 : (JOIN(u, INTEGER))number / axis->length;
-        const INTEGER position = number - beyond * axis->length;
-        place.x += position * axis->x;
-        place.out += position * axis->out;
-        place.tag += position * axis->tag;
+    for (; number >= axis->length; axis++) {
+        const INTEGER beyond = (JOIN(u, INTEGER))number / axis->length;
+        place = advance(place, axis, number - beyond * axis->length);
         number = beyond;
     }
-    return place;
+    return advance(place, axis, number);
 }
 
 // One group's work.

@@ -1,22 +1,56 @@
-"""reduce on CUDA."""
+"""reduce on CUDA: the variants that OpenCL has too, and one for small problems."""
 
 from dualk.backend import Device
 from dualk.planning.reduce.contract import Fold, Loads
-from dualk.planning.reduce.launches import Kit
-from dualk.planning.reduce.variants import shared_variants
+from dualk.planning.reduce.launches import Kit, Launches
+from dualk.planning.reduce.loops import arrange
+from dualk.planning.reduce.variants import WARP, shared_variants
+from dualk.plans import Plan, Variant
+from dualk.specs.reduce.problem import Problem
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.reduce import kernels
 
-RESIDENT = 5
+_DIRECT = Loads(depth=8)
+_REGISTERS = 1 << 16
 
 
 def _kernel(name: str, fold: Fold, loads: Loads, device: Device, threads: int) -> Kernel:
-    return Kernel(getattr(kernels, name), (fold, loads, threads), RESIDENT)
+    """Left alone, the compiler spends registers on addresses, and few groups fit."""
+    loaded = loads.depth * loads.width * max(fold.element.itemsize, 4)
+    states = loads.width * (fold.value.itemsize + fold.integer.itemsize)
+    needed = (loaded + states + 8 * fold.integer.itemsize) // 4 + 24
+    groups = 1 if name == "merge" else _REGISTERS // (needed * threads)
+    return Kernel(getattr(kernels, name), (fold, loads, threads), groups)
 
 
-def _threads(device: Device) -> int:
-    # The simulator's time goes into starting threads.
-    return 8 if device.kind == "simulator" else 256
+def _threads(name: str, device: Device) -> int:
+    if device.kind == "simulator":
+        # Its time goes into starting threads.
+        return 2 * WARP if name == "direct" else 8
+    return 256
 
 
-VARIANTS = shared_variants(Kit(_kernel, _threads))
+_KIT = Kit(_kernel, _threads)
+
+
+def _serves_direct(problem: Problem, device: Device) -> bool:
+    loops = arrange(problem)
+    in_one_step = loops.run.length <= _threads("direct", device) * _DIRECT.depth
+    return loops.is_matrix and in_one_step and loops.outputs <= device.compute_units
+
+
+def _suits_direct(problem: Problem, device: Device) -> bool:
+    return arrange(problem).runs_are_finest
+
+
+def _plan_direct(problem: Problem, device: Device) -> Plan:
+    launches, plan = Launches(_KIT, problem, device), Plan(device)
+    fold, run, (row,) = launches.fold, launches.loops.run, launches.loops.kept
+    threads = launches.threads("direct")
+    kernel = Kernel(kernels.direct, (fold, _DIRECT, threads))
+    sizes = map(fold.integer.type, (run.length, run.x, row.x, row.out))
+    plan.launch(kernel, row.length, threads, launches.x, launches.out, fold.neutral, *sizes)
+    return plan
+
+
+VARIANTS = [Variant("direct", _plan_direct, _serves_direct, _suits_direct), *shared_variants(_KIT)]

@@ -5,6 +5,7 @@ from typing import Any
 
 from dualk.dtypes import accumulator
 from dualk.planning.reduce.contract import Fold, Loads
+from dualk.planning.reduce.variants import WARP
 from dualk.specs.reduce.problem import POSITIONS
 from kernels_cuda.primitives import (
     Pointer,
@@ -16,6 +17,7 @@ from kernels_cuda.primitives import (
     quotient,
     registers,
     shared,
+    shuffle_xor,
     thread,
     unrolled,
 )
@@ -60,6 +62,9 @@ def rows(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
             offset = cast(integer, offset + row + start)
             head = min(int32(-(job[JOB.phase] + offset) & width - 1), length)
             body = int32(length - head & -width)
+            # A lane asks for its first element of the edges now, so as to wait only once.
+            edge = int32(lane if lane < head else lane + body)
+            on_edge = x[offset + edge] if edge < length else neutral
             value, tag = lift(neutral, int32(0))
             at = int32(lane * width)
             while at < body:
@@ -76,12 +81,11 @@ def rows(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
                     found_tag = cast(integer, head + at + index)
                 value, tag = merge(value, tag, found, found_tag)
                 at = int32(at + lanes * chunk)
-            edge = lane
-            while edge < int32(length - body):
-                position = int32(edge if edge < head else edge + body)
-                found, found_tag = lift(x[offset + position], position)
+            while edge < length:
+                found, found_tag = lift(on_edge, edge)
                 value, tag = merge(value, tag, found, found_tag)
-                edge = int32(edge + lanes)
+                edge = int32(edge + lanes + (body if edge < head <= edge + lanes else 0))
+                on_edge = x[offset + edge] if edge < length else neutral
             if has_positions:
                 tag = cast(integer, first_position + (start + tag) * job[JOB.tag_stride])
             total[0], total_tag[0] = merge(total[0], total_tag[0], value, tag)
@@ -192,6 +196,38 @@ def packed(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
                 index = int32(index + 1)
             out[(first_row + row) * out_stride] = finish(value, tag, terms)
             row = int32(row + threads)
+
+    return kernel
+
+
+def direct(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
+    """A group reads its output's only run in one step. With no table to wait for, it is quick."""
+    depth, warps = loads.depth, threads // WARP
+    element_type, value_type, integer = fold.element, fold.value, fold.integer
+    merge, fold_chunk, finish = merger(fold), chunk_folder(fold, depth, 1), finisher(fold)
+    has_positions, tagged = fold.op in POSITIONS, fold.tagged
+
+    def kernel(
+        x: Pointer, out: Pointer, neutral: Any, length: int, stride: int, pitch: int, spacing: int
+    ) -> None:
+        elements = registers(element_type, depth)
+        values, tags = shared(value_type, warps), shared(integer, warps)
+        for each in unrolled(depth):
+            at = each * threads + thread()
+            elements[each] = x[group(0) * pitch + at * stride] if at < length else neutral
+        value, tag = fold_chunk(elements)
+        if has_positions:
+            tag = cast(integer, tag * threads + thread())
+        for bit in unrolled(5):
+            other_tag = shuffle_xor(tag, 1 << bit) if tagged else tag
+            value, tag = merge(value, tag, shuffle_xor(value, 1 << bit), other_tag)
+        if thread() & WARP - 1 == 0:
+            values[quotient(thread(), WARP)], tags[quotient(thread(), WARP)] = value, tag
+        barrier()
+        if thread() == 0:
+            for warp in unrolled(warps - 1):
+                value, tag = merge(value, tag, values[warp + 1], tags[warp + 1])
+            out[group(0) * spacing] = finish(value, tag, length)
 
     return kernel
 

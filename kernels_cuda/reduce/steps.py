@@ -32,17 +32,21 @@ def locator(integer: np.dtype) -> Callable[[Pointer, int], tuple[int, int, int]]
     """The offsets in x, in out and in the tag of the place with a given number."""
 
     @device_function
+    def advance(x: int, out: int, tag: int, axis: Pointer, steps: int) -> tuple[int, int, int]:
+        return (
+            cast(integer, x + steps * axis[AXIS.x]),
+            cast(integer, out + steps * axis[AXIS.out]),
+            cast(integer, tag + steps * axis[AXIS.tag]),
+        )
+
+    @device_function
     def locate(axis: Pointer, number: int) -> tuple[int, int, int]:
         x = out = tag = cast(integer, 0)
-        while number:
-            length = axis[AXIS.length]
-            beyond = quotient(number, length) if number >= length else cast(integer, 0)
-            position = number - beyond * length
-            x = cast(integer, x + position * axis[AXIS.x])
-            out = cast(integer, out + position * axis[AXIS.out])
-            tag = cast(integer, tag + position * axis[AXIS.tag])
+        while number >= axis[AXIS.length]:
+            beyond = quotient(number, axis[AXIS.length])
+            x, out, tag = advance(x, out, tag, axis, number - beyond * axis[AXIS.length])
             number, axis = beyond, axis + AXIS_SIZE
-        return x, out, tag
+        return advance(x, out, tag, axis, number)
 
     return locate
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dualk.backend import Device
 from dualk.planning.reduce.contract import Axis, Fold, Job, Loads
-from dualk.planning.reduce.loops import Loops
+from dualk.planning.reduce.loops import Loops, arrange
 from dualk.plans import Operand, Plan, Scratch
 from dualk.specs.reduce.problem import Problem
 
@@ -19,7 +19,9 @@ MOST_STEPS = 24
 bounds the rounding error of a sum."""
 FEW_STEPS = 4
 """These take less time than another launch."""
-MERGE = Loads(depth=8)
+MERGE = Loads(depth=16)
+_LOCAL_BYTES_FOR_A_THREAD = 72
+"""The most that a kernel takes: `packed` stages 64 bytes for each thread, and pads them."""
 
 
 class Kit(NamedTuple):
@@ -27,7 +29,8 @@ class Kit(NamedTuple):
 
     kernel: Callable[[str, Fold, Loads, Device, int], Any]
     """Takes a kernel's name, constants, device and threads."""
-    threads: Callable[[Device], int]
+    threads: Callable[[str, Device], int]
+    """The size of group that a kernel would like."""
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
@@ -41,23 +44,26 @@ def power_of_two_from(least: int) -> int:
 class Launches:
     """Builds the plan of one problem."""
 
-    def __init__(self, kit: Kit, problem: Problem, device: Device, threads: int):
-        self.fold = Fold.of(problem, device.has_float64)
-        self.threads = threads
+    def __init__(self, kit: Kit, problem: Problem, device: Device):
+        self.fold = fold = Fold.of(problem, device.has_float64)
+        self.loops = loops = arrange(problem)
+        self.x = Operand("x", fold.element, offset=loops.x_offset * fold.element.itemsize)
+        self.out = Operand("out", fold.result, offset=loops.out_offset * fold.result.itemsize)
         self._kit = kit
         self._problem = problem
         self._plan = Plan(device)
 
-    def plan(self, name: str, loads: Loads, loops: Loops, job: Job) -> Plan:
+    def threads(self, name: str) -> int:
+        device = self._plan.device
+        most = min(device.max_threads, device.local_memory // _LOCAL_BYTES_FOR_A_THREAD)
+        return min(self._kit.threads(name, device), power_of_two_from(most + 1) // 2)
+
+    def plan(self, name: str, loads: Loads, job: Job) -> Plan:
         """Read x with the kernel `name`, and merge what it leaves."""
-        fold, outputs = self.fold, loops.outputs
-        x = Operand("x", fold.element, offset=loops.x_offset * fold.element.itemsize)
-        self._out = Operand("out", fold.result, offset=loops.out_offset * fold.result.itemsize)
+        loops, outputs = self.loops, job.outputs
         parts = job.pieces * ceil_div(job.runs, job.runs_in_part)
-        job = job._replace(
-            is_last=parts * loops.deferred == 1, phase=self._problem.x.phase + loops.x_offset
-        )
-        states = self._launch(name, loads, job, parts, loops.kept, loops.outer, x)
+        job = job._replace(is_last=parts * loops.deferred == 1, phase=loops.phase)
+        states = self._launch(name, loads, job, parts, loops.kept, loops.outer, self.x)
         if loops.deferred == 1:
             self._merge(states, parts, outputs, loops.kept, is_last=True)
         else:
@@ -77,11 +83,12 @@ class Launches:
         across: bool = False,
     ) -> tuple[Scratch, ...]:
         """Leave one state of `parts` for each output. They lie part by part, unless `across`."""
+        threads = self.threads("merge")
         while parts > 1:
-            lanes = min(power_of_two_from(ceil_div(parts, MERGE.depth)), self.threads)
+            lanes = min(power_of_two_from(ceil_div(parts, MERGE.depth)), threads)
             # With many outputs, threads do better side by side.
-            lanes = min(lanes, max(self.threads * self._plan.device.compute_units // outputs, 8))
-            tile, piece = self.threads // lanes, lanes * MERGE.depth * MOST_STEPS // 2
+            lanes = min(lanes, max(threads * self._plan.device.compute_units // outputs, 8))
+            tile, piece = threads // lanes, lanes * MERGE.depth * MOST_STEPS // 2
             pieces = ceil_div(parts, piece)
             job = Job(
                 outputs, tile, ceil_div(outputs, tile), lanes, parts, 1 if across else outputs
@@ -110,15 +117,16 @@ class Launches:
         )
         count = 0 if job.is_last else parts * job.outputs
         states = plan.scratch(count, fold.value), plan.scratch(count * fold.tagged, fold.integer)
-        kernel = self._kit.kernel(name, fold, loads, plan.device, self.threads)
-        arguments = *inputs, table, fold.neutral, self._out, *states
-        plan.launch(kernel, job.tiles * parts, self.threads, *arguments)
+        threads = self.threads(name)
+        kernel = self._kit.kernel(name, fold, loads, plan.device, threads)
+        arguments = *inputs, table, fold.neutral, self.out, *states
+        plan.launch(kernel, job.tiles * parts, threads, *arguments)
         return states
 
 
-def cut(loops: Loops, tile: int, tiles: int, lanes: int, reach: int, wanted_groups: int) -> Job:
+def cut(loops: Loops, tile: int, lanes: int, reach: int, wanted_groups: int) -> Job:
     """Cut each output's work into parts, given the elements that its lanes `reach` in a step."""
-    run = loops.run
+    run, tiles = loops.run, ceil_div(loops.outputs, tile)
     steps_in_run = max(ceil_div(run.length, reach), 1)
     steps = loops.runs * steps_in_run
     parts = ceil_div(steps, MOST_STEPS)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from dualk.arrays.layout import axis_order, dense_strides
+from dualk.arrays.layout import VECTOR_BYTES, axis_order, dense_strides
 from dualk.planning.axes import simplify
 from dualk.planning.reduce.contract import Axis
 from dualk.specs.reduce.problem import POSITIONS, Problem
@@ -23,6 +23,8 @@ class Loops(NamedTuple):
     """If above 1, the length of `kept[0]`, which is in truth reduced, but by a later launch."""
     x_offset: int
     out_offset: int
+    phase: int
+    """How far the first element visited lies past an aligned vector."""
 
     @property
     def outputs(self) -> int:
@@ -31,6 +33,11 @@ class Loops(NamedTuple):
     @property
     def runs(self) -> int:
         return math.prod(axis.length for axis in self.outer)
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether there is one kept axis and one reduced axis."""
+        return len(self.kept) == 1 and not self.outer and self.deferred == 1
 
     @property
     def runs_are_finest(self) -> bool:
@@ -46,9 +53,9 @@ def arrange(problem: Problem) -> Loops:
     kept = [Axis(n, x, out, 0) for n, x, out in zip(merged.shape, *merged.strides, strict=True)]
     kept.sort(key=_coarseness)
     (run, *outer), x_offset = _reduced(problem) if x.size else ([Axis(0, 0, 0, 0)], 0)
-    loops = Loops(
-        tuple(kept), tuple(outer), run, 1, merged.offsets[0] + x_offset, merged.offsets[1]
-    )
+    x_offset += merged.offsets[0]
+    phase = (x.phase + x_offset) % (VECTOR_BYTES // x.dtype.itemsize)
+    loops = Loops(tuple(kept), tuple(outer), run, 1, x_offset, merged.offsets[1], phase)
     longest = max(outer, key=lambda axis: axis.length, default=run)
     if not run.length < SHORT_RUN <= longest.length:
         return loops

@@ -1,7 +1,7 @@
 """Calls that reduce must get right, and calls that it must refuse.
 
 Each pair of a reduction and a dtype compiles its own kernels. So a few pairs meet every layout, and
-the others each meet one; tests/test_reduce.py has all pairs.
+the others each meet one; tests/test_reduce.py has more pairs.
 """
 
 from __future__ import annotations
@@ -84,6 +84,8 @@ SAMPLES = [
         for name, x, axis in layouts
     ),
     _sample("short odd columns", "sum", "f4", lambda s: s.random(3, 301), 0),
+    _sample("short aligned columns", "sum", "f4", lambda s: s.random(3, 40), 0),
+    _sample("a vector with ties", "argmax", "f4", lambda s: _coarse(s, 500)[::-1]),
     _sample("a vector at random", "sum", "f4", lambda s: s.random(1000)),
     _sample("channels", "sum", "f4", lambda s: s.random(5, 3, 9, 9), (0, 2, 3)),
     _sample("channels of small images", "sum", "f4", lambda s: s.random(70, 3, 2, 3), (0, 2, 3)),
