@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 
 from dualk import dtypes
 from dualk.backend import Device
 from dualk.planning.reduce.contract import Axis, Fold, Job, Loads
-from dualk.planning.reduce.launches import Kit, Launches, ceil_div, cut
+from dualk.planning.reduce.launches import Kit, Launches, ceil_div
 from dualk.planning.reduce.loops import arrange
 from dualk.planning.reduce.variants import shared_variants
 from dualk.plans import Plan, Variant
 from dualk.specs.reduce.problem import Problem
 from kernels_cl.compiler import Kernel
 
-CPU_VECTOR = 16
-CPU_ROWS = Loads(depth=16, width=CPU_VECTOR)
-CPU_COLUMNS = Loads(depth=8, width=1024)
+_CPU_VECTOR = 16
+_CPU_ROWS = Loads(depth=16, width=4 * _CPU_VECTOR)
+_CPU_COLUMNS = Loads(depth=8, width=4096)
 _CPU_GROUP_ELEMENTS = 1 << 15
 """Enough work to outweigh the cost of handing a group to a core."""
 
@@ -45,7 +43,7 @@ def _kernel(name: str, fold: Fold, loads: Loads, device: Device, threads: int) -
         DEPTH=loads.depth,
         WIDTH=loads.width,
         AS_VECTOR=loads.as_vector,
-        VECTOR=CPU_VECTOR if on_cpu else "",
+        VECTOR=_CPU_VECTOR if on_cpu else "",
         JOB_FIELDS=", ".join(Job._fields),
         AXIS_FIELDS=", ".join(Axis._fields),
         **{macro: f"0x1p{exponent}{suffix}" for macro, exponent in powers.items()},
@@ -53,24 +51,32 @@ def _kernel(name: str, fold: Fold, loads: Loads, device: Device, threads: int) -
     )
 
 
-_GPU_KIT = Kit(_kernel, lambda name, device: 128 if name == "rows" else 256)
-_CPU_KIT = Kit(_kernel, lambda name, device: 1)
+_GPU_KIT = Kit(_kernel, lambda name, device: 128 if name == "rows" else 256, launch_steps=16)
+_CPU_KIT = Kit(_kernel, lambda name, device: 1, launch_steps=16)
 
 
-def _plan_cpu(name: str, loads: Loads, problem: Problem, device: Device) -> Plan:
+def _plan_cpu_rows(problem: Problem, device: Device) -> Plan:
     launches = Launches(_CPU_KIT, problem, device)
-    loops, wanted_groups = launches.loops, 4 * device.compute_units
-    tile = ceil_div(_CPU_GROUP_ELEMENTS, max(problem.terms, 1))
-    if name == "cpu_columns":
-        reach, tile = loads.depth, ceil_div(tile, loads.width) * loads.width
-    else:
-        reach = loads.depth * loads.width
-        # Outputs that share cache lines belong in one tile.
-        tile = tile if loops.runs_are_finest else max(tile, CPU_VECTOR)
-    if problem.x.size < 4 * _CPU_GROUP_ELEMENTS:
-        wanted_groups = 1
-    job = cut(loops, tile, 1, reach, wanted_groups)
-    return launches.plan(name, loads, job)
+    # Outputs that share cache lines belong in one tile.
+    tile = max(_cpu_tile(problem), 1 if launches.loops.runs_are_finest else _CPU_VECTOR)
+    job = launches.cut(tile, 1, _CPU_ROWS.depth * _CPU_ROWS.width, _cpu_groups(problem, device))
+    return launches.plan("cpu_rows", _CPU_ROWS, job)
+
+
+def _plan_cpu_columns(problem: Problem, device: Device) -> Plan:
+    launches = Launches(_CPU_KIT, problem, device)
+    line = min(launches.loops.kept[0].length, _CPU_COLUMNS.width)
+    tile = ceil_div(_cpu_tile(problem), line) * line
+    job = launches.cut(tile, 1, _CPU_COLUMNS.depth, _cpu_groups(problem, device))
+    return launches.plan("cpu_columns", _CPU_COLUMNS, job)
+
+
+def _cpu_tile(problem: Problem) -> int:
+    return ceil_div(_CPU_GROUP_ELEMENTS, max(problem.terms, 1))
+
+
+def _cpu_groups(problem: Problem, device: Device) -> int:
+    return max(min(problem.x.size // _CPU_GROUP_ELEMENTS, 4 * device.compute_units), 1)
 
 
 def _serves_cpu_rows(problem: Problem, device: Device) -> bool:
@@ -89,19 +95,12 @@ def _suits_cpu_columns(problem: Problem, device: Device) -> bool:
     loops = arrange(problem)
     across, down = loops.kept[0].length, loops.run.length
     if loops.runs_are_finest:
-        return device.kind == "cpu" and down < min(across, 2 * CPU_VECTOR)
-    return device.kind == "cpu" and across >= min(down, CPU_VECTOR)
+        return device.kind == "cpu" and down < min(across, 4 * _CPU_VECTOR)
+    return device.kind == "cpu" and across >= min(down, _CPU_VECTOR)
 
 
 VARIANTS = [
-    Variant(
-        "cpu_columns",
-        partial(_plan_cpu, "cpu_columns", CPU_COLUMNS),
-        _serves_cpu_columns,
-        _suits_cpu_columns,
-    ),
-    Variant(
-        "cpu_rows", partial(_plan_cpu, "cpu_rows", CPU_ROWS), _serves_cpu_rows, _suits_cpu_rows
-    ),
+    Variant("cpu_columns", _plan_cpu_columns, _serves_cpu_columns, _suits_cpu_columns),
+    Variant("cpu_rows", _plan_cpu_rows, _serves_cpu_rows, _suits_cpu_rows),
     *shared_variants(_GPU_KIT),
 ]

@@ -30,7 +30,7 @@ def _threads(name: str, device: Device) -> int:
     return 256
 
 
-_KIT = Kit(_kernel, _threads)
+_KIT = Kit(_kernel, _threads, launch_steps=4)
 
 
 def _serves_direct(problem: Problem, device: Device) -> bool:

@@ -10,15 +10,15 @@ import numpy as np
 
 from dualk.backend import Device
 from dualk.planning.reduce.contract import Axis, Fold, Job, Loads
-from dualk.planning.reduce.loops import Loops, arrange
+from dualk.planning.reduce.loops import arrange
 from dualk.plans import Operand, Plan, Scratch
 from dualk.specs.reduce.problem import Problem
 
 MOST_STEPS = 24
 """The most states that a thread merges one after another. All else is a tree, so this is what
 bounds the rounding error of a sum."""
-FEW_STEPS = 4
-"""These take less time than another launch."""
+_LEAST_PART = 32
+"""In elements, so that scratch space stays a small share of x."""
 MERGE = Loads(depth=16)
 _LOCAL_BYTES_FOR_A_THREAD = 72
 """The most that a kernel takes: `packed` stages 64 bytes for each thread, and pads them."""
@@ -31,6 +31,8 @@ class Kit(NamedTuple):
     """Takes a kernel's name, constants, device and threads."""
     threads: Callable[[str, Device], int]
     """The size of group that a kernel would like."""
+    launch_steps: int
+    """How many steps of a thread take as long as another launch."""
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
@@ -57,6 +59,32 @@ class Launches:
         device = self._plan.device
         most = min(device.max_threads, device.local_memory // _LOCAL_BYTES_FOR_A_THREAD)
         return min(self._kit.threads(name, device), power_of_two_from(most + 1) // 2)
+
+    def cut(self, tile: int, lanes: int, reach: int, wanted_groups: int) -> Job:
+        """Cut each output's work into parts, given the elements that a step can `reach`."""
+        loops = self.loops
+        run, tiles = loops.run, ceil_div(loops.outputs, tile)
+        steps_in_run = max(ceil_div(run.length, reach), 1)
+        steps = loops.runs * steps_in_run
+        parts = ceil_div(steps, MOST_STEPS)
+        if parts > 1 or (steps > self._kit.launch_steps and 4 * tiles < wanted_groups):
+            most = min(steps // 2, loops.runs * run.length // _LEAST_PART)
+            parts = max(parts, min(ceil_div(wanted_groups, tiles), most))
+        steps_in_part = ceil_div(steps, parts)
+        steps_in_piece = ceil_div(steps_in_run, ceil_div(steps_in_run, steps_in_part))
+        return Job(
+            loops.outputs,
+            tile,
+            tiles,
+            lanes,
+            run.length,
+            run.x,
+            run.tag,
+            loops.runs,
+            piece=steps_in_piece * reach,
+            pieces=ceil_div(steps_in_run, steps_in_piece),
+            runs_in_part=max(steps_in_part // steps_in_run, 1),
+        )
 
     def plan(self, name: str, loads: Loads, job: Job) -> Plan:
         """Read x with the kernel `name`, and merge what it leaves."""
@@ -122,28 +150,3 @@ class Launches:
         arguments = *inputs, table, fold.neutral, self.out, *states
         plan.launch(kernel, job.tiles * parts, threads, *arguments)
         return states
-
-
-def cut(loops: Loops, tile: int, lanes: int, reach: int, wanted_groups: int) -> Job:
-    """Cut each output's work into parts, given the elements that its lanes `reach` in a step."""
-    run, tiles = loops.run, ceil_div(loops.outputs, tile)
-    steps_in_run = max(ceil_div(run.length, reach), 1)
-    steps = loops.runs * steps_in_run
-    parts = ceil_div(steps, MOST_STEPS)
-    if parts > 1 or (steps > FEW_STEPS and 4 * tiles < wanted_groups):
-        parts = max(parts, min(ceil_div(wanted_groups, tiles), steps // 2))
-    steps_in_part = ceil_div(steps, parts)
-    steps_in_piece = ceil_div(steps_in_run, ceil_div(steps_in_run, steps_in_part))
-    return Job(
-        loops.outputs,
-        tile,
-        tiles,
-        lanes,
-        run.length,
-        run.x,
-        run.tag,
-        loops.runs,
-        piece=steps_in_piece * reach,
-        pieces=ceil_div(steps_in_run, steps_in_piece),
-        runs_in_part=max(steps_in_part // steps_in_run, 1),
-    )

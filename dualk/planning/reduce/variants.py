@@ -7,7 +7,7 @@ from functools import partial
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.backend import Device
 from dualk.planning.reduce.contract import Loads
-from dualk.planning.reduce.launches import Kit, Launches, ceil_div, cut, power_of_two_from
+from dualk.planning.reduce.launches import Kit, Launches, ceil_div, power_of_two_from
 from dualk.planning.reduce.loops import Loops, arrange
 from dualk.plans import Plan, Variant
 from dualk.specs.reduce.problem import Problem
@@ -55,7 +55,7 @@ def _plan_packed(kit: Kit, problem: Problem, device: Device) -> Plan:
     tile = launches.threads("packed") * loads.depth // loops.run.length
     if tile > WARP:
         tile -= tile % WARP
-    job = cut(loops, tile, lanes=1, reach=loops.run.length, wanted_groups=1)
+    job = launches.cut(tile, lanes=1, reach=loops.run.length, wanted_groups=1)
     return launches.plan("packed", loads, job)
 
 
@@ -73,7 +73,7 @@ def _plan_rows(kit: Kit, problem: Problem, device: Device) -> Plan:
     # Lanes that lie side by side read whole cache lines.
     least = min(power_of_two_from(loops.run.length // chunk), WARP, threads)
     lanes = max(_lanes(loops, chunk, loops.outputs, threads, device), least)
-    job = cut(loops, threads // lanes, lanes, lanes * chunk, _wanted_groups(device))
+    job = launches.cut(threads // lanes, lanes, lanes * chunk, _wanted_groups(device))
     return launches.plan("rows", loads, job)
 
 
@@ -104,5 +104,5 @@ def _plan_columns(kit: Kit, problem: Problem, device: Device) -> Plan:
     if teams <= min(2 * across, threads):
         across = teams
     lanes = min(threads // across, useful_lanes)
-    job = cut(loops, across * loads.width, lanes, lanes * loads.depth, _wanted_groups(device))
+    job = launches.cut(across * loads.width, lanes, lanes * loads.depth, _wanted_groups(device))
     return launches.plan("columns", loads, job)
