@@ -19,6 +19,7 @@ __all__ = [
     "Pointer",
     "cast",
     "load",
+    "load_or",
     "load_unless",
     "pinned",
     "prefetch_if_cut",
@@ -171,6 +172,45 @@ def pinned(typing: Any, value: Any) -> Typed:
 
     kind = value if isinstance(value, Pointer) else types.int32
     return kind(kind), emit
+
+
+@literal_intrinsic
+def load_or(
+    typing: Any, into: Pointer, source: Pointer, count: Any, is_there: Any, fill: Any
+) -> Typed:
+    length = count.literal_value
+    words = length * source.itemsize // 4
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(source.stored, length)(ir.Undefined)
+        filler = _encode(context, builder, source, arguments[4], fill)
+        for lane in range(length):
+            vector = builder.insert_element(vector, filler, I32(lane))
+        vector = _load_words_if(builder, vector, words, arguments[1], arguments[3])
+        for lane in range(length):
+            value = _decode(builder, source, builder.extract_element(vector, I32(lane)))
+            value = _encode(context, builder, into, value, source.value)
+            builder.store(value, builder.gep(arguments[0], [I32(lane)]))
+
+    return types.void(into, source, count, types.boolean, fill), emit
+
+
+def _load_words_if(builder: Any, otherwise: Any, count: int, address: Any, condition: Any) -> Any:
+    """In PTX, since LLVM would branch around the load and unpack narrow elements inside."""
+    words = builder.bitcast(otherwise, ir.VectorType(I32, count))
+    vector = f".v{count}" if count > 1 else ""
+    targets = ", ".join(f"${word}" for word in range(count))
+    text = f"""{{ .reg .pred there; setp.ne.b32 there, ${2 * count + 1}, 0;
+        @there ld.global{vector}.b32 {{{targets}}}, [${2 * count}]; }}"""
+    constraints = ",".join(["=r"] * count + [*map(str, range(count)), "l", "r"])
+    operands = [builder.extract_element(words, I32(word)) for word in range(count)]
+    operands += builder.ptrtoint(address, I64), builder.zext(condition, I32)
+    result = ir.LiteralStructType([I32] * count) if count > 1 else I32
+    loaded = ptx(builder, result, text, constraints, *operands, pure=True)
+    for word in range(count):
+        value = builder.extract_value(loaded, word) if count > 1 else loaded
+        words = builder.insert_element(words, value, I32(word))
+    return builder.bitcast(words, otherwise.type)
 
 
 @literal_intrinsic

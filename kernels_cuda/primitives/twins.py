@@ -26,6 +26,7 @@ __all__ = [
     "inline",
     "int32",
     "load",
+    "load_or",
     "load_unless",
     "pinned",
     "prefetch_if_cut",
@@ -174,6 +175,14 @@ def load(into: Pointer, source: Pointer, count: int) -> None:
     _check_aligned(source, count)
     for index in range(count):
         into[index] = source[index]
+
+
+def load_or(into: Pointer, source: Pointer, count: int, is_there: bool, fill: Any) -> None:
+    """`load` one vector of 4 to 16 bytes from an input if it `is_there`, or else `fill` it."""
+    if is_there:
+        _check_aligned(source, count)
+    for index in range(count):
+        into[index] = source[index] if is_there else fill
 
 
 def load_unless(flags: int, source: Pointer, index: int) -> Any:
