@@ -288,19 +288,20 @@ def telling_rows(op, s):
     return {"x": x, "op": op, "axis": 1}
 
 
-def dtypes_to_try(op, device):
+def pairs_to_try(device):
     """Each pair of op and dtype compiles its own kernels, so only DUALK_TEST_ALL_PAIRS has all."""
+    pairs = [(op, dtype) for dtype in dtypes.ALL for op in OPS]
     if os.environ.get("DUALK_TEST_ALL_PAIRS"):
-        return dtypes.ALL
-    if device.kind == "simulator":
-        return dtypes.ALL[OPS.index(op) % 4 :: 4]
-    return {"norm": ["i2"], "all": ["f2"], "min": ["u4"]}.get(op, [])
+        return pairs
+    if device.kind == "cpu":
+        return [("norm", "i2"), ("all", "f2"), ("min", "u4")]
+    return pairs[::3]
 
 
-def test_ops_and_dtypes(accelerator):
-    for op in OPS:
-        for dtype in dtypes_to_try(op, accelerator):
-            check("reduce", partial(telling_rows, op), dtype, accelerator)
+@pytest.mark.parametrize("share", range(3))
+def test_ops_and_dtypes(accelerator, share):
+    for op, dtype in pairs_to_try(accelerator)[share::3]:
+        check("reduce", partial(telling_rows, op), dtype, accelerator)
 
 
 def test_this_file_in_the_cuda_simulator():

@@ -13,7 +13,7 @@ from kernels_cuda.primitives import (
     cast,
     group,
     int32,
-    load,
+    load_or,
     quotient,
     registers,
     shared,
@@ -69,12 +69,9 @@ def rows(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
             at = int32(lane * width)
             while at < body:
                 for each in unrolled(depth):
-                    for index in unrolled(width):
-                        elements[each * width + index] = neutral
                     vector = int32(at + each * lanes * width)
                     source = x + cast(integer, offset + head + vector)
-                    if vector < body:
-                        load(elements + each * width, source, width)
+                    load_or(elements + each * width, source, width, vector < body, neutral)
                 found, found_tag = fold_chunk(elements)
                 if has_positions:
                     index = (found_tag & -width) * lanes + (found_tag & width - 1)
@@ -137,12 +134,12 @@ def columns(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
             offset, at, left = cast(integer, offset + (start + lane) * stride), lane, my_length
             while left > 0:
                 for each in unrolled(depth):
-                    for column in unrolled(width):
-                        elements[each * width + column] = neutral
                     for column in unrolled(streams):
                         source = x + cast(integer, tops[column] + offset)
-                        if each < left:
-                            load(elements + each * width + column, source, per_load)
+                        if as_vector:
+                            load_or(elements + each * width, source, width, each < left, neutral)
+                        else:
+                            elements[each * width + column] = source[0] if each < left else neutral
                     offset = cast(integer, offset + lanes * stride)
                 for column in unrolled(width):
                     found, tag = fold_chunk(elements + column)

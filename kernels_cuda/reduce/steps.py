@@ -74,11 +74,7 @@ def part_finder(integer: np.dtype) -> Callable[[Pointer], tuple[int, ...]]:
 @cache
 def chunk_folder(fold: Fold, count: int, spacing: int) -> Callable[[Pointer], State]:
     """The state of `count` elements in registers, by a tree. Positions count from the first."""
-    total_type, integer, nodes = fold.value, fold.integer, 2 * count - 1
-    if fold.op in ("sum", "mean") and fold.element.kind != "f" and fold.element.itemsize <= 2:
-        # So few small integers add up exactly in 32 bits, which is far cheaper.
-        fold = fold._replace(value=np.dtype(np.int32))
-    value_type = fold.value
+    value_type, integer, nodes = fold.value, fold.integer, 2 * count - 1
     lift, merge = lifter(fold), merger(fold, in_order=True)
 
     @device_function
@@ -89,7 +85,7 @@ def chunk_folder(fold: Fold, count: int, spacing: int) -> Callable[[Pointer], St
         for node in unrolled(count - 1):
             a, b = 2 * node, 2 * node + 1
             values[count + node], tags[count + node] = merge(values[a], tags[a], values[b], tags[b])
-        return cast(total_type, values[nodes - 1]), tags[nodes - 1]
+        return values[nodes - 1], tags[nodes - 1]
 
     return fold_chunk
 
