@@ -22,23 +22,24 @@ def run_with(fault):
         plan, dtype = Plan(device), np.dtype(np.float32)
         source = str(Path(__file__).with_suffix(".cl"))
         kernel = Kernel.of(source, "staged_copy", FAULT=FAULTS.index(fault))
-        operands = Operand("src", dtype), Operand("dst", dtype)
+        operands = Operand("x", dtype), Operand("out", dtype)
         plan.launch(kernel, 1, THREADS, *operands, np.int32(SIZE))
         return plan
 
     variants = [Variant("staged", plan_staged)]
     if fault == "idle variant":
         variants.append(Variant("shy", plan_staged, serves=lambda problem, device: False))
+    # A sum over no axes is a copy.
     samples = [
-        Sample(name, lambda s, n=n: {"src": s.random(n), "dst": s.poisoned(n)}, dtypes=["f4"])
+        Sample(name, lambda s, n=n: {"x": s.random(n), "axis": ()}, dtypes=["f4"])
         for name, n in [("empty", 0), ("dense", SIZE)]
     ]
-    spec = specs.get("copy")._replace(samples=samples)
+    spec = specs.get("reduce")._replace(samples=samples)
     with (
         mock.patch.object(OpenCLDevice, "variants", return_value=variants),
         mock.patch.object(specs, "get", return_value=spec),
     ):
-        run_samples("copy")
+        run_samples("reduce")
 
 
 if __name__ == "__main__":
