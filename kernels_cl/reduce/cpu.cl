@@ -22,12 +22,14 @@ INLINE Elements gather(__global const ELEMENT *source, INTEGER stride, int count
 #define MERGE_WITH(lanes) total = merge(total, state_of(total.value.lanes, total.tag.lanes))
 
 // The vectors of a run that start at `at`, `at + gap` and so on, before `stop`.
-INLINE State fold(
-    __global const ELEMENT *run, int at, int stop, int gap, INTEGER stride, int length, LOADED neutral)
+INLINE State fold(__global const ELEMENT *run, int at, int stop, int gap, INTEGER stride,
+                  int length, LOADED neutral)
 {
     State state = lift((Elements)neutral, (Tags)at);
-    for (; at < stop; at += gap)
-        state = follow(state, lift(gather(run + at * stride, stride, length - at, neutral), IOTA + at));
+    for (; at < stop; at += gap) {
+        const Elements elements = gather(run + at * stride, stride, length - at, neutral);
+        state = follow(state, lift(elements, IOTA + at));
+    }
     return state;
 }
 
@@ -78,7 +80,8 @@ KERNEL reduce_cpu_columns(POINTER(ELEMENT, x), PARAMETERS)
     VALUE totals[WIDTH];
     INTEGER total_tags[WIDTH];
     for (INTEGER output = part.first_output; output < end;) {
-        const int count = min(min(end - output, across.length - output % across.length), (INTEGER)WIDTH);
+        const INTEGER in_line = across.length - output % across.length;
+        const int count = min(min(end - output, in_line), (INTEGER)WIDTH);
         Place top = locate(kept, output);
         for (int vector = 0; 16 * vector < count; vector++) {
             vstore16(nothing.value, vector, totals);
@@ -94,8 +97,8 @@ KERNEL reduce_cpu_columns(POINTER(ELEMENT, x), PARAMETERS)
                     const int left = count - 16 * vector;
                     State state = lift((Elements)neutral, (Tags)first);
                     for (int at = first; at < part.length; at += gap) {
-                        const Elements elements = gather(source + at * stride, across.x, left, neutral);
-                        state = follow(state, lift(elements, (Tags)at));
+                        const Elements row = gather(source + at * stride, across.x, left, neutral);
+                        state = follow(state, lift(row, (Tags)at));
                     }
                     if (HAS_POSITIONS)
                         state.tag = place.tag + (part.start + state.tag) * job->tag_stride;

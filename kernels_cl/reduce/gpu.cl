@@ -183,7 +183,8 @@ KERNEL reduce_packed(POINTER(ELEMENT, x), PARAMETERS)
 
 #elif defined(KERNEL_merge)
 // Merges the states that an earlier launch stored; its outputs lie `spacing` apart.
-KERNEL reduce_merge(POINTER(VALUE, given), POINTER(INTEGER, given_tags), INTEGER spacing, PARAMETERS)
+KERNEL reduce_merge(
+    POINTER(VALUE, given), POINTER(INTEGER, given_tags), INTEGER spacing, PARAMETERS)
 {
     OPEN(const VALUE, given);
     OPEN(const INTEGER, given_tags);
