@@ -130,20 +130,30 @@ def fill_rectangle(rectangle: Rectangle, dst: Place, bits: np.unsignedinteger) -
 
 
 def copy_rectangle(rectangle: Rectangle, dst: Place, src: Place) -> Command:
-    if rectangle.height == 1:
-        where = {"byte_count": rectangle.width, "src_offset": src.offset, "dst_offset": dst.offset}
-        return lambda queue: cl.enqueue_copy(queue, dst.buffer.handle, src.buffer.handle, **where)
-    dst_pitch, src_pitch = rectangle.pitches
-    return lambda queue: cl.enqueue_copy(
-        queue,
-        dst.buffer.handle,
-        src.buffer.handle,
-        src_origin=divmod(src.offset, src_pitch)[::-1],
-        dst_origin=divmod(dst.offset, dst_pitch)[::-1],
-        region=(rectangle.width, rectangle.height),
-        src_pitches=(src_pitch,),
-        dst_pitches=(dst_pitch,),
-    )
+    """The last row goes by itself: NVIDIA wants a whole pitch for each row of a rectangle."""
+    buffers = dst.buffer.handle, src.buffer.handle
+    rows, (dst_pitch, src_pitch) = rectangle.height - 1, rectangle.pitches
+
+    def copy(queue: Any) -> None:
+        if rows:
+            cl.enqueue_copy(
+                queue,
+                *buffers,
+                dst_origin=divmod(dst.offset, dst_pitch)[::-1],
+                src_origin=divmod(src.offset, src_pitch)[::-1],
+                region=(rectangle.width, rows),
+                dst_pitches=(dst_pitch,),
+                src_pitches=(src_pitch,),
+            )
+        cl.enqueue_copy(
+            queue,
+            *buffers,
+            dst_offset=dst.offset + rows * dst_pitch,
+            src_offset=src.offset + rows * src_pitch,
+            byte_count=rectangle.width,
+        )
+
+    return copy
 
 
 def _fill(place: Place, nbytes: int, pattern: np.unsignedinteger, queue: Any) -> None:

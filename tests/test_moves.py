@@ -70,6 +70,17 @@ def test_reset_of_two_gibibytes(device, put, count, dtype):
     device.pool.release()
 
 
+def test_rows_that_start_anywhere(device):
+    src, dst = (dualk.empty(2 << 20, device=device) for _ in range(2))
+    src[:400] = np.arange(400)
+    for start in 0, 50, 99:
+        rows = [each[start : start + 300].reshape(3, 100)[:, :90] for each in (src, dst)]
+        for variant in ops.variants("copy", *rows):
+            ops.reset(rows[1])
+            ops.copy(*rows, variant=variant)
+            assert (rows[1].numpy() == start + np.arange(300).reshape(3, 100)[:, :90]).all()
+
+
 def test_zeros_past_2_to_the_31(device):
     ops.reset(huge(device, 2**31 + 5, "i1")[-9:], 1)
     # The pool hands out the same memory again.
@@ -77,14 +88,16 @@ def test_zeros_past_2_to_the_31(device):
     device.pool.release()
 
 
-def test_rows_that_end_where_their_buffer_does(device):
-    src, dst = (dualk.empty(2 << 20, device=device)[-207:] for _ in range(2))
-    src[...] = np.arange(207)
-    rows = [each.restrided((3, 7), (400, 4)) for each in (src, dst)]
+@pytest.mark.parametrize("width", [7, 70, 99])
+def test_rows_that_end_where_their_buffer_does(device, width):
+    count = 200 + width
+    src, dst = (dualk.empty(2 << 20, device=device)[-count:] for _ in range(2))
+    src[...] = np.arange(count)
+    rows = [each.restrided((3, width), (400, 4)) for each in (src, dst)]
     for variant in ops.variants("copy", *rows):
         ops.reset(dst)
         ops.copy(*rows, variant=variant)
-        assert dst.numpy().tolist() == [n * (n % 100 < 7) for n in range(207)]
+        assert dst.numpy().tolist() == [n * (n % 100 < width) for n in range(count)]
 
 
 def test_offsets_past_2_to_the_31(device):

@@ -27,6 +27,7 @@ TILE_DEPTH = 8
 """Values of four bytes that a thread turns."""
 _CPU_TILE = 4096
 _NARROWEST_TILE = 4
+_SMALLEST_PLANE = 4096
 _CUT_COST = 8
 """Where the edge of a tile cuts a run of memory, it wastes the time of this many elements."""
 _UNALIGNED_CUT_COST = 48
@@ -160,7 +161,7 @@ def suits_tiles(problem: Problem, device: Device) -> bool:
     if crossing is None:
         return False
     axes = Nest.of(problem).axes
-    return 4 * axes[0].length * axes[crossing.axis].length >= THREADS * TILE_DEPTH
+    return axes[0].length * axes[crossing.axis].length >= _SMALLEST_PLANE
 
 
 def plan_tiles(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
