@@ -27,7 +27,7 @@ TILE_DEPTH = 8
 """Values of four bytes that a thread turns."""
 _CPU_TILE = 4096
 _NARROWEST_TILE = 4
-_SMALLEST_PLANE = 4096
+_SMALLEST_PLANE = 2048
 _CUT_COST = 8
 """Where the edge of a tile cuts a run of memory, it wastes the time of this many elements."""
 _UNALIGNED_CUT_COST = 48
