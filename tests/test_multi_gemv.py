@@ -187,6 +187,21 @@ def test_a_repeated_call_skips_the_spec_and_sees_new_scalars(model, monkeypatch)
     np.testing.assert_array_equal(np.concatenate(model["y"].numpy()), 2 * once)
 
 
+def test_each_call_sees_all_that_the_last_one_wrote(device):
+    shift = dualk.asarray(np.roll(np.eye(1024, dtype=f32), 1, axis=0), device=device)
+    here, there = (
+        dualk.asarray(np.arange(1024, dtype=f32), device=device),
+        dualk.zeros(1024, device=device),
+    )
+    with dualk.record(device) as step:
+        for _ in range(10):
+            ops.multi_gemv(shift, here, there)
+            ops.multi_gemv(shift, there, here)
+            ops.multi_gemv(shift, here, here)
+    step(times=2)
+    np.testing.assert_array_equal(here.numpy(), np.roll(np.arange(1024), 60))
+
+
 def test_a_list_that_changes_is_not_mistaken_for_a_repeat(device):
     A, x = (dualk.asarray(f32(values), device=device) for values in ([[2]], [3]))
     first, second = (dualk.zeros(1, device=device) for _ in range(2))
