@@ -1,9 +1,10 @@
 """The ways to do a correlation on OpenCL. The default is the first that serves and suits."""
 
-from dualk.planning.convolution import fourier, gemm, simple, strips
+from dualk.planning.convolution import fourier, gemm, panels, simple, strips
 from kernels_cl.convolution import kernels
 
 METHODS = [
+    panels.method(kernels.panels_kernel),
     fourier.method(kernels.transform_kernel, kernels.inverse_kernel, kernels.gemm_kernel),
     strips.method(kernels.strips_kernel, kernels.total_kernel),
     *gemm.methods(kernels.gemm_kernel, kernels.total_kernel),

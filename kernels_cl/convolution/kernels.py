@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dualk.dtypes import accumulator
+from dualk.planning.convolution import panels
 from dualk.planning.convolution.butterflies import fourier_program
 from dualk.planning.convolution.gemm import Tile
 from dualk.planning.convolution.spectra import Transform
@@ -45,6 +46,15 @@ def strips_kernel(
 ) -> Kernel:
     sizes = {name.upper(): value for name, value in strip._asdict().items()}
     return kernel("strips", dtype, activation, OUT=out, INDEX=index, **sizes)
+
+
+def panels_kernel(
+    dtype: np.dtype, index: np.dtype, by_group: bool, name: str, activation: str | None = None
+) -> Kernel:
+    """One of the three in panels.cl; a macro leaves the others out of the build."""
+    sizes = {size: getattr(panels, size) for size in ("BLOCK_ROWS", "TASK_ROWS", "CHUNK")}
+    macros = {f"KERNEL_{name}": 1, "BY_GROUP": by_group and name != "pack", **sizes}
+    return kernel("panels", dtype, activation, INDEX=index, **macros)._replace(name=name)
 
 
 def transform_kernel(dtype: np.dtype, transform: Transform) -> Kernel:
