@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import sys
+import threading
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from numba import cuda
+from numba.cuda.simulator.kernel import BlockThread
 
 from dualk.arrays.layout import view_of_address
 from dualk.backend import Command
@@ -62,16 +64,22 @@ def _simulate(
     function: Callable[..., None], grid: tuple[int, ...], threads: int, values: list[Any]
 ) -> None:
     states = {index: twins.Group(grid, threads) for index in np.ndindex((*grid, 1, 1)[:3])}
+    errors: list[BaseException] = []
 
     def run_thread() -> None:
-        twins.running.group = states[twins.group(0), twins.group(1), twins.group(2)]
-        with np.errstate(all="ignore"):
-            function(*values)
+        if errors:
+            return
+        state = twins.running.group = states[twins.group(0), twins.group(1), twins.group(2)]
+        try:
+            with np.errstate(all="ignore"):
+                function(*values)
+        except BaseException as error:
+            errors.append(error)
+            for waiting in state.barrier, *state.warps:
+                waiting.abort()
 
-    # The simulator's manager spins on the interpreter lock while the threads work.
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(2e-5)
-    try:
+    # Numba polls its threads, which starves them of the interpreter lock, so it is made to wait.
+    with mock.patch.object(BlockThread, "is_alive", threading.Thread.join):
         cuda.jit(run_thread)[grid, threads]()
-    finally:
-        sys.setswitchinterval(interval)
+    if errors:
+        raise errors[0]

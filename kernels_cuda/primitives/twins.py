@@ -63,8 +63,10 @@ class Pointer:
         return np.float32(value) if type(value) is np.float16 else value
 
     def __setitem__(self, index: int, value: Any) -> None:
-        with np.errstate(all="ignore"):
-            self.elements[self._position(index)] = np.asarray(value).astype(self.elements.dtype)
+        if type(value) is not self.elements.dtype.type:
+            with np.errstate(all="ignore"):
+                value = np.asarray(value).astype(self.elements.dtype)
+        self.elements[self._position(index)] = value
 
     def _position(self, index: int) -> int:
         position = self.start + int(index)
