@@ -38,9 +38,9 @@ INLINE void stash(__local REAL *line, const REAL *values, int lane, int count, i
     UNROLL for (int i = 0; i < count; i += width) {
         __local REAL *target = line + PLACE(i, lane, LANES, width);
         if (width == 4)
-            *(__local REAL4 *)target = (REAL4)(values[i], values[i + 1], values[i + 2], values[i + 3]);
+            *(__local REAL4 *)target = vload4(0, values + i);
         else if (width == 2)
-            *(__local JOIN(REAL, 2) *)target = (JOIN(REAL, 2))(values[i], values[i + 1]);
+            *(__local JOIN(REAL, 2) *)target = vload2(0, values + i);
         else
             *target = values[i];
     }

@@ -16,7 +16,8 @@ INLINE void slide(REAL *sums, const REAL *pixels, const REAL *factors, int no_ta
         if (!(no_taps & 1 << t)) {
             UNROLL for (int f = 0; f < FILTERS; f++)
                 UNROLL for (int u = 0; u < OUTPUTS; u++)
-                    sums[f * OUTPUTS + u] += pixels[u * STRIDE + t * DILATION] * factors[f * TAPS + t];
+                    sums[f * OUTPUTS + u] +=
+                        pixels[u * STRIDE + t * DILATION] * factors[f * TAPS + t];
         }
 }
 
@@ -50,7 +51,8 @@ KERNEL strips(CORRELATION_PARAMETERS, POINTER(INDEX4, inner), POINTER(INDEX4, ou
         for (INDEX c = 0; c < origin[CHANNELS]; c += c_gap) {
             for (INDEX s = 0; s < origin[ALL_TAPS_ACROSS]; s += s_gap) {
                 const INDEX across = IS_RAGGED ? origin[ALL_TAPS_ACROSS] - s : TAPS_ACROSS;
-                const INDEX block = origin[AT_WEIGHTS] + c * weights_c + r * weights_r + s * weights_s;
+                const INDEX block =
+                    origin[AT_WEIGHTS] + c * weights_c + r * weights_r + s * weights_s;
                 REAL factors[TAPS_ACROSS * FILTERS * TAPS], pixels[PIXELS];
                 UNROLL for (int j = 0; j < TAPS_ACROSS * FILTERS; j++) {
                     const int flags = j / FILTERS < across ? no_taps : -1;

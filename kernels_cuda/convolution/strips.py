@@ -39,6 +39,18 @@ def strips_kernel(
     return Kernel(strips, (dtype, activation, index, strip), record=Steps)
 
 
+def column_loader(length: int) -> Callable[..., None]:
+    """Loads `length` values that lie `step` apart, with zeros for those whose flag is set."""
+
+    @inline
+    def load_column(values: Pointer, source: Pointer, step: int, flags: int) -> None:
+        for i in unrolled(length):
+            values[i] = load_unless(flags & 1 << i, source, 0)
+            source = pinned(source + step)
+
+    return load_column
+
+
 def strips(
     dtype: np.dtype, activation: str | None, index: np.dtype, strip: Strip
 ) -> Callable[..., None]:
@@ -46,6 +58,7 @@ def strips(
     finish, unsigned = column_finisher(dtype, activation, outputs), bits(index)
     pixel_count, column_count = strip.pixels, width + taps_across - 1
     sum_count, factor_count = width * filters * outputs, taps_across * filters * taps
+    load_taps, load_pixels = column_loader(taps), column_loader(pixel_count)
 
     @inline
     def slide(sums: Pointer, pixels: Pointer, factors: Pointer, no_taps: int) -> None:
@@ -104,26 +117,16 @@ def strips(
                         flags = int32(no_taps if j < across else -1)
                         for f in unrolled(filters):
                             tap = weights + cast(index, at + j * n.weights_s + f * n.weights_f)
-                            for t in unrolled(taps):
-                                factors[(j * filters + f) * taps + t] = load_unless(
-                                    flags & 1 << t, tap, 0
-                                )
-                                tap = pinned(tap + n.weights_r)
+                            load_taps(factors + (j * filters + f) * taps, tap, n.weights_r, flags)
                     at = origin[IMAGE] + c * n.image_c + top * n.image_row
+                    left = origin[LEFT] + s * n.dilation_across
                     for j in unrolled(column_count):
-                        column = cast(
-                            index, origin[LEFT] + s * n.dilation_across + j * n.column_gap
-                        )
+                        column = cast(index, left + j * n.column_gap)
                         # A branch, which also keeps the compiler from loading all columns at once.
                         if cast(unsigned, column) >= cast(unsigned, n.width):
                             continue
-                        pixel, flags = (
-                            image + cast(index, at + column * n.image_column),
-                            pinned(outside),
-                        )
-                        for i in unrolled(pixel_count):
-                            pixels[i] = load_unless(flags & 1 << i, pixel, 0)
-                            pixel = pinned(pixel + pitch)
+                        pixel = image + cast(index, at + column * n.image_column)
+                        load_pixels(pixels, pixel, pitch, pinned(outside))
                         for v in unrolled(width):
                             if (v <= j) & (j - v < taps_across) & (j - v < across):
                                 own = factors + (j - v) * filters * taps
@@ -138,8 +141,7 @@ def strips(
             for v in unrolled(width):
                 target = out + (origin[OUT] + f * n.out_f + v * n.out_v)
                 count = int32(min(origin[ROWS], outputs) if v < origin[COLUMNS] else 0)
-                finish(
-                    target, n.out_u, sums + (v * filters + f) * outputs, count, alpha, beta, shift
-                )
+                own = sums + (v * filters + f) * outputs
+                finish(target, n.out_u, own, count, alpha, beta, shift)
 
     return kernel

@@ -32,7 +32,7 @@ _LONGEST = 8
 _MOST_FILTERS = 16
 _MOST_SUMS = 64
 _SECTOR = 8
-_WORTH_PAIRS = 16
+_WORTH_PAIRS = 9
 """Weights in a block. With fewer, memory is the limit, and whole lines of it matter more."""
 _THREADS_TO_FILL_A_UNIT = 1024
 
