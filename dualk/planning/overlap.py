@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import combinations, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,8 @@ _RUNS_FOR_A_PAIR = 200
 """NumPy settles one pair of views in about the time that it takes to list this many runs."""
 _verdicts: BoundedCache[bool] = BoundedCache(max_entries=1024, max_bytes=0)
 """Many views into one buffer take milliseconds to settle, and the same ones come again."""
+_MOST_WORK: Any = 10**5
+"""For one pair, before its runs are listed after all. Some NumPy stubs admit only 0 and -1."""
 
 
 class Footprint(NamedTuple):
@@ -163,7 +165,8 @@ class _Runs(NamedTuple):
 
     @classmethod
     def of(cls, footprint: Footprint) -> _Runs:
-        addresses, _, shapes, strides, itemsize = footprint.take(footprint.shapes.all(axis=1))
+        filled = footprint.shapes.all(axis=1)
+        addresses, _, shapes, strides, itemsize = footprint.take(np.flatnonzero(filled))
         starts = addresses + np.minimum((shapes - 1) * strides, 0).sum(axis=1)
         order = np.argsort(np.abs(strides), axis=1)
         shapes = np.take_along_axis(np.where(strides == 0, 1, shapes), order, axis=1)
@@ -197,7 +200,9 @@ class _Runs(NamedTuple):
 
     def meets(self, item: int, other: _Runs, other_item: int) -> bool:
         try:
-            return np.shares_memory(self._bytes(item), other._bytes(other_item), max_work=10**5)
+            return np.shares_memory(
+                self._bytes(item), other._bytes(other_item), max_work=_MOST_WORK
+            )
         except np.exceptions.TooHardError:
             pair = self.take(np.array([item])), other.take(np.array([other_item]))
             return bool(_touched(*pair[0].intervals(), *pair[1].intervals()).any())

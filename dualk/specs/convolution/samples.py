@@ -133,6 +133,7 @@ FORWARD += _samples(
     wide=_WIDE.forward,
     not_finite=_not_finite,
     in_place=_in_place,
+    many_groups=Case("many groups", (1, 19, 4, 4), (19, 1, 2, 2), padding=1, groups=19).forward,
 )
 
 BACKWARD = [Sample(case.name, case.backward, case.large, case.dtypes) for case in _CASES]
