@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dualk import discovery, dtypes
+from dualk import discovery, dtypes, recording
 from dualk.arrays.array import Array
 from dualk.arrays.creation import allocate, upload, upload_items
 from dualk.arrays.layout import Layout, Shape, axis_order
@@ -63,6 +63,14 @@ class Stage:
         """Host values that are copied now, even in a recording."""
         self.repeatable = False
         return upload(_without_repeats(values), self.device, name).broadcast_to(values.shape)
+
+    def read_now(self, value: Any) -> Any:
+        """For values that plans are made from: on the host, even in a recording."""
+        if not isinstance(value, Array | Ragged):
+            return value
+        self.repeatable = False
+        with recording.paused():
+            return value.numpy()
 
     def coefficient(
         self, name: str, value: Any, dtype: np.dtype, count: int | None = None

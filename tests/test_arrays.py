@@ -102,7 +102,7 @@ def test_asarray_of_an_array(device):
     clone = dualk.asarray(array, copy=True)
     array[0] = 5
     assert clone.numpy().tolist() == [0, 1, 2]
-    assert_same(dualk.asarray(array, np.float16).numpy(), np.float16([5, 1, 2]))
+    assert_same(dualk.asarray(array, np.int32).numpy(), np.int32([5, 1, 2]))
     assert_same(dualk.asarray(array, device="numpy").numpy(), np.float32([5, 1, 2]))
     with pytest.raises(ValueError, match="without a copy"):
         dualk.asarray(array, np.float16, copy=False)

@@ -202,6 +202,18 @@ def test_each_call_sees_all_that_the_last_one_wrote(device):
     np.testing.assert_array_equal(here.numpy(), np.roll(np.arange(1024), 60))
 
 
+def test_terms_on_the_device_are_read_at_each_call(device):
+    A, x = dualk.asarray(f32([[[2]], [[3]]]), device=device), dualk.asarray(f32([1]), device=device)
+    y, terms = dualk.zeros(1, device=device), dualk.asarray([[0, 0, 0]], device=device)
+    with dualk.record(device) as step:
+        ops.multi_gemv(A, x, y, terms=terms)
+    assert ops.multi_gemv(A, x, y, terms=terms).numpy().tolist() == [2]
+    terms[0, 1] = 1
+    assert ops.multi_gemv(A, x, y, terms=terms).numpy().tolist() == [3]
+    step()
+    assert y.numpy().tolist() == [2]
+
+
 def test_a_list_that_changes_is_not_mistaken_for_a_repeat(device):
     A, x = (dualk.asarray(f32(values), device=device) for values in ([[2]], [3]))
     first, second = (dualk.zeros(1, device=device) for _ in range(2))

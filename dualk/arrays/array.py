@@ -133,9 +133,9 @@ class Array(Named):
         return self._view(operator.itemgetter(index))
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        from dualk.arrays.transfer import assign
+        from dualk import ops
 
-        assign(self[key], values)
+        ops.reset(self[key], values)
 
     def transpose(self, *axes: Any) -> Array:
         return self._view(operator.methodcaller("transpose", *axes))

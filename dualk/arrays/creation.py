@@ -132,7 +132,7 @@ def _convert(array: Array, dtype: DTypeLike | None, copy: bool | None) -> Array:
         return array
     if copy is False:
         raise ValueError(f"{array!r} cannot become {dtype} without a copy")
-    return ops.copy(array, allocate(array.device, array.shape, dtype, axis_order(array.strides)))
+    return ops.reset(allocate(array.device, array.shape, dtype, axis_order(array.strides)), array)
 
 
 def _share(data: Any, dtype: DTypeLike | None, device: Device) -> Array:

@@ -16,14 +16,6 @@ from dualk.memory import Block, Place
 from dualk.planning.groups import group_by
 
 
-def assign(target: Array, values: Any) -> None:
-    """`target[...] = values`, with host values cast as NumPy's assignment casts them."""
-    if isinstance(values, Array):
-        ops.copy(values, target)
-    else:
-        ops.copy(np.asarray(values, target.dtype), target)
-
-
 def download(array: Array) -> np.ndarray:
     _refuse_while_recording()
     if not array.size:

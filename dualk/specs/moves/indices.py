@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualk import recording
 from dualk.arrays.array import Array
 from dualk.arrays.layout import Shape
 from dualk.arrays.ragged import Ragged
@@ -77,10 +76,10 @@ def _indexed_items(
     count = len(dst) if isinstance(dst, Ragged) else 1
     if isinstance(dst, Ragged) and isinstance(index, list | tuple | Ragged):
         check_count(f"{name}_index", index, dst)
-        given = enumerate(_on_host(stage, index))
-        indices = [(f"{name}_index[{item}]", _on_host(stage, each)) for item, each in given]
+        given = enumerate(stage.read_now(index))
+        indices = [(f"{name}_index[{item}]", stage.read_now(each)) for item, each in given]
     else:
-        indices = [(f"{name}_index", _on_host(stage, index))] * count
+        indices = [(f"{name}_index", stage.read_now(index))] * count
     items = []
     for item, (index_name, values) in enumerate(indices):
         if isinstance(operand, Array):
@@ -93,14 +92,6 @@ def _indexed_items(
             positions = _positions(index_name, values, label, shape)
             items.append(_Indexed(f"{label}[{index_name}]", shape, positions))
     return items
-
-
-def _on_host(stage: Stage, index: Any) -> Any:
-    if not isinstance(index, Array | Ragged):
-        return index
-    stage.repeatable = False
-    with recording.paused():
-        return index.numpy()
 
 
 def _positions(name: str, values: Any, array_name: str, shape: Shape) -> np.ndarray:

@@ -41,6 +41,7 @@ def prepare(
     result, outputs = _outputs(stage, y, form)
     previous = outputs if y_in is None else _addends(stage, y_in, form)
     dtype = _common_dtype(A=matrices, x=vectors, y=outputs, y_in=previous)
+    terms = stage.read_now(terms)
     table = _default_terms(len(matrices), len(vectors), form) if terms is None else to_terms(terms)
     known = outputs if outputs is not None else previous
     if terms is None and known is not None and len(known) != len(table):
