@@ -80,6 +80,8 @@ class Stage:
         It stays a NumPy scalar if it is one value on the host. Otherwise kernels read it from an
         Array, of shape `(count,)` or `()`.
         """
+        if is_many(value) and _devices_of(value):
+            value = self._gathered_scalars(name, value, dtype)
         values = value if isinstance(value, Array) else _host_array(name, value)
         if values.dtype.kind not in "biuf":
             raise TypeError(f"{name} must be real, not {values.dtype}")
@@ -176,6 +178,13 @@ class Stage:
             return self._given[result]
         return result.numpy() if self.returns_numpy and result is not None else result
 
+    def _gathered_scalars(self, name: str, values: Any, dtype: np.dtype) -> Array:
+        items, gathered = self.inputs(name, values), self.empty((len(values),), dtype)
+        if items.layout.ranks.any():
+            raise ValueError(f"{name}[{items.layout.ranks.argmax()}] must be a scalar")
+        self._snapshots.append((items, Ragged.from_stack(gathered)))
+        return gathered
+
     def _listed_outputs(self, name: str, values: Sequence[Any]) -> Ragged:
         on_host = [not isinstance(value, Array) for value in values]
         if values and not any(on_host):
@@ -199,10 +208,12 @@ class Stage:
         """Items that are one view on the host are one view on the device."""
         if not arrays or any(array.dtype != arrays[0].dtype for array in arrays):
             return upload_items(arrays, self.device, name)
-        distinct, positions = np.unique(first_twins(Footprint.of_host(arrays)), return_inverse=True)
-        return upload_items([arrays[index] for index in distinct], self.device, name).take(
-            positions
-        )
+        footprint = Footprint.of_host(arrays)
+        distinct, positions = np.unique(first_twins(footprint), return_inverse=True)
+        chosen = (arrays[index] for index in distinct)
+        stored = [_without_repeats(array) if 0 in array.strides else array for array in chosen]
+        items = upload_items(stored, self.device, name).take(positions)
+        return items.broadcast_to(footprint.ranks, footprint.shapes)
 
     def _check_host_output(self, name: str, value: Any) -> None:
         if not isinstance(value, np.ndarray):

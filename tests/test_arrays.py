@@ -49,6 +49,11 @@ def test_writes_go_through_views(device):
     assert array.numpy().tolist() == [[7, 0, 9, 0], [7, 2, 0, 1], [7, 4, 0, 3]]
 
 
+def test_one_element_converts_to_a_number(device):
+    array = dualk.asarray(np.float32([0, 2.5]), device=device)
+    assert (float(array[1]), int(array[1]), bool(array[0])) == (2.5, 2, False)
+
+
 def test_reshape_never_copies(device):
     with pytest.raises(ValueError, match="copy"):
         dualk.zeros((3, 4), device=device).T.reshape(-1)

@@ -49,6 +49,11 @@ KNOWN = {
     "one A and a list": ([f32([[1, 2]]), [f32([1, 0]), f32([0, 1])]], {}, [[1], [2]]),
     "minibatch": ([f32([[1, 2]]), f32([[1, 0, 1], [0, 1, 1]])], {}, [[1, 2, 3]]),
     "y_in without y": ([f32([[2]]), f32([3])], {"y_in": f32([5]), "beta": 2, "gamma": 1}, [17]),
+    "one y_in for all": (
+        [[f32([[2]]), f32([[1], [3]])], f32([1])],
+        {"y_in": f32(5), "beta": 1},
+        [[7], [6, 8]],
+    ),
     "byte-swapped": ([f32([[1, 2]]).astype(">f4"), f32([1, 1]), np.zeros(1, ">f4")], {}, [3]),
     "no items": ([[], []], {}, []),
     "empty stack": ([np.zeros((0, 2, 3), "f4"), np.zeros((0, 3), "f4")], {}, []),
@@ -212,6 +217,13 @@ def test_terms_on_the_device_are_read_at_each_call(device):
     assert ops.multi_gemv(A, x, y, terms=terms).numpy().tolist() == [3]
     step()
     assert y.numpy().tolist() == [2]
+
+
+def test_a_broadcast_item_is_not_spread_out_on_the_way(device):
+    A = [np.broadcast_to(f32([[1], [2]]), (2, 1 << 20))]
+    _, call = dispatch.prepare_call("multi_gemv", A, [A[0][0]], device=device)
+    assert call.arguments["A"].blocks[0].nbytes < 1024
+    assert as_lists(ops.multi_gemv(A, [A[0][0]], device=device)) == [[1 << 20, 2 << 20]]
 
 
 def test_a_list_that_changes_is_not_mistaken_for_a_repeat(device):

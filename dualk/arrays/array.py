@@ -118,6 +118,12 @@ class Array(Named):
     def __bool__(self) -> bool:
         return bool(self.numpy())
 
+    def __int__(self) -> int:
+        return int(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy())
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError(f"{self!r} cannot become a NumPy array without a copy")

@@ -138,7 +138,17 @@ class Ragged(Named):
 
     def take(self, items: np.ndarray) -> Ragged:
         """The items at an array of positions, without copying them."""
-        layout, block_of = self.layout.take(items), self.block_of[items]
+        return self._with(self.layout.take(items), self.block_of[items])
+
+    def broadcast_to(self, ranks: np.ndarray, shapes: np.ndarray) -> Ragged:
+        """Items that repeat their axes of length 1, for a table of shapes that they fit."""
+        layout, extra = self.layout, ((0, 0), (shapes.shape[1] - self.layout.shapes.shape[1], 0))
+        strides = np.pad(layout.strides * (layout.shapes != 1), extra)
+        return self._with(
+            Layout(ranks, shapes, strides, layout.offsets, layout.buffers), self.block_of
+        )
+
+    def _with(self, layout: Layout, block_of: np.ndarray) -> Ragged:
         return Ragged(
             self.device, self.dtype, layout, self.bases, self.blocks, block_of, self.writeable
         )

@@ -141,6 +141,12 @@ def overlaps_itself(footprint: Footprint) -> bool:
         if _crowded(*knots.intervals()).any():
             return True
     runs = runs.take(_crowded(runs.starts, runs.ends))
+    # Columns of one matrix, say, keep to their own places within its rows.
+    if period := np.gcd.reduce(runs.strides[runs.shapes > 1]):
+        phases = (runs.starts - runs.starts.min()) % period
+        ends = phases + runs.lengths
+        if ends.max() <= period and not _crowded(phases, ends).any():
+            return False
     count = len(runs.starts)
     if count * count * _RUNS_FOR_A_PAIR < runs.counts.sum():
         return any(runs.meets(i, runs, j) for i, j in combinations(range(count), 2))

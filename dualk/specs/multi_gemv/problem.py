@@ -15,7 +15,7 @@ from dualk.arrays.terms import Terms
 from dualk.arrays.terms import terms as to_terms
 from dualk.planning.overlap import identical, overlaps
 from dualk.specs.base import Call
-from dualk.specs.multi_gemv.shapes import check_addends, check_terms
+from dualk.specs.multi_gemv.shapes import broadcasts, check_addends, check_terms
 from dualk.staging import Stage, is_many
 
 COEFFICIENTS = ("alpha", "beta", "gamma")
@@ -39,14 +39,9 @@ def prepare(
 ) -> Call:
     matrices, vectors, form = _factors(stage, A, x)
     result, outputs = _outputs(stage, y, form)
-    previous = outputs if y_in is None else _addends(stage, y_in, form)
-    dtype = _common_dtype(A=matrices, x=vectors, y=outputs, y_in=previous)
-    terms = stage.read_now(terms)
-    table = _default_terms(len(matrices), len(vectors), form) if terms is None else to_terms(terms)
-    known = outputs if outputs is not None else previous
-    if terms is None and known is not None and len(known) != len(table):
-        name = "y" if outputs is not None else "y_in"
-        raise ValueError(f"{name} has {len(known)} items, and A has {len(table)}")
+    addends = None if y_in is None else _addends(stage, y_in, form)
+    dtype = _common_dtype(A=matrices, x=vectors, y=outputs, y_in=addends.items if addends else None)
+    table = _terms(stage.read_now(terms), matrices, vectors, outputs, form)
     given = None if outputs is None else outputs.layout
     shapes = check_terms(matrices.layout, vectors.layout, table, given, dtype.itemsize)
     if outputs is None:
@@ -55,14 +50,11 @@ def prepare(
         name: stage.coefficient(name, coefficients[name], dtype, len(outputs))
         for name in COEFFICIENTS
     }
-    if previous is None:
-        if isinstance(coefficients["beta"], Array) or np.any(coefficients["beta"]):
-            raise ValueError("beta must be 0 when there is neither y nor y_in")
-        previous = outputs
-    elif previous is not outputs:
-        check_addends(previous.layout, outputs.layout)
-        if overlaps(previous, outputs) and not identical(previous, outputs):
-            previous = stage.snapshot(previous)
+    if y is None and y_in is None and _may_be_nonzero(coefficients["beta"]):
+        raise ValueError("beta must be 0 when there is neither y nor y_in")
+    previous = outputs if addends is None else _fitted(addends, outputs.layout)
+    if not identical(previous, outputs) and overlaps(previous, outputs):
+        previous = stage.snapshot(previous)
     for name, value in values.items():
         if isinstance(value, Array) and overlaps(value, outputs):
             values[name] = stage.snapshot(value)
@@ -131,11 +123,42 @@ def _outputs(stage: Stage, y: Any, form: _Form) -> tuple[Any, Ragged | None]:
     return array, _items(array, array.ndim > form.item_rank)
 
 
-def _addends(stage: Stage, y_in: Any, form: _Form) -> Ragged:
+class _Addends(NamedTuple):
+    items: Ragged
+    is_shared: bool
+    """Whether it is one array, which broadcasts to every output."""
+
+
+def _addends(stage: Stage, y_in: Any, form: _Form) -> _Addends:
     if is_many(y_in):
-        return stage.inputs("y_in", y_in)
+        return _Addends(stage.inputs("y_in", y_in), is_shared=False)
     array = stage.input("y_in", y_in)
-    return _items(array, array.ndim > form.item_rank)
+    is_stack = array.ndim > form.item_rank
+    return _Addends(_items(array, is_stack), is_shared=not is_stack)
+
+
+def _fitted(addends: _Addends, y: Layout) -> Ragged:
+    items = addends.items
+    if addends.is_shared:
+        items = items.take(np.zeros(len(y), np.int64))
+        if len(y) and broadcasts(items.layout, y):
+            items = items.broadcast_to(y.ranks, y.shapes)
+    check_addends(items.layout, y)
+    return items
+
+
+def _may_be_nonzero(beta: Any) -> bool:
+    values = beta if isinstance(beta, list | tuple) else [beta]
+    return any(isinstance(value, Array | Ragged) or np.any(value) for value in values)
+
+
+def _terms(given: Any, A: Ragged, x: Ragged, y: Ragged | None, form: _Form) -> Terms:
+    if given is not None:
+        return to_terms(given)
+    table = _default_terms(len(A), len(x), form)
+    if y is not None and len(y) != len(table):
+        raise ValueError(f"y has {len(y)} items, and A has {len(table)}")
+    return table
 
 
 def _allocate(stage: Stage, layout: Layout, dtype: np.dtype, form: _Form) -> tuple[Any, Ragged]:

@@ -141,6 +141,16 @@ SAMPLES = [
     Sample("views", _views, dtypes=_FLOAT32),
     Sample("shared operands", _shared_operands, dtypes=_FLOAT32),
     Sample("coefficients", _coefficients),
+    Sample(
+        "one y_in",
+        lambda s: products(s, _SMALL[:3]) | {"y_in": s.random(1), "beta": 2},
+        dtypes=_FLOAT32,
+    ),
+    Sample(
+        "alphas apart",
+        lambda s: products(s, _SMALL[:2], alpha=[s.random(), s.random()]),
+        dtypes=_FLOAT32,
+    ),
     Sample("many buffers", _many_buffers),
     Sample("outputs are inputs", _swapped, dtypes=_FLOAT32),
     Sample("y_in and beta overlap y", _shifted_addend, dtypes=_FLOAT32),

@@ -55,6 +55,14 @@ def _new_outputs(outputs: np.ndarray, rows: np.ndarray, batch: np.ndarray, items
     return Layout.packed(1 + (batch >= 0), shapes, itemsize)
 
 
+def broadcasts(source: Layout, target: Layout) -> bool:
+    """Whether each item broadcasts to its counterpart."""
+    if (source.ranks > target.ranks).any():
+        return False
+    trailing = target.shapes[:, -source.shapes.shape[1] :]
+    return bool(((source.shapes == 1) | (source.shapes == trailing)).all())
+
+
 def check_addends(y_in: Layout, y: Layout) -> None:
     if len(y_in) != len(y):
         raise ValueError(f"y_in has {len(y_in)} items, and y has {len(y)}")
