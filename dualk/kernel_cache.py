@@ -28,9 +28,17 @@ def cache_folder() -> Path:
     return Path(os.environ.get("DUALK_CACHE_DIR") or platformdirs.user_cache_dir("dualk"))
 
 
+def _path(key: str) -> Path:
+    return cache_folder() / "kernels" / hashlib.sha256(key.encode()).hexdigest()
+
+
+def holds(key: str) -> bool:
+    return os.path.exists(_path(key))
+
+
 def compiled(key: str, compile_kernel: Callable[[], bytes]) -> bytes:
     """The binary stored for `key`, which must hold all that it depends on; or a new one."""
-    path = cache_folder() / "kernels" / hashlib.sha256(key.encode()).hexdigest()
+    path = _path(key)
     with suppress(OSError):
         stored = path.read_bytes()
         checksum, binary = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]

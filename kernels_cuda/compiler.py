@@ -45,10 +45,16 @@ def compile_kernel(
         (entry,) = re.findall(r"\.entry (\w+)", ptx)
         return entry.encode() + b"\0" + assemble(ptx, capability)
 
-    recipe = (kernel.build.__qualname__, *kernel[1:], signature, threads, capability)
-    key = f"{_toolchain()}{recipe}{_sources(kernel.build.__module__)}"
+    key = cache_key(kernel, signature, threads, capability)
     with _compiler_lock:
         return Binary(*kernel_cache.compiled(key, compile_now).split(b"\0", 1))
+
+
+def cache_key(
+    kernel: Kernel, signature: Signature, threads: int, capability: tuple[int, int]
+) -> str:
+    recipe = (kernel.build.__qualname__, *kernel[1:], signature, threads, capability)
+    return f"{_toolchain()}{recipe}{_sources(kernel.build.__module__)}"
 
 
 def to_ptx(kernel: Kernel, signature: Signature, threads: int, capability: tuple[int, int]) -> str:

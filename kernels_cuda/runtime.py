@@ -16,6 +16,7 @@ from dualk.backend import Command, Device, DeviceError, Result, chain
 from dualk.memory import Buffer, Place
 from dualk.plans import Signature
 from kernels_cuda.compiler import Kernel, compile_kernel
+from kernels_cuda.parallel import precompile
 
 if TYPE_CHECKING:
     from dualk.planning.moves.rectangles import Rectangle
@@ -43,6 +44,7 @@ class CudaDevice(Device):
         self._handle = checked(driver.cuDeviceGet(index))
         self._context: Any = None
         self._functions: dict[tuple[Kernel, Signature, int], Any] = {}
+        self._awaited: list[tuple[Kernel, Signature, int]] = []
         self.name = f"cuda:{index}"
         self.hardware = checked(driver.cuDeviceGetName(128, self._handle)).split(b"\0")[0].decode()
         self.capability = (
@@ -77,11 +79,19 @@ class CudaDevice(Device):
     ) -> Callable[..., Command]:
         key = kernel, signature, threads
         if key not in self._functions:
+            self._awaited.append(key)
+        shape = *(*groups, 1, 1)[:3], threads, 1, 1, 0
+        return lambda *arguments: _launcher((self._function(key), *shape), *arguments)
+
+    def _function(self, key: tuple[Kernel, Signature, int]) -> Any:
+        """Compiled at its first use, when the other kernels of its plan are known too."""
+        if key not in self._functions:
+            awaited, self._awaited = dict.fromkeys(self._awaited), []
+            precompile([(*each, self.capability) for each in awaited])
             entry, cubin = compile_kernel(*key, self.capability)
             module = self._in_context(driver.cuModuleLoadData, cubin)
             self._functions[key] = self._in_context(driver.cuModuleGetFunction, module, entry)
-        shape = (self._functions[key], *(*groups, 1, 1)[:3], threads, 1, 1, 0)
-        return partial(_launcher, shape)
+        return self._functions[key]
 
     def record(self, commands: Sequence[Command]) -> Command:
         graph = self.submit(lambda _: _capture(chain(commands)))

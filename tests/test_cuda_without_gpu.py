@@ -1,9 +1,11 @@
 """The CUDA kernels with no GPU: compiled for real, and run in Numba's simulator."""
 
+import numpy as np
 import pytest
 
-from dualk import dispatch, specs
+from dualk import dispatch, kernel_cache, specs
 from dualk.host import HostMemoryDevice
+from dualk.plans import Parameter
 from dualk.specs.sampler import Sampler
 from tests.harness import Mirror, every_sample
 from tests.subprocesses import run_tests, samples_of
@@ -60,3 +62,19 @@ def test_samples_in_the_simulator(op):
 
 def test_twins_in_the_simulator():
     run_tests("tests/test_cuda_primitives.py", device="cuda", NUMBA_ENABLE_CUDASIM=1)
+
+
+def test_other_processes_fill_the_cache(tmp_path, monkeypatch):
+    from kernels_cuda import parallel
+    from kernels_cuda.compiler import compile_kernel
+    from kernels_cuda.convolution.slope import slope_kernel
+
+    monkeypatch.setenv("DUALK_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(parallel, "_cores", lambda: 3)
+    real, index = np.dtype(np.float32), np.dtype(np.int64)
+    signature = (*[Parameter(real, True)] * 3, Parameter(index, True), Parameter(index, False))
+    recipes = [(slope_kernel(real, f), signature, 128, (9, 0)) for f in ("relu", "tanh", "sigmoid")]
+    before = kernel_cache.compilations.count
+    parallel.precompile(recipes)
+    assert len({compile_kernel(*recipe).cubin for recipe in recipes}) == 3
+    assert kernel_cache.compilations.count == before + 1
