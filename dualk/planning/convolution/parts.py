@@ -17,7 +17,7 @@ from dualk.plans import Plan
 
 LONGEST_CHAIN = 6144
 """The terms that one float32 register may add up. The error is about 1.8e-8 times their root."""
-_MOST_PARTS = 1 << 15
+_MOST_PARTS = 1 << 17
 _THREADS_TO_FILL_A_UNIT = 1024
 
 

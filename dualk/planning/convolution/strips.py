@@ -32,6 +32,7 @@ _LONGEST = 8
 _MOST_FILTERS = 16
 _MOST_SUMS = 64
 _SECTOR = 8
+_LONGEST_AXIS = 4096
 _WORTH_PAIRS = 9
 """Weights in a block. With fewer, memory is the limit, and whole lines of it matter more."""
 _THREADS_TO_FILL_A_UNIT = 1024
@@ -233,6 +234,11 @@ def _origins(
         table = np.arange(0, length, scale)[:, None] * _fields(**steps)
         return table + np.arange(len(table))[:, None] * _fields(out=share)
 
+    def halves(length: int, scale: int, **steps: int) -> list[np.ndarray]:
+        """Two short axes for a long one. Threads past its end find no outputs left."""
+        run = scale * _even_share(-(-length // scale), _LONGEST_AXIS)
+        return [axis(run, scale, **steps), axis(length, run, **steps)]
+
     def distance(table: np.ndarray) -> tuple[int, int]:
         """Between the memory of neighbours, in the image or in the other array of pixels."""
         step = dict(zip(ORIGIN_FIELDS, table[:2].sum(axis=0), strict=True))
@@ -242,13 +248,12 @@ def _origins(
 
     r_steps = {"top": down.dilation, "weights": weights[3], "taps_down": -1}
     s_steps = {"left": across.dilation, "weights": weights[4], "taps_across": -1}
-    rows = axis(down.outputs, strip.outputs, top=down.stride, out=out[3], rows=-1)
     axes = [
         axis(job.groups, image=image[0], weights=weights[0], out=out[0], bias=job.filters * bias),
         axis(job.batch, image=image[1], out=out[1]),
         axis(job.filters, strip.filters, weights=weights[1], out=out[2], bias=bias),
-        rows,
-        axis(across.outputs, strip.width, left=across.stride, out=out[4], columns=-1),
+        *halves(down.outputs, strip.outputs, top=down.stride, out=out[3], rows=-1),
+        *halves(across.outputs, strip.width, left=across.stride, out=out[4], columns=-1),
         axis(shares.c, 1, shares.r * shares.s, image=image[2], weights=weights[2], channels=-1),
         axis(shares.r * strip.taps, strip.taps, shares.s, **r_steps),
         axis(shares.s * strip.taps_across, strip.taps_across, 1, **s_steps),

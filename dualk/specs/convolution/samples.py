@@ -73,6 +73,7 @@ class Case(NamedTuple):
 _PLAIN = Case("padded", (1, 2, 5, 4), (2, 2, 3, 3), padding=1, dtypes=FLOATS)
 _WIDE = Case("wide", (1, 1, 10, 10), (33, 1, 3, 3), padding=1)
 """Enough for the largest tiles."""
+_TILED = Case("", (12, 4, 20, 23), (4, 2, 3, 3), padding=1, groups=2, large=True)
 _CASES = [
     _PLAIN,
     Case("strided", (1, 2, 6, 5), (2, 2, 3, 2), 2, ((1, 0), (0, 2)), layout=channels_last),
@@ -84,6 +85,9 @@ _CASES = [
     Case("no channels", (1, 0, 3, 3), (2, 0, 2, 2)),
     Case("no filters", (1, 2, 3, 3), (0, 2, 2, 2)),
     Case("only padding", (1, 1, 0, 2), (2, 1, 2, 2), padding=1),
+    _TILED._replace(name="tiled spectra", layout=channels_last, dtypes=FLOATS),
+    _TILED._replace(name="scattered spectra", layout=scattered, activation="relu"),
+    Case("long signal", (1, 2, 1, 9001), (2, 2, 1, 3), padding=(0, 2), large=True),
     Case("many tiles", (3, 70, 11, 9), (130, 70, 3, 3), padding=1, large=True),
     Case("wide strided", (2, 40, 13, 14), (36, 40, 3, 4), (2, 3), 2, (2, 1), large=True),
     Case("pointwise", (3, 72, 9, 9), (40, 36, 1, 1), 2, groups=2, layout=channels_last, large=True),
