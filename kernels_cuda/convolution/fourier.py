@@ -61,7 +61,7 @@ def forward(dtype: np.dtype, transform: Transform) -> Callable[..., None]:
     ) -> None:
         """It stores pairs (re, im), or for weights three whole arrays: re, im and -re."""
         lines, line = shared(real, shared_elements), registers(real, length)
-        me, first = thread() & 1023, group(0) * planes
+        me, first = thread(), group(0) * planes
         plane = me % planes if planes_are_neighbours else me // half
         column = me // planes if planes_are_neighbours else me % half
         if (me < planes * half) & (first + plane < count):
@@ -72,7 +72,9 @@ def forward(dtype: np.dtype, transform: Transform) -> Callable[..., None]:
                 outside = ~rows if (across >= tile[LEFT]) & (across < tile[RIGHT]) else -1
                 pixel = source + (tile[OFFSET] + across * column_step)
                 for row in unrolled(size):
-                    flags = pinned(outside >> row // 16 * 16 & 0xFFFF) & 1 << row % 16
+                    # There may be more rows than a word has flags.
+                    word = pinned((outside >> (row - row % 16)) & 0xFFFF)
+                    flags = word & (1 << row % 16)
                     line[side * size + row] = load_unless(flags, pixel + row * row_step, 0)
             transform_line(line)
             target = lines + int32(plane * pitch + column)
@@ -105,10 +107,8 @@ def forward(dtype: np.dtype, transform: Transform) -> Callable[..., None]:
 
 def inverse(dtype: np.dtype, activation: str | None, transform: Transform) -> Callable[..., None]:
     real, (size, planes), half = accumulator(dtype), transform, transform.size // 2
-    transform_line, finish = (
-        straight_line(*fourier_program(size)),
-        column_finisher(dtype, activation, size),
-    )
+    transform_line = straight_line(*fourier_program(size))
+    finish = column_finisher(dtype, activation, size)
     pitch, length, shared_elements = size + 1, 2 * size, transform.shared_elements
     imaginary = shared_elements // 2
 
@@ -128,7 +128,7 @@ def inverse(dtype: np.dtype, activation: str | None, transform: Transform) -> Ca
     ) -> None:
         """The spectra are conjugates, so the forward transform takes them back."""
         lines, line = shared(real, shared_elements), registers(real, length)
-        me, first = thread() & 1023, group(0) * planes
+        me, first = thread(), group(0) * planes
         if first + me % planes < count:
             spectra += 2 * (me // planes * size * count + first + me % planes)
             value = registers(real, 2)
@@ -147,21 +147,17 @@ def inverse(dtype: np.dtype, activation: str | None, transform: Transform) -> Ca
         tile = table + (first + plane) * FIELDS
         offset, bottom, right, shift = tile[OFFSET], tile[BOTTOM], tile[RIGHT], bias[tile[BIAS]]
         alpha, beta = alpha * alpha_at[0], beta * beta_at[0]
+        lines += int32(plane * pitch + column)
         for k in unrolled(half + 1):
-            near, mirror = (
-                lines + int32(plane * pitch + column) + k * planes * pitch,
-                (size - k) % size,
-            )
+            near, mirror = lines + k * planes * pitch, (size - k) % size
             far = near + half
             line[mirror], line[size + mirror] = near[0] + far[imaginary], far[0] - near[imaginary]
             line[k], line[size + k] = near[0] - far[imaginary], far[0] + near[imaginary]
         transform_line(line)
         for side in unrolled(2):
             across = column + side * half
-            rows, target = (
-                pinned(bottom if across < right else 0),
-                out + (offset + across * column_step),
-            )
+            rows = pinned(bottom if across < right else 0)
+            target = out + (offset + across * column_step)
             finish(target, row_step, line + side * size, rows, alpha, beta, shift)
 
     return kernel

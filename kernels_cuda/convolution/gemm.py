@@ -33,7 +33,8 @@ from kernels_cuda.primitives import (
 )
 
 ROW, COLUMN, TERM, STEPS, GUARD, LEFT, RIGHT, OUT, BIAS = range(FIELDS := len(TASK_FIELDS))
-OFFSET, CODE = range(2)
+OFFSET, CODE, PLACE = range(3)
+"""The fields of a row, a column or a term. A column has its bias for a code."""
 
 
 def gemm_kernel(
@@ -41,7 +42,7 @@ def gemm_kernel(
 ) -> Kernel:
     is_narrow = max(accumulator(dtype).itemsize, index.itemsize) == 4
     resident = tile.resident if is_narrow else 1
-    return Kernel(gemm, (dtype, activation, index, tile._replace(speed=0)), resident)
+    return Kernel(gemm, (dtype, activation, index, tile), resident)
 
 
 def multiplier(real: np.dtype, tile: Tile) -> Callable[..., None]:
@@ -65,17 +66,58 @@ def multiplier(real: np.dtype, tile: Tile) -> Callable[..., None]:
     return multiply
 
 
+def patch_finisher(
+    dtype: np.dtype, activation: str | None, index: np.dtype, tile: Tile
+) -> Callable[..., None]:
+    """Stores a thread's patch, given its first entries in the tables of rows and of columns."""
+    activate, unsigned = activator(dtype, activation), bits(index)
+    rows, columns, _, thread_rows, thread_columns = tile[:5]
+    row_gap, column_gap = rows // thread_rows * VECTOR, columns // thread_columns * VECTOR
+
+    @inline
+    def finish(
+        out: Pointer,
+        sums: Pointer,
+        row_entries: Pointer,
+        column_entries: Pointer,
+        alpha: float,
+        beta: float,
+        bias: Pointer,
+    ) -> None:
+        row_outs, column_outs = registers(index, thread_rows), registers(index, thread_columns)
+        for run in unrolled(thread_rows // VECTOR):
+            load(row_outs + run * VECTOR, row_entries + (run * row_gap + PLACE * rows), VECTOR)
+        # All the tables are read before the first store, which loads could not pass.
+        for j in unrolled(thread_columns):
+            entries = column_entries + (j // VECTOR * column_gap + j % VECTOR)
+            column_outs[j], shift = entries[PLACE * columns], bias[entries[CODE * columns]]
+            for i in unrolled(thread_rows):
+                sums[j * thread_rows + i] = alpha * sums[j * thread_rows + i] + shift
+        for j in unrolled(thread_columns):
+            if column_outs[j] < 0:
+                continue
+            target, column = pinned(out + column_outs[j]), sums + j * thread_rows
+            if beta != 0:
+                for i in unrolled(thread_rows):
+                    if row_outs[i] >= 0:
+                        column[i] += beta * target[cast(unsigned, row_outs[i])]
+            for i in unrolled(thread_rows):
+                if row_outs[i] >= 0:
+                    target[cast(unsigned, row_outs[i])] = activate(column[i])
+
+    return finish
+
+
 def gemm(
     dtype: np.dtype, activation: str | None, index: np.dtype, tile: Tile
 ) -> Callable[..., None]:
-    real, unsigned = accumulator(dtype), bits(index)
-    activate, multiply = activator(dtype, activation), multiplier(real, tile)
+    real = accumulator(dtype)
+    multiply, finish = multiplier(real, tile), patch_finisher(dtype, activation, index, tile)
     rows, columns, depth, thread_rows, thread_columns = tile[:5]
     lanes, shared_elements, patch = tile.lanes, tile.shared_elements, thread_rows * thread_columns
     stage, right_start = shared_elements // 2, depth * (rows + VECTOR)
     left_count, right_count = rows // lanes, columns // lanes
     left_width, right_width = min(left_count, VECTOR), min(right_count, VECTOR)
-    row_gap, column_gap = rows // thread_rows * VECTOR, columns // thread_columns * VECTOR
     warps_down = rows // thread_rows // 8
 
     def kernel(
@@ -95,6 +137,7 @@ def gemm(
         right_along_terms: int,
     ) -> None:
         stages = shared(real, shared_elements)
+        # The mask shows that it is not negative, which makes `//` and `%` cheap.
         me = thread() & 1023
         task += group(0) * FIELDS
         row_table += task[ROW] * 3 * rows
@@ -110,7 +153,7 @@ def gemm(
         for run in unrolled(left_count // left_width):
             entries = row_table + (left_place + run * left_width * lanes)
             load(row_offsets + run * left_width, entries, left_width)
-            load(row_codes + run * left_width, entries + rows, left_width)
+            load(row_codes + run * left_width, entries + CODE * rows, left_width)
         for run in unrolled(right_count // right_width):
             entries = column_table + (right_place + run * right_width * lanes)
             load(column_offsets + run * right_width, entries, right_width)
@@ -158,28 +201,9 @@ def gemm(
             barrier()
             filling = int32(stage - filling)
 
-        row_outs, column_outs = registers(index, thread_rows), registers(index, thread_columns)
-        for run in unrolled(thread_rows // VECTOR):
-            entries = row_table + (first_row + run * row_gap)
-            load(row_outs + run * VECTOR, entries + 2 * rows, VECTOR)
+        row_table += first_row
+        column_table += first_column
         alpha, beta = alpha * alpha_at[0], beta * beta_at[0]
-        out += task[OUT]
-        bias += task[BIAS]
-        for j in unrolled(thread_columns):
-            entries = column_table + first_column + (j // VECTOR * column_gap + j % VECTOR)
-            column_outs[j], shift = entries[2 * columns], bias[entries[columns]]
-            for i in unrolled(thread_rows):
-                sums[j * thread_rows + i] = alpha * sums[j * thread_rows + i] + shift
-        for j in unrolled(thread_columns):
-            if column_outs[j] < 0:
-                continue
-            target, column = pinned(out + column_outs[j]), sums + j * thread_rows
-            if beta != 0:
-                for i in unrolled(thread_rows):
-                    if row_outs[i] >= 0:
-                        column[i] += beta * target[cast(unsigned, row_outs[i])]
-            for i in unrolled(thread_rows):
-                if row_outs[i] >= 0:
-                    target[cast(unsigned, row_outs[i])] = activate(column[i])
+        finish(out + task[OUT], sums, row_table, column_table, alpha, beta, bias + task[BIAS])
 
     return kernel

@@ -65,6 +65,10 @@ class Window(NamedTuple):
     def position(self, output: Any, tap: Any) -> Any:
         return self.start + output * self.stride + tap * self.dilation
 
+    def exchanged(self) -> Window:
+        """The same positions, with the taps for outputs."""
+        return Window(self.size, self.outputs, self.taps, self.dilation, self.stride, self.start)
+
     def reach(self, overrun: int) -> int:
         """A bound on positions, for kernels that count past the last output and the last tap."""
         travel = (self.outputs + overrun) * self.stride + (self.taps + overrun) * abs(self.dilation)
@@ -199,8 +203,9 @@ def gradients(
         sizes = layer.groups, layer.channels, layer.filters, layer.batch
         image = _images("x", problem.x, layer.channels).exchanged()
         out = _filters("grad_w", problem.grad_w, layer.filters).exchanged()
+        windows = down.exchanged(), across.exchanged()
         tensors = image, upstream.exchanged(), out
-        found.append(Correlation("w", *sizes, _by_tap(down), _by_tap(across), *tensors, *common))
+        found.append(Correlation("w", *sizes, *windows, *tensors, *common))
     if problem.grad_bias:
         sizes = layer.groups, 1, layer.filters, layer.batch
         down, across = (Window(length, length, 1, 1, 1, 0) for length in layer.output)
@@ -221,11 +226,6 @@ def _windows(layer: Layer) -> tuple[Window, Window]:
 def _turned(window: Window) -> Window:
     size, taps, outputs, stride, dilation, start, _ = window
     return Window(outputs, taps, size, 1, -dilation, -start, spread=stride)
-
-
-def _by_tap(window: Window) -> Window:
-    size, taps, outputs, stride, dilation, start, _ = window
-    return Window(size, outputs, taps, dilation, stride, start)
 
 
 def _images(name: str, view: View, group_channels: int) -> Tensor:

@@ -64,7 +64,8 @@ def add_total(make_kernel: MakeKernel, plan: Plan, job: Correlation, parts: Part
     # Threads share a sum until the device is full; interleaved parts are read by neighbours.
     wanted = plan.device.compute_units * _THREADS_TO_FILL_A_UNIT // size
     wanted = max(wanted, 32) if parts.step == 1 else min(wanted, threads // 8)
-    sharers = math.gcd(threads, 1 << max(min(wanted, parts.number // 2), 1).bit_length() - 1)
+    wanted = max(min(wanted, parts.number // 2), 1)
+    sharers = math.gcd(threads, 2 ** int(math.log2(wanted)))
     width = threads // sharers
     plan.launch(
         make_kernel(job.dtype, job.epilogue.activation),

@@ -129,15 +129,12 @@ def _codes(window: Window, shift: int) -> tuple[np.ndarray, np.ndarray, int]:
     if not bits:
         return np.zeros(window.outputs, int), np.zeros(window.taps, int), 0
     if window.outputs < window.taps:
-        size, taps, outputs, stride, dilation, start, _ = window
-        by_tap, by_output, guard = _codes(
-            Window(size, outputs, taps, dilation, stride, start), shift
-        )
+        by_tap, by_output, guard = _codes(window.exchanged(), shift)
         return by_output, by_tap, guard
-    half, tap = 1 << bits - 1, np.arange(window.taps)
+    half, tap = 1 << (bits - 1), np.arange(window.taps)
     origins = window.position(np.arange(window.outputs), 0)
     low, high = (
         np.clip(-((origins - edge) // window.dilation), 0, window.taps) for edge in (0, window.size)
     )
-    by_output, by_tap = half - low + (high << bits), tap + (half - 1 - tap << bits)
+    by_output, by_tap = half - low + (high << bits), tap + ((half - 1 - tap) << bits)
     return by_output << shift, by_tap << shift, (half | half << bits) << shift
