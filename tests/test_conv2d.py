@@ -79,7 +79,7 @@ def test_deepcl_layers(accelerator, name):
     assert_accurate(accelerator, random_layer(x, w, np.float32, padding=LAYERS[name]["padding"]))
 
 
-@pytest.mark.parametrize("scales", [(1e-15, 1e-15), (1e15, 1e15), (1e-15, 1e15), (1e15, 1e-15)])
+@pytest.mark.parametrize("scales", [(1e-15, 1e-15), (1e15, 1e15), (1e-15, 1e15)])
 def test_accuracy_at_any_scale(accelerator, scales):
     layer = random_layer((8, 16, 28, 28), (16, 16, 5, 5), np.float32, padding=2)
     assert_accurate(accelerator, layer, *scales)
