@@ -91,17 +91,18 @@ def run(direction: str, case: Case, out: Case | None = None, **keywords: Any) ->
 
 
 def check(direction: str, case: Case, result: dualk.Array) -> None:
-    """Against the reference, on the last filter or channel: all of it would take minutes."""
+    """Against the reference, on the last few filters or channels: all of it would take minutes."""
     x, w, y = case[:3]
     channels, filters = w.shape[1], w.shape[0] // case.groups
+    last = slice(-min(filters, 8), None)
     if direction == "forward":
-        part, actual = (x[-1:, -channels:], w[-1:], None), result[-1:, -1:]
+        part, actual = (x[-1:, -channels:], w[last], None), result[-1:, last]
     elif direction == "input":
         part, actual = (x[-1:, -1:], w[-filters:, -1:], y[-1:, -filters:]), result[-1:, -1:]
     else:
-        part, actual = (x[:, -1:], w[-1:, -1:], y[:, -1:]), result[-1:, -1:]
+        part, actual = (x[:, -1:], w[last, -1:], y[:, last]), result[last, -1:]
     expected = run(direction, Case(*part, case.stride, case.padding, 1), device="numpy")
-    assert_near(actual.numpy(), expected, 1e-4)
+    assert_near(actual.numpy(), expected, 1e-5)
 
 
 class Conv2d(Timed):
