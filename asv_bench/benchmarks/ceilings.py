@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from .common import Timed, time_torch, torch_on_gpu
+from .common import Timed, torch_on_gpu, torch_seconds
 
 _ELEMENTS = 1 << 28
 BYTES = {"read": 4 * _ELEMENTS, "fill": 4 * _ELEMENTS, "copy": 8 * _ELEMENTS}
@@ -24,4 +24,4 @@ class Bandwidth(Timed):
             # In a graph, copy_ goes to the copy engine, which is slower than a kernel.
             "copy": lambda: torch.neg(source, out=target),
         }
-        return time_torch(calls[case])
+        return torch_seconds(calls[case])

@@ -107,7 +107,7 @@ def seconds_per_call(prepare: Callable[[int], Callable[[], object]]) -> float:
     return statistics.median(_clock(run) for _ in range(_REPLAYS)) / calls
 
 
-def time_dualk(device: dualk.Device, call: Callable[[], object]) -> float:
+def dualk_seconds(device: dualk.Device, call: Callable[[], object]) -> float:
     """A recording of back-to-back calls, replayed."""
 
     def prepare(calls: int) -> Callable[[], object]:
@@ -119,7 +119,7 @@ def time_dualk(device: dualk.Device, call: Callable[[], object]) -> float:
     return seconds_per_call(prepare)
 
 
-def time_torch(call: Callable[[], object]) -> float:
+def torch_seconds(call: Callable[[], object]) -> float:
     """A CUDA graph of back-to-back calls, replayed."""
     torch = torch_on_gpu()
 
@@ -138,7 +138,7 @@ def time_torch(call: Callable[[], object]) -> float:
     return seconds_per_call(prepare)
 
 
-def time_eager(call: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:
+def eager_seconds(call: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:
     """Back-to-back calls, for peers that cannot be recorded."""
 
     def prepare(calls: int) -> Callable[[], object]:

@@ -15,12 +15,12 @@ from .common import (
     Timed,
     assert_near,
     device_named,
+    dualk_seconds,
+    eager_seconds,
     normal,
     peer_module,
-    time_dualk,
-    time_eager,
-    time_torch,
     torch_on_gpu,
+    torch_seconds,
 )
 
 LAYERS = WORKLOADS["conv2d"]
@@ -117,7 +117,7 @@ class Conv2d(Timed):
         batch = CPU_BATCH if device.kind == "cpu" else None
         case, out = device_case(layer, batch, device)
         check(direction, host_case(layer, batch), run(direction, case, out))
-        return time_dualk(device, lambda: run(direction, case, out))
+        return dualk_seconds(device, lambda: run(direction, case, out))
 
 
 class Conv2dPeers(Timed):
@@ -148,7 +148,7 @@ class Conv2dPeers(Timed):
             return torch.ops.aten.convolution_backward(y, x, w, None, *geometry, wanted)
 
         call()
-        return time_torch(call) if peer == "cudnn" else time_eager(call)
+        return torch_seconds(call) if peer == "cudnn" else eager_seconds(call)
 
 
 class Gemm(Timed):
@@ -164,4 +164,4 @@ class Gemm(Timed):
         torch = torch_on_gpu()
         torch.backends.cuda.matmul.allow_tf32 = False
         left, right, out = torch.randn(3, size, size, device="cuda")
-        return time_torch(lambda: torch.mm(left, right, out=out))
+        return torch_seconds(lambda: torch.mm(left, right, out=out))

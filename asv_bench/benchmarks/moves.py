@@ -16,12 +16,12 @@ from .common import (
     Timed,
     assert_near,
     device_named,
+    dualk_seconds,
+    eager_seconds,
     normal,
     peer_module,
-    time_dualk,
-    time_eager,
-    time_torch,
     torch_on_gpu,
+    torch_seconds,
 )
 
 VALUE, ALPHA = 1.5, 0.25
@@ -130,7 +130,7 @@ class Moves(Timed):
         else:
             call = partial(ops.elementwise_inc, *sources, dst, alpha=ALPHA)
         _check(name, sources, dst, call)
-        return time_dualk(device, call)
+        return dualk_seconds(device, call)
 
 
 class Peers(Timed):
@@ -142,11 +142,11 @@ class Peers(Timed):
 
     def measure(self, name: str, peer: str) -> float:
         if peer == "torch":
-            return time_torch(_torch_call(name))
+            return torch_seconds(_torch_call(name))
         device_named("opencl:cpu")
         peer_module("numpy")
         sources, dst = operands(name, lambda shape, seed: normal(*shape, seed=seed))
-        return time_eager(partial(_numpy_call, name, sources, dst))
+        return eager_seconds(partial(_numpy_call, name, sources, dst))
 
 
 def _torch_call(name: str) -> Callable[[], object]:

@@ -11,11 +11,11 @@ from .common import (
     Absent,
     Timed,
     device_named,
+    dualk_seconds,
+    eager_seconds,
     peer_module,
-    time_dualk,
-    time_eager,
-    time_torch,
     torch_on_gpu,
+    torch_seconds,
 )
 from .gemv_models import CASES, MINIBATCH, Model, model
 
@@ -31,7 +31,7 @@ class MultiGemv(Timed):
         device = device_named(device_name)
         arguments = model(case).on(device)
         model(case).check(ops.multi_gemv(**arguments))
-        return time_dualk(device, lambda: ops.multi_gemv(**arguments))
+        return dualk_seconds(device, lambda: ops.multi_gemv(**arguments))
 
 
 class MultiGemvPeers(Timed):
@@ -74,7 +74,7 @@ def _numpy(case: str) -> float:
         for y, A, x in batches:
             y += A @ x
 
-    return time_eager(call)
+    return eager_seconds(call)
 
 
 def _cublas(case: str) -> float:
@@ -86,7 +86,7 @@ def _cublas(case: str) -> float:
         for y, A, x in batches:
             y.baddbmm_(A, x)
 
-    return time_torch(call)
+    return torch_seconds(call)
 
 
 def _cusparse(case: str) -> float:
@@ -103,7 +103,7 @@ def _cusparse(case: str) -> float:
     starts = torch.nn.functional.pad(torch.cat(row_lengths).cumsum(0), (1, 0)).int()
     values, x, y = (torch.randn(n, device="cuda") for n in (len(indices), width, len(starts) - 1))
     matrix = torch.sparse_csr_tensor(starts, indices, values, (len(y), width))
-    return time_eager(lambda: y.addmv_(matrix, x), torch.cuda.synchronize)
+    return eager_seconds(lambda: y.addmv_(matrix, x), torch.cuda.synchronize)
 
 
 def _nengo_ocl(case: str, device_name: str) -> float:
@@ -122,4 +122,4 @@ def _nengo_ocl(case: str, device_name: str) -> float:
         for plan in plans:
             plan.enqueue()
 
-    return time_eager(call, device.queue.finish)
+    return eager_seconds(call, device.queue.finish)

@@ -17,13 +17,13 @@ from .common import (
     Timed,
     assert_near,
     device_named,
+    dualk_seconds,
+    eager_seconds,
     normal,
     peer_module,
     seconds_per_call,
-    time_dualk,
-    time_eager,
-    time_torch,
     torch_on_gpu,
+    torch_seconds,
 )
 
 CASES = WORKLOADS["reduce"]
@@ -92,7 +92,7 @@ class Reduce(Timed):
         x = _view(self._data[device], shape)
         out = ops.reduce(x, op, axis)
         check(out.numpy(), op, shape, axis)
-        return time_dualk(device, lambda: ops.reduce(x, op, axis, out=out))
+        return dualk_seconds(device, lambda: ops.reduce(x, op, axis, out=out))
 
 
 class Peers(Timed):
@@ -110,7 +110,7 @@ class Peers(Timed):
         if peer == "NumPy":
             device_named("opencl:cpu")
             peer_module("numpy")
-            upload, download, clock = np.asarray, np.asarray, time_eager
+            upload, download, clock = np.asarray, np.asarray, eager_seconds
         elif peer == "PyTorch":
             upload, download, clock = _torch_tools()
         else:
@@ -126,7 +126,7 @@ class Peers(Timed):
 
 def _torch_tools() -> tuple[Callable[..., Any], ...]:
     torch = torch_on_gpu()
-    return lambda data: torch.from_numpy(data).cuda(), lambda x: x.cpu().numpy(), time_torch
+    return lambda data: torch.from_numpy(data).cuda(), lambda x: x.cpu().numpy(), torch_seconds
 
 
 def _cupy_tools() -> tuple[Callable[..., Any], ...]:
