@@ -20,21 +20,21 @@ INLINE TOTAL add_up(const Wide v)
     return (quad.x + quad.z) + (quad.y + quad.w);
 }
 
-// `count` rows at once, which share the loads of x.
-INLINE void dot_rows(const int count, TOTAL *sums, Factors A, const INDEX a_row, Factors x,
-                     const INDEX columns)
+// `count` rows at once, `apart` from each other, which share the loads of x.
+INLINE void dot_rows(const int count, const int apart, TOTAL *sums, Factors A, const INDEX a_row,
+                     Factors x, const INDEX columns)
 {
     Wider lanes[4] = {0, 0, 0, 0};
     INDEX c = 0;
     for (; c + 16 <= columns; c += 16) {
         const Wider v = WIDER(x + c);
         UNROLL for (int r = 0; r < count; r++)
-            lanes[r] += WIDER(A + r * a_row + c) * v;
+            lanes[r] += WIDER(A + r * apart * a_row + c) * v;
     }
     if (c + 8 <= columns) {
         const Wide v = WIDE(x + c);
         UNROLL for (int r = 0; r < count; r++)
-            lanes[r].lo += WIDE(A + r * a_row + c) * v;
+            lanes[r].lo += WIDE(A + r * apart * a_row + c) * v;
         c += 8;
     }
     TOTAL totals[4];
@@ -42,9 +42,9 @@ INLINE void dot_rows(const int count, TOTAL *sums, Factors A, const INDEX a_row,
         totals[r] = add_up(lanes[r].lo + lanes[r].hi);
     for (; c < columns; c++)
         UNROLL for (int r = 0; r < count; r++)
-            totals[r] += LOAD(FACTOR, A, r * a_row + c) * LOAD(FACTOR, x, c);
+            totals[r] += LOAD(FACTOR, A, r * apart * a_row + c) * LOAD(FACTOR, x, c);
     UNROLL for (int r = 0; r < count; r++)
-        sums[r] += totals[r];
+        sums[r * apart] += totals[r];
 }
 
 // `count` columns at once, which share the loads and stores of the sums.
@@ -72,11 +72,12 @@ INLINE void add_columns(const int count, TOTAL *sums, const int rows, Factors A,
 INLINE void multiply(TOTAL *sums, const int rows, Factors A, Factors x, const Product p)
 {
     if (p.a_column == 1 && p.x_column == 1 && p.columns >= 4) {
-        int r = 0;
-        for (; r + 4 <= rows; r += 4)
-            dot_rows(4, sums + r, A + r * p.a_row, p.a_row, x, p.columns);
-        for (; r < rows; r++)
-            dot_rows(1, sums + r, A + r * p.a_row, 0, x, p.columns);
+        // Four long streams, which the prefetcher follows; four neighbouring rows confuse it.
+        const int quarter = rows / 4;
+        for (int r = 0; r < quarter; r++)
+            dot_rows(4, quarter, sums + r, A + r * p.a_row, p.a_row, x, p.columns);
+        for (int r = 4 * quarter; r < rows; r++)
+            dot_rows(1, 0, sums + r, A + r * p.a_row, p.a_row, x, p.columns);
         return;
     }
     INDEX c = 0;
