@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import mmap
 import os
 import sysconfig
 from collections.abc import Callable
@@ -53,15 +55,15 @@ class OpenCLDevice(Device):
                 return vars(self)["queue"]
             # On Intel's runtime, a queue does not keep its context alive.
             self._context = cl.Context([self.handle])
-            return cl.CommandQueue(self._context)
+            queue = cl.CommandQueue(self._context)
+            if self.kind == "cpu":
+                # Its buffers are NumPy's memory, which must outlive the kernels.
+                atexit.register(queue.finish)
+            return queue
 
     def allocate(self, nbytes: int) -> Buffer:
         def allocate_now(queue: Any) -> Buffer:
-            handle = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, nbytes)
-            # Drivers allocate lazily; this makes them say now if they cannot.
-            cl.enqueue_migrate_mem_objects(
-                queue, [handle], cl.mem_migration_flags.CONTENT_UNDEFINED
-            )
+            handle = (_host_buffer if self.kind == "cpu" else _device_buffer)(queue, nbytes)
             # Buffers have no addresses here, so each gets a range of made-up ones.
             address = self._next_address
             self._next_address += (nbytes // ALIGNMENT + 1) * ALIGNMENT
@@ -122,6 +124,22 @@ class OpenCLDevice(Device):
         # OpenCL lets one queue wait for another's event only after that one is flushed.
         self._queue_of(earlier).flush()
         cl.enqueue_barrier(self._queue_of(later), [marker])
+
+
+def _device_buffer(queue: Any, nbytes: int) -> Any:
+    handle = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, nbytes)
+    # Drivers allocate lazily; this makes them say now if they cannot.
+    cl.enqueue_migrate_mem_objects(queue, [handle], cl.mem_migration_flags.CONTENT_UNDEFINED)
+    return handle
+
+
+def _host_buffer(queue: Any, nbytes: int) -> Any:
+    """NumPy asks for huge pages, which CPU runtimes do not; they are a tenth faster to stream."""
+    memory = np.empty(nbytes + mmap.PAGESIZE, np.uint8)
+    pages = memory[-memory.ctypes.data % mmap.PAGESIZE :][:nbytes]
+    return cl.Buffer(
+        queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=pages
+    )
 
 
 def fill_rectangle(rectangle: Rectangle, dst: Place, bits: np.unsignedinteger) -> Command:

@@ -29,6 +29,17 @@ def test_processes_share_an_empty_cache_and_a_later_one_compiles_nothing(acceler
     assert compilations() == 0
 
 
+def test_exit_while_kernels_run(accelerator):
+    program = """
+import sys, dualk
+array = dualk.empty(1 << 25, device=sys.argv[1])
+for value in range(10):
+    array[...] = value
+print("queued")
+"""
+    assert run_python("-c", program, accelerator.name) == "queued\n"
+
+
 @pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: b""])
 def test_a_damaged_entry_is_compiled_again(tmp_path, monkeypatch, damage):
     monkeypatch.setenv("DUALK_CACHE_DIR", str(tmp_path))

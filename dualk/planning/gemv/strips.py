@@ -13,7 +13,7 @@ STRIP = 1024
 """How many sums a thread holds at a time."""
 _BATCH_VECTOR = 16
 _BATCH_OF_A_TASK = 64
-_WORK_OF_A_TILE = 1 << 17
+_WORK_OF_A_TILE = 1 << 18
 """In multiplications. Handing out a tile costs about a hundredth of this."""
 _WORK_OF_A_TASK = 200
 """Of reading its record and starting its loops."""
