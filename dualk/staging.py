@@ -28,6 +28,12 @@ def is_many(value: Any) -> bool:
     return isinstance(value, Ragged)
 
 
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.integer | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {type(value).__name__}")
+    return bool(value)
+
+
 class Stage:
     """What a spec uses to turn the user's arguments into arrays on one device."""
 
@@ -54,7 +60,7 @@ class Stage:
             return value
         if is_many(value) and len(value):
             raise TypeError(f"{name} must be one array, not a {type(value).__name__} of arrays")
-        host = _host_array(name, value)
+        host = host_array(name, value)
         if host.ndim:
             self._refuse_host_operand(name)
         return self.constant(name, host)
@@ -82,7 +88,7 @@ class Stage:
         """
         if is_many(value) and _devices_of(value):
             value = self._gathered_scalars(name, value, dtype)
-        values = value if isinstance(value, Array) else _host_array(name, value)
+        values = value if isinstance(value, Array) else host_array(name, value)
         if values.dtype.kind not in "biuf":
             raise TypeError(f"{name} must be real, not {values.dtype}")
         if values.shape not in ((), (count,)):
@@ -103,7 +109,7 @@ class Stage:
         if values and not any(on_host):
             return _gather(name, values)
         self.repeatable = False
-        arrays = [_host_array(name, v) for v, host in zip(values, on_host, strict=True) if host]
+        arrays = [host_array(name, v) for v, host in zip(values, on_host, strict=True) if host]
         if any(array.ndim for array in arrays):
             self._refuse_host_operand(name)
         return _mix(name, values, on_host, self._upload_distinct(name, arrays))
@@ -270,7 +276,7 @@ def _devices_of(value: Any) -> set[Device]:
     return {item.device for item in items if isinstance(item, Array | Ragged)}
 
 
-def _host_array(name: str, value: Any) -> np.ndarray:
+def host_array(name: str, value: Any) -> np.ndarray:
     try:
         return np.asarray(value)
     except ValueError as error:

@@ -19,12 +19,12 @@ from dualk.planning.gemv.teams import (
     DOWN,
     SCALAR_DOT,
     SCALARS,
-    WARP,
     Style,
     Teams,
     registers_needed,
     styles,
 )
+from dualk.planning.sizes import WARP
 from dualk.plans import Plan, Variant
 from dualk.specs.multi_gemv.problem import Problem
 from kernels_cuda.compiler import Kernel

@@ -135,6 +135,21 @@ def tabulate(rows: Sequence[Shape], padding: int) -> tuple[np.ndarray, np.ndarra
     return ranks, table
 
 
+def padded(table: np.ndarray, width: int, padding: int) -> np.ndarray:
+    front = np.full((len(table), width - table.shape[1]), padding)
+    return np.hstack([front, table])
+
+
+def as_items(layout: View | Layout, count: int) -> Layout:
+    """A Layout as it is, or a View once for each item."""
+    if isinstance(layout, Layout):
+        return layout
+    ranks, shapes = tabulate([layout.shape], padding=1)
+    _, strides = tabulate([layout.strides], padding=0)
+    zeros = np.zeros(count, np.int64)
+    return Layout(ranks[zeros], shapes[zeros], strides[zeros], zeros + layout.phase, zeros)
+
+
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     """Strides in elements, with the axes in `order` from outermost to innermost."""
     strides, step = [0] * len(shape), 1

@@ -10,7 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from dualk.arrays.array import Array, Named
-from dualk.arrays.layout import VECTOR_BYTES, Layout, tabulate
+from dualk.arrays.layout import VECTOR_BYTES, Layout, as_items, padded, tabulate
 from dualk.backend import Device
 from dualk.memory import Block, Place
 
@@ -69,14 +69,13 @@ class Ragged(Named):
     def from_stack(cls, stack: Array) -> Ragged:
         """The items `stack[0]`, `stack[1]` and so on, without a Python object for each."""
         view = stack.layout
-        count = len(stack)
-        ranks, shapes = tabulate([view.shape[1:]], padding=1)
-        _, strides = tabulate([view.strides[1:]], padding=0)
-        zeros = np.zeros(count, np.int64)
-        offsets = view.phase + view.strides[0] * np.arange(count)
-        layout = Layout(ranks[zeros], shapes[zeros], strides[zeros], offsets, zeros)
+        items = as_items(view._replace(shape=view.shape[1:], strides=view.strides[1:]), len(stack))
+        offsets = items.offsets + view.strides[0] * np.arange(len(stack))
+        layout = Layout(items.ranks, items.shapes, items.strides, offsets, items.buffers)
         base = stack.place.moved(-view.phase * view.dtype.itemsize)
-        return cls(stack.device, view.dtype, layout, (base,), [stack.block], zeros, stack.writeable)
+        return cls(
+            stack.device, view.dtype, layout, (base,), [stack.block], items.buffers, stack.writeable
+        )
 
     @classmethod
     def allocate(cls, device: Device, dtype: np.dtype, layout: Layout) -> Ragged:
@@ -127,8 +126,8 @@ class Ragged(Named):
         if not -len(self) <= index < len(self):
             raise IndexError(f"item {index} is out of range for {self!r}")
         shape = self.layout.shape(index)
-        padded = (self.layout.strides[index] * self.dtype.itemsize).tolist()
-        strides = tuple(padded[len(padded) - len(shape) :])
+        row = (self.layout.strides[index] * self.dtype.itemsize).tolist()
+        strides = tuple(row[len(row) - len(shape) :])
         block = self.blocks[self.block_of[index]]
         place = Place(block.place.buffer, int(self.addresses[index]))
         return Array(self.device, block, place, shape, strides, self.dtype, self.writeable)
@@ -142,8 +141,8 @@ class Ragged(Named):
 
     def broadcast_to(self, ranks: np.ndarray, shapes: np.ndarray) -> Ragged:
         """Items that repeat their axes of length 1, for a table of shapes that they fit."""
-        layout, extra = self.layout, ((0, 0), (shapes.shape[1] - self.layout.shapes.shape[1], 0))
-        strides = np.pad(layout.strides * (layout.shapes != 1), extra)
+        layout = self.layout
+        strides = padded(layout.strides * (layout.shapes != 1), shapes.shape[1], 0)
         return self._with(
             Layout(ranks, shapes, strides, layout.offsets, layout.buffers), self.block_of
         )

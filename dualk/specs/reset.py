@@ -8,10 +8,10 @@ import numpy as np
 
 from dualk import dtypes
 from dualk.specs.base import Call, Refusal, Sample, Spec
-from dualk.specs.moves.operands import check_broadcast, flag, move, numbers, source, target
+from dualk.specs.moves.operands import check_broadcast, move, numbers, source, target
 from dualk.specs.moves.problem import cost, reference
 from dualk.specs.moves.samples import F16, F32, F64, SHAPES, awkward, each, of_rank_32, special
-from dualk.staging import Stage
+from dualk.staging import Stage, flag
 
 
 def prepare(stage: Stage, x: Any, value: Any, inc: Any) -> Call:

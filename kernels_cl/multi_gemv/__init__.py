@@ -8,6 +8,7 @@ from dualk.planning.gemv.products import PARTIAL
 from dualk.planning.gemv.strips import STRIP, Strips
 from dualk.planning.gemv.tasks import LAST, UNIT
 from dualk.planning.gemv.teams import MOST_SUMS, Teams, registers_needed, styles
+from dualk.planning.sizes import power_of_two_up_to
 from dualk.plans import Plan, Variant
 from dualk.specs.multi_gemv.problem import Problem
 from kernels_cl.compiler import Kernel
@@ -37,7 +38,7 @@ def _kernel(name: str, build: Build, **macros: int | str) -> Kernel:
 
 def plan_teams(problem: Problem, device: OpenCLDevice) -> Plan:
     room = device.local_memory // (MOST_SUMS * accumulator(problem.dtype).itemsize)
-    threads = 1 << (min(THREADS, device.max_threads, room).bit_length() - 1)
+    threads = power_of_two_up_to(min(THREADS, device.max_threads, room))
     is_nvidia = device.handle.platform.name == "NVIDIA CUDA"
 
     def kernel(build: Build) -> Kernel:

@@ -7,9 +7,10 @@ import numpy as np
 from dualk import dtypes
 from dualk.backend import Device
 from dualk.planning.reduce.contract import Axis, Fold, Job, Loads
-from dualk.planning.reduce.launches import Kit, Launches, ceil_div
+from dualk.planning.reduce.launches import Kit, Launches
 from dualk.planning.reduce.loops import arrange
 from dualk.planning.reduce.variants import shared_variants
+from dualk.planning.sizes import ceil_div
 from dualk.plans import Plan, Variant
 from dualk.specs.reduce.problem import Problem
 from kernels_cl.compiler import Kernel

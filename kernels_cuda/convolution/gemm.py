@@ -11,8 +11,9 @@ from collections.abc import Callable
 import numpy as np
 
 from dualk.dtypes import accumulator, bits
-from dualk.planning.convolution.gemm import TASK_FIELDS, VECTOR, WARP, Tile
+from dualk.planning.convolution.gemm import TASK_FIELDS, VECTOR, Tile
 from dualk.planning.convolution.product import REAL_TERM
+from dualk.planning.sizes import WARP
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import activator
 from kernels_cuda.primitives import (

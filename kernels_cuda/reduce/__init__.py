@@ -4,7 +4,8 @@ from dualk.backend import Device
 from dualk.planning.reduce.contract import Fold, Loads
 from dualk.planning.reduce.launches import Kit, Launches
 from dualk.planning.reduce.loops import arrange
-from dualk.planning.reduce.variants import WARP, shared_variants
+from dualk.planning.reduce.variants import shared_variants
+from dualk.planning.sizes import WARP
 from dualk.plans import Plan, Variant
 from dualk.specs.reduce.problem import Problem
 from kernels_cuda.compiler import Kernel

@@ -5,7 +5,7 @@ from typing import Any
 
 from dualk.dtypes import accumulator
 from dualk.planning.reduce.contract import Fold, Loads
-from dualk.planning.reduce.variants import WARP
+from dualk.planning.sizes import WARP
 from dualk.specs.reduce.problem import POSITIONS
 from kernels_cuda.primitives import (
     Pointer,

@@ -28,9 +28,9 @@ from dualk.planning.convolution.product import (
     is_transposed,
     product,
 )
+from dualk.planning.sizes import WARP
 from dualk.plans import Argument, Plan
 
-WARP = 32
 VECTOR = 4
 """Elements in one access to shared memory. Each term's line there is padded by as many."""
 TASK_FIELDS = ("row", "column", "term", "steps", "guard", "left", "right", "out", "bias")

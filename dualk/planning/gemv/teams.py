@@ -18,12 +18,12 @@ from dualk.planning.gemv.launches import Build
 from dualk.planning.gemv.sums import Sums
 from dualk.planning.gemv.tasks import Tasks, cut
 from dualk.planning.groups import starts_of_runs
+from dualk.planning.sizes import WARP
 
 QUAD = 4
 """The length of a vector down a column, or along a minibatch."""
 MOST_SUMS = 4 * QUAD
 """That one thread holds."""
-WARP = 32
 COMB_LANES = 16
 _STEPS = 8
 """For a task of a large problem: enough to hide reading its record, few enough for a short tail."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualk.arrays.layout import Layout, View, tabulate
+from dualk.arrays.layout import Layout, as_items, padded
 from dualk.planning.axes import simplify_items
 from dualk.planning.groups import starts_of_runs
 from dualk.planning.moves.recipe import OPERANDS
@@ -64,21 +64,6 @@ def list_terms(problem: Problem) -> Terms:
     nests = np.column_stack([ranks, axes.reshape(count, -1)])
     order = rounds(twins_of(layouts[0]), layouts[1:]) if count > 1 else [0]
     return Terms(items, starts.T, nests, walked.prod(axis=1), np.vstack([order, buffers]).T)
-
-
-def as_items(layout: View | Layout, count: int) -> Layout:
-    """A Layout as it is, or a View once for each item."""
-    if isinstance(layout, Layout):
-        return layout
-    ranks, shapes = tabulate([layout.shape], padding=1)
-    _, strides = tabulate([layout.strides], padding=0)
-    zeros = np.zeros(count, np.int64)
-    return Layout(ranks[zeros], shapes[zeros], strides[zeros], zeros + layout.phase, zeros)
-
-
-def padded(table: np.ndarray, width: int, padding: int) -> np.ndarray:
-    front = np.full((len(table), width - table.shape[1]), padding)
-    return np.hstack([front, table])
 
 
 @lru_cache(maxsize=32)

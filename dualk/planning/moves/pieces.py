@@ -18,7 +18,8 @@ from dualk import dtypes
 from dualk.backend import Device
 from dualk.planning.groups import expand, group_by, starts_of_runs
 from dualk.planning.moves.items import Terms, list_terms
-from dualk.planning.moves.recipe import OPERANDS, KernelFor, Recipe, ceil_div, leading_arguments
+from dualk.planning.moves.recipe import OPERANDS, KernelFor, Recipe, leading_arguments
+from dualk.planning.sizes import ceil_div, power_of_two_up_to
 from dualk.plans import Plan
 from dualk.specs.moves.problem import Problem
 
@@ -79,7 +80,7 @@ def plan_runs(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
 
 def group_size(device: Device, wanted: int) -> int:
     """A power of two."""
-    return min(wanted, 1 << (device.max_threads.bit_length() - 1))
+    return min(wanted, power_of_two_up_to(device.max_threads))
 
 
 def _plan(

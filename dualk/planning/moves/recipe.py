@@ -98,7 +98,3 @@ def leading_arguments(
         np.int32(factors is not None),
         Scalar("scalar" if recipe.value.kind == "f" else "bits", recipe.scalar),
     ]
-
-
-def ceil_div(count: Any, size: Any) -> Any:
-    return -(-count // size)

@@ -12,7 +12,8 @@ from dualk.arrays.layout import VECTOR_BYTES, Shape, View
 from dualk.backend import Device
 from dualk.planning.axes import simplify
 from dualk.planning.moves.pieces import group_size, plan_teams
-from dualk.planning.moves.recipe import OPERANDS, KernelFor, Recipe, ceil_div, leading_arguments
+from dualk.planning.moves.recipe import OPERANDS, KernelFor, Recipe, leading_arguments
+from dualk.planning.sizes import ceil_div
 from dualk.plans import Argument, Plan
 from dualk.specs.moves.problem import Problem
 

@@ -11,6 +11,7 @@ import numpy as np
 from dualk.backend import Device
 from dualk.planning.reduce.contract import Axis, Fold, Job, Loads
 from dualk.planning.reduce.loops import arrange
+from dualk.planning.sizes import ceil_div, power_of_two_from, power_of_two_up_to
 from dualk.plans import Operand, Plan, Scratch
 from dualk.specs.reduce.problem import Problem
 
@@ -35,14 +36,6 @@ class Kit(NamedTuple):
     """How many steps of a thread take as long as another launch."""
 
 
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
-def power_of_two_from(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()
-
-
 class Launches:
     """Builds the plan of one problem."""
 
@@ -58,7 +51,7 @@ class Launches:
     def threads(self, name: str) -> int:
         device = self._plan.device
         most = min(device.max_threads, device.local_memory // _LOCAL_BYTES_FOR_A_THREAD)
-        return min(self._kit.threads(name, device), power_of_two_from(most + 1) // 2)
+        return min(self._kit.threads(name, device), power_of_two_up_to(most))
 
     def cut(self, tile: int, lanes: int, reach: int, wanted_groups: int) -> Job:
         """Cut each output's work into parts, given the elements that a step can `reach`."""

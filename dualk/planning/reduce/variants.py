@@ -7,12 +7,12 @@ from functools import partial
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.backend import Device
 from dualk.planning.reduce.contract import Loads
-from dualk.planning.reduce.launches import Kit, Launches, ceil_div, power_of_two_from
+from dualk.planning.reduce.launches import Kit, Launches
 from dualk.planning.reduce.loops import Loops, arrange
+from dualk.planning.sizes import WARP, ceil_div, power_of_two_from
 from dualk.plans import Plan, Variant
 from dualk.specs.reduce.problem import Problem
 
-WARP = 32
 _GROUPS_FOR_A_UNIT = 32
 """Several rounds of resident groups, so that the last round is a small share of the time."""
 _USUAL_STEPS = 8

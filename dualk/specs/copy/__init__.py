@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from dualk.arrays.array import Array
-from dualk.arrays.layout import Layout
+from dualk.arrays.layout import Layout, padded
 from dualk.arrays.ragged import Ragged
-from dualk.planning.moves.items import padded
 from dualk.specs.base import Call, Spec
 from dualk.specs.copy.samples import REFUSALS, SAMPLES
 from dualk.specs.moves.indices import select
-from dualk.specs.moves.operands import Operand, check_broadcast, flag, move, numbers, source, target
+from dualk.specs.moves.operands import Operand, check_broadcast, move, numbers, source, target
 from dualk.specs.moves.problem import Triangle, cost, reference
-from dualk.staging import Stage
+from dualk.staging import Stage, flag
 
 _SIGNS = {"lower": 1, "upper": -1}
 

@@ -14,7 +14,7 @@ from dualk.planning.groups import starts_of_runs
 from dualk.planning.moves.items import twins_of
 from dualk.specs.moves.operands import Indices, Operand, check_count, check_shapes
 from dualk.specs.moves.problem import Selection
-from dualk.staging import Stage
+from dualk.staging import Stage, host_array
 
 
 class _Indexed(NamedTuple):
@@ -96,10 +96,7 @@ def _indexed_items(
 
 def _positions(name: str, values: Any, array_name: str, shape: Shape) -> np.ndarray:
     """An index as a new array of positions that are in range, and not negative."""
-    try:
-        index = np.asarray(values)
-    except ValueError as error:
-        raise ValueError(f"{name} is not an array: {error}") from None
+    index = host_array(name, values)
     is_empty_list = not index.size and not isinstance(values, np.ndarray)
     if index.dtype.kind not in "biu" and not is_empty_list:
         raise IndexError(f"{name} must hold integers or booleans, not {index.dtype}")

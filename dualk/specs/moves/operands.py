@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualk.arrays.array import Array
-from dualk.arrays.layout import Layout, Shape, View
+from dualk.arrays.layout import Layout, Shape, View, as_items, padded
 from dualk.arrays.ragged import Ragged
-from dualk.planning.moves.items import as_items, padded, rounds, shares_outputs, twins_of
+from dualk.planning.moves.items import rounds, shares_outputs, twins_of
 from dualk.planning.overlap import identical, overlaps, overlaps_elsewhere
 from dualk.specs.base import Call
 from dualk.specs.moves.problem import SOURCES, Problem, Selection, Triangle
@@ -28,12 +28,6 @@ class Indices(NamedTuple):
     selection: Selection | None = None
     src: list[Any] | None = None
     dst: list[Any] | None = None
-
-
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, int | np.integer | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {type(value).__name__}")
-    return bool(value)
 
 
 def target(stage: Stage, name: str, value: Any, *, is_read: bool) -> Operand:

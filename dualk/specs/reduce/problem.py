@@ -12,7 +12,7 @@ from dualk.arrays.array import Array
 from dualk.arrays.layout import Shape, View, axis_order
 from dualk.planning.overlap import identical, overlaps
 from dualk.specs.base import Call
-from dualk.staging import Stage
+from dualk.staging import Stage, flag
 
 OPS = ("sum", "prod", "min", "max", "mean", "argmin", "argmax", "any", "all", "norm")
 POSITIONS = ("argmin", "argmax")
@@ -50,8 +50,7 @@ def prepare(stage: Stage, x: Any, op: Any, axis: Any, keepdims: Any, out: Any) -
         raise TypeError(f"op must be the name of a reduction, not {type(op).__name__}")
     if op not in OPS:
         raise ValueError(f"op {op!r} is not one of {', '.join(OPS)}")
-    if not isinstance(keepdims, int | np.integer | np.bool_):
-        raise TypeError(f"keepdims must be True or False, not {type(keepdims).__name__}")
+    keepdims = flag("keepdims", keepdims)
     source = stage.input("x", x)
     axes = _reduced_axes(op, axis, source.shape)
     if op in EXTREMES and not all(source.shape[each] for each in axes):
