@@ -1,13 +1,10 @@
 """One time step of a simulator's matrix-vector products, beside NumPy."""
 
-import statistics
-import timeit
-from collections.abc import Callable
-
 import numpy as np
 
 import dualk
 from dualk import ops
+from dualk.timing import Run, back_to_back, seconds_per_call
 
 SHAPES = {
     (1, 100): 1000,
@@ -20,7 +17,6 @@ SHAPES = {
 }
 """How many matrices of each shape: about those of a spiking model of action selection."""
 TOLERANCE = 2e-6
-_STEPS = 20
 
 
 def run(device: dualk.Device) -> None:
@@ -43,23 +39,20 @@ def run(device: dualk.Device) -> None:
         raise ArithmeticError(f"{device!r} gave a wrong result: its relative error is {error:.1e}")
     print(f"relative error against float64: {error:.1e}")
 
-    with dualk.record(device) as steps:
-        for _ in range(_STEPS):
-            ops.multi_gemv(A, x, y)
+    def recorded(calls: int) -> Run:
+        with dualk.record(device) as steps:
+            for _ in range(calls):
+                ops.multi_gemv(A, x, y)
+        return back_to_back(steps, device.synchronize)(1)
 
-    def replay() -> None:
-        steps()
-        device.synchronize()
-
-    times = {
-        "dualk": _seconds(replay) / _STEPS,
-        "NumPy, a batch for each shape": _seconds(lambda: [m @ v[..., None] for m, v in stacks]),
-        "NumPy, a call for each product": _seconds(lambda: [m @ v for m, v in pairs]),
+    contenders = {
+        "dualk": recorded,
+        "NumPy, a batch for each shape": back_to_back(
+            lambda: [m @ v[..., None] for m, v in stacks]
+        ),
+        "NumPy, a call for each product": back_to_back(lambda: [m @ v for m, v in pairs]),
     }
     nbytes = 4 * sum((m * n + m + n) * count for (m, n), count in SHAPES.items())
-    for name, seconds in times.items():
+    for name, prepare in contenders.items():
+        seconds = seconds_per_call(prepare, runs=9)
         print(f"{name:<32}{seconds * 1e6:>10,.0f} µs{nbytes / seconds / 1e9:>10,.1f} GB/s")
-
-
-def _seconds(call: Callable[[], object]) -> float:
-    return statistics.median(timeit.repeat(call, number=1, repeat=9))

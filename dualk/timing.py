@@ -1,0 +1,42 @@
+"""The one way of timing: many calls back to back, a wait, and the median of several such runs.
+
+It imports nothing of dualk's, so that the benchmarks can time old commits with it too.
+"""
+
+import statistics
+import timeit
+from collections.abc import Callable
+
+Run = Callable[[], object]
+Prepare = Callable[[int], Run]
+"""Given n, returns a function that makes n calls and waits until they are done."""
+
+_RUN_SECONDS = 0.004
+"""Long enough to hide the cost of starting and of waiting."""
+
+
+def seconds_per_call(prepare: Prepare, *, runs: int = 5, most_calls: int = 500) -> float:
+    """The median time of a call. The first run of anything is a warm-up, and does not count."""
+    run = prepare(1)
+    run()
+    times = [timeit.timeit(run, number=1)]
+    calls = min(int(_RUN_SECONDS / times[0]), most_calls) or 1
+    if calls > 1:
+        run, times = prepare(calls), []
+        run()
+    times += timeit.repeat(run, number=1, repeat=runs - len(times))
+    return statistics.median(times) / calls
+
+
+def back_to_back(call: Run, wait: Run = lambda: None) -> Prepare:
+    """For work that is not recorded: the host makes each call."""
+
+    def prepare(calls: int) -> Run:
+        def run() -> None:
+            for _ in range(calls):
+                call()
+            wait()
+
+        return run
+
+    return prepare
