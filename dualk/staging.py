@@ -38,6 +38,7 @@ class Stage:
     """What a spec uses to turn the user's arguments into arrays on one device."""
 
     def __init__(self, arguments: dict[str, Any], device: Any, recording_on: Device | None):
+        self.arguments = arguments
         homes = {home: name for name, value in arguments.items() for home in _devices_of(value)}
         self.returns_numpy = not homes and recording_on is None
         if device is not None:
