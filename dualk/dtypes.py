@@ -1,32 +1,42 @@
 """The element types that dualk holds."""
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
 from dualk.backend import Device, DeviceError
 
-FLOATS = tuple(map(np.dtype, ("float16", "float32", "float64")))
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+NARROW_FLOATS = (np.dtype(np.float16), BFLOAT16)
+FLOATS = (NARROW_FLOATS[0], np.dtype(np.float32), np.dtype(np.float64))
+FLOAT_NAMES = "float16, bfloat16, float32 or float64"
 INTEGERS = tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 ALL = (np.dtype(bool), *INTEGERS, *FLOATS)
-_NATIVE = {(dtype.kind, dtype.itemsize): dtype for dtype in ALL}
+_NATIVE = {order: dtype for dtype in ALL for order in (dtype, dtype.newbyteorder())}
+
+float_limits = ml_dtypes.finfo
+"""`np.finfo`, which in older releases does not know bfloat16."""
+
+
+def kind(dtype: np.dtype) -> str:
+    """NumPy's letter for it, but "f" for bfloat16 too."""
+    return "f" if dtype.type is BFLOAT16.type else dtype.kind
 
 
 def supported(dtype: DTypeLike, device: Device, name: str) -> np.dtype:
     """`dtype` in the host's byte order, if the argument `name` may have it on `device`."""
     given = np.dtype(dtype)
-    native = _NATIVE.get((given.kind, given.itemsize))
+    native = _NATIVE.get(given)
     if native is None:
-        raise TypeError(
-            f"{name} has dtype {given}; dualk holds bool, integers, float16, float32 and float64"
-        )
+        raise TypeError(f"{name} has dtype {given}; dualk holds bool, integers, {FLOAT_NAMES}")
     if native == np.float64 and not device.has_float64:
         raise DeviceError(f"{name} is float64, which {device!r} lacks; use float32")
     return native
 
 
 def accumulator(dtype: np.dtype) -> np.dtype:
-    """What kernels compute in, and get when they read an element: float16 widens."""
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
+    """What kernels compute in, and get when they read an element: narrow floats widen."""
+    return np.dtype(np.float32) if dtype in NARROW_FLOATS else dtype
 
 
 def bits(dtype: np.dtype) -> np.dtype:

@@ -14,37 +14,57 @@
 #define POINTER(T, name) __global uchar *name##_buffer, const long name##_offset
 #define OPEN(T, name) __global T *const name = (__global T *)(name##_buffer + name##_offset)
 
-// Elements of any type T, through pointers to global memory. A half is read as a float, which
-// needs no extension. The vectors of n elements must be aligned to their size.
-#define LOAD(T, p, i) JOIN(LOAD_, IS_HALF(T))(p, i)
-#define STORE(T, p, i, value) JOIN(STORE_, IS_HALF(T))(p, i, value)
-#define LOAD_VECTOR(T, n, p) JOIN(LOAD_VECTOR_, IS_HALF(T))(T, n, p)
-#define STORE_VECTOR(T, n, p, value) JOIN(STORE_VECTOR_, IS_HALF(T))(T, n, p, value)
-#define LOAD_UNALIGNED(T, n, p) JOIN(LOAD_UNALIGNED_, IS_HALF(T))(n, p)
-#define STORE_UNALIGNED(T, n, p, value) JOIN(STORE_UNALIGNED_, IS_HALF(T))(n, p, value)
+// Elements of any type T, through pointers to global memory. A half or a bfloat is read as a float,
+// which needs no extension. The vectors of n elements must be aligned to their size.
+#define LOAD(T, p, i) JOIN(LOAD_, FORMAT(T))(p, i)
+#define STORE(T, p, i, value) JOIN(STORE_, FORMAT(T))(p, i, value)
+#define LOAD_VECTOR(T, n, p) JOIN(LOAD_VECTOR_, FORMAT(T))(T, n, p)
+#define STORE_VECTOR(T, n, p, value) JOIN(STORE_VECTOR_, FORMAT(T))(T, n, p, value)
+#define LOAD_UNALIGNED(T, n, p) JOIN(LOAD_UNALIGNED_, FORMAT(T))(n, p)
+#define STORE_UNALIGNED(T, n, p, value) JOIN(STORE_UNALIGNED_, FORMAT(T))(n, p, value)
 
 #define LOAD_0(p, i) ((p)[i])
-#define LOAD_1(p, i) vload_half(0, (p) + (i))
 #define STORE_0(p, i, value) ((p)[i] = (value))
-#define STORE_1(p, i, value) vstore_half(value, 0, (p) + (i))
 #define LOAD_VECTOR_0(T, n, p) (*(__global const JOIN(T, n) *)(p))
-#define LOAD_VECTOR_1(T, n, p) JOIN(vloada_half, n)(0, p)
 #define STORE_VECTOR_0(T, n, p, value) (*(__global JOIN(T, n) *)(p) = (value))
-#define STORE_VECTOR_1(T, n, p, value) JOIN(vstorea_half, n)(value, 0, p)
 #define LOAD_UNALIGNED_0(n, p) JOIN(vload, n)(0, p)
-#define LOAD_UNALIGNED_1(n, p) JOIN(vload_half, n)(0, p)
 #define STORE_UNALIGNED_0(n, p, value) JOIN(vstore, n)(value, 0, p)
+
+#define LOAD_1(p, i) vload_half(0, (p) + (i))
+#define STORE_1(p, i, value) vstore_half(value, 0, (p) + (i))
+#define LOAD_VECTOR_1(T, n, p) JOIN(vloada_half, n)(0, p)
+#define STORE_VECTOR_1(T, n, p, value) JOIN(vstorea_half, n)(value, 0, p)
+#define LOAD_UNALIGNED_1(n, p) JOIN(vload_half, n)(0, p)
 #define STORE_UNALIGNED_1(n, p, value) JOIN(vstore_half, n)(value, 0, p)
 
-#define IS_HALF(T) JOIN(IS_HALF_, T)
-#define IS_HALF_half 1
-#define IS_HALF_float 0
-#define IS_HALF_double 0
-#define IS_HALF_char 0
-#define IS_HALF_uchar 0
-#define IS_HALF_short 0
-#define IS_HALF_ushort 0
-#define IS_HALF_int 0
-#define IS_HALF_uint 0
-#define IS_HALF_long 0
-#define IS_HALF_ulong 0
+typedef ushort bfloat;
+#define LOAD_2(p, i) FROM_BFLOAT(, (p)[i])
+#define STORE_2(p, i, value) ((p)[i] = TO_BFLOAT(, value))
+#define LOAD_VECTOR_2(T, n, p) FROM_BFLOAT(n, LOAD_VECTOR_0(ushort, n, p))
+#define STORE_VECTOR_2(T, n, p, value) STORE_VECTOR_0(ushort, n, p, TO_BFLOAT(n, value))
+#define LOAD_UNALIGNED_2(n, p) FROM_BFLOAT(n, LOAD_UNALIGNED_0(n, p))
+#define STORE_UNALIGNED_2(n, p, value) STORE_UNALIGNED_0(n, p, TO_BFLOAT(n, value))
+
+// A bfloat is the upper half of a float. A wider value is first cut to a float whose last bit says
+// if anything was lost, so as to round only once. For a scalar, n is empty.
+#define FROM_BFLOAT(n, bits) JOIN(as_float, n)(JOIN(convert_uint, n)(bits) << 16)
+#define TO_BFLOAT(n, value) JOIN(convert_ushort, n)(UPPER_HALF(n, ODD_FLOAT(n, value)))
+#define UPPER_HALF(n, bits) \
+    (((bits & 0x7FFFFFFFu) > 0x7F800000u ? bits | 0x400000u : bits + 0x7FFFu + (bits >> 16 & 1u)) >> 16)
+#define ODD_FLOAT(n, value) \
+    (BITS_OF(n, _rtz, value) | (BITS_OF(n, _rtp, value) ^ BITS_OF(n, _rtn, value)) & 1u)
+#define BITS_OF(n, rounding, value) JOIN(as_uint, n)(JOIN(JOIN(convert_float, n), rounding)(value))
+
+#define FORMAT(T) JOIN(FORMAT_, T)
+#define FORMAT_half 1
+#define FORMAT_bfloat 2
+#define FORMAT_float 0
+#define FORMAT_double 0
+#define FORMAT_char 0
+#define FORMAT_uchar 0
+#define FORMAT_short 0
+#define FORMAT_ushort 0
+#define FORMAT_int 0
+#define FORMAT_uint 0
+#define FORMAT_long 0
+#define FORMAT_ulong 0

@@ -31,7 +31,7 @@ from dualk.staging import Stage
 def prepare(stage: Stage, a: Any, x: Any, y: Any, alpha: Any) -> Call:
     dst = target(stage, "y", y, is_read=True)
     if dst.dtype not in dtypes.FLOATS:
-        raise TypeError(f"y is {dst.dtype}; elementwise_inc takes float16, float32 and float64")
+        raise TypeError(f"y is {dst.dtype}; elementwise_inc takes {dtypes.FLOAT_NAMES}")
     count = len(dst) if isinstance(dst, Ragged) else None
     alpha = stage.coefficient("alpha", alpha, dst.dtype, count)
     factors = alpha if isinstance(alpha, Array) else None
@@ -65,7 +65,7 @@ def _check_dtype(name: str, factor: Operand, y: Operand) -> None:
 
 
 def tolerance(dst: Any, **arguments: Any) -> list[Any]:
-    """Four roundings for each term, at the size of all of them; and one more into float16."""
+    """Four roundings for each term, at the size of all of them; and one more to store it."""
     outputs = dst if isinstance(dst, list) else [dst]
     sizes = {view_key(output): np.abs(output, dtype=np.float64) for output in outputs}
     counts: dict[Any, int] = defaultdict(int)
@@ -74,7 +74,8 @@ def tolerance(dst: Any, **arguments: Any) -> list[Any]:
         counts[view_key(output)] += 1
 
     def allowed(output: np.ndarray) -> Any:
-        stored, wide = np.finfo(output.dtype), np.finfo(dtypes.accumulator(output.dtype))
+        stored = dtypes.float_limits(output.dtype)
+        wide = np.finfo(dtypes.accumulator(output.dtype))
         relative = 2 * float(wide.eps) * counts[view_key(output)] + float(stored.eps)
         return relative * sizes[view_key(output)] + float(stored.smallest_subnormal)
 

@@ -7,6 +7,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from dualk.dtypes import FLOATS
 from dualk.memory import ALIGNMENT
 
 POISON = 0xFF
@@ -50,7 +51,7 @@ class Sampler:
     def random(self, *shape: int, dtype: DTypeLike | None = None, offset: int = 0) -> np.ndarray:
         """Normal floats, or integers and booleans over their whole range."""
         array = self.poisoned(*shape, dtype=dtype, offset=offset)
-        if array.dtype.kind == "f":
+        if array.dtype in FLOATS:
             array[...] = self.rng.standard_normal(shape)
         elif array.dtype.kind == "b":
             array[...] = self.rng.random(shape) < 0.5

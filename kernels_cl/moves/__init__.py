@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import numpy as np
-
 from dualk import dtypes
 from dualk.backend import Device
 from dualk.planning.moves import pieces, single
@@ -30,8 +28,9 @@ def kernel_for(name: str, recipe: Recipe) -> Kernel:
 
 
 def _serves_chunks(problem: Problem, device: Device) -> bool:
-    """A chunk's terms are added in memory one by one, which would round a float16 each time."""
-    return device.kind != "gpu" and not (problem.dtypes[0] == np.float16 and may_sum_terms(problem))
+    """A chunk's terms are added in memory one by one, which would round narrow floats often."""
+    is_narrow = problem.dtypes[0] in dtypes.NARROW_FLOATS
+    return device.kind != "gpu" and not (is_narrow and may_sum_terms(problem))
 
 
 def _serves_blocks(problem: Problem, device: Device) -> bool:

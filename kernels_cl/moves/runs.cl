@@ -12,7 +12,7 @@
 #define READ(T, p, step) \
     (step ? TO_VALUES(LOAD_UNALIGNED(T, LANES, p)) : (VECTOR(VALUE))((VALUE)LOAD(T, p, 0)))
 
-#if defined(__has_builtin) && !INC && !IS_HALF(DST)
+#if defined(__has_builtin) && !INC && FORMAT(DST) == 0
 #if __has_builtin(__builtin_nontemporal_store)
 #define CAN_STREAM 1
 #endif

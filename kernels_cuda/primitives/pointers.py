@@ -39,7 +39,7 @@ _GLOBAL_SPACE, _SHARED_SPACE = 1, 3
 class Pointer(types.Type):
     def __init__(self, element: Any):
         self.element = element
-        self.value = types.float32 if element == types.float16 else element
+        self.value = types.float32 if element in (types.float16, types.bfloat16) else element
         self.itemsize = 1 if element == types.boolean else element.bitwidth // 8
         floats = {types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
         self.stored = floats.get(element) or ir.IntType(8 * self.itemsize)
@@ -70,6 +70,8 @@ def ptx(builder: Any, result: Any, text: str, constraints: str, *operands: Any, 
 def _decode(builder: Any, pointer: Pointer, stored: Any) -> Any:
     if pointer.element == types.float16:
         return ptx(builder, ir.FloatType(), "cvt.f32.f16 $0, $1;", "=f,h", stored, pure=True)
+    if pointer.element == types.bfloat16:
+        return builder.bitcast(builder.shl(builder.zext(stored, I32), I32(16)), ir.FloatType())
     if pointer.element == types.boolean:
         return builder.icmp_unsigned("!=", stored, I8(0))
     return stored
@@ -78,10 +80,33 @@ def _decode(builder: Any, pointer: Pointer, stored: Any) -> Any:
 def _encode(context: Any, builder: Any, pointer: Pointer, value: Any, kind: Any) -> Any:
     if pointer.element == types.float16 and kind == types.float64:
         return ptx(builder, I16, "cvt.rn.f16.f64 $0, $1;", "=h,d", value, pure=True)
+    if pointer.element == types.bfloat16:
+        return _to_bfloat16(context, builder, value, types.unliteral(kind))
     value = context.cast(builder, value, kind, pointer.value)
     if pointer.element == types.float16:
         return ptx(builder, I16, "cvt.rn.f16.f32 $0, $1;", "=h,f", value, pure=True)
     return builder.zext(value, I8) if pointer.element == types.boolean else value
+
+
+def _to_bfloat16(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    """To nearest, in integers, since PTX's own conversion needs compute capability 8.0."""
+    if kind == types.boolean or kind.bitwidth < 32:
+        value, kind = context.cast(builder, value, kind, types.float32), types.float32
+    if kind == types.float32:
+        bits = builder.bitcast(value, I32)
+    else:
+        # Cut to a float32 whose last bit says if anything was lost, so as to round only once.
+        letter = "f" if kind == types.float64 else "s" if kind.signed else "u"
+        operand = "d" if letter == "f" else "r" if kind.bitwidth == 32 else "l"
+        text = f"cvt.rz.f32.{letter}{kind.bitwidth} $0, $1;"
+        whole, value = value, ptx(builder, ir.FloatType(), text, f"=f,{operand}", value, pure=True)
+        differ = builder.fcmp_ordered if letter == "f" else builder.icmp_unsigned
+        lost = differ("!=", context.cast(builder, value, types.float32, kind), whole)
+        bits = builder.or_(builder.bitcast(value, I32), builder.zext(lost, I32))
+    half_or_less = builder.add(builder.and_(builder.lshr(bits, I32(16)), I32(1)), I32(0x7FFF))
+    is_nan = builder.fcmp_unordered("uno", value, value)
+    bits = builder.select(is_nan, builder.or_(bits, I32(0x400000)), builder.add(bits, half_or_less))
+    return builder.trunc(builder.lshr(bits, I32(16)), I16)
 
 
 def _operator(function: Callable[..., Any], result: Callable[[Pointer], Any], *more: Any) -> Any:

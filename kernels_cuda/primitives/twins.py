@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dualk.arrays.layout import VECTOR_BYTES
-from dualk.dtypes import accumulator
+from dualk.dtypes import NARROW_FLOATS, accumulator
 
 __all__ = [
     "Pointer",
@@ -47,7 +47,7 @@ _PATIENCE = 120
 
 
 class Pointer:
-    """`p + n`, `p[i]` and `p[i] = value`, as in C. A float16 is read as a float32."""
+    """`p + n`, `p[i]` and `p[i] = value`, as in C. A narrow float is read as a float32."""
 
     __slots__ = ("elements", "start")
 
@@ -60,7 +60,7 @@ class Pointer:
 
     def __getitem__(self, index: int) -> Any:
         value = self.elements[self._position(index)]
-        return np.float32(value) if type(value) is np.float16 else value
+        return np.float32(value) if self.elements.dtype in NARROW_FLOATS else value
 
     def __setitem__(self, index: int, value: Any) -> None:
         if type(value) is not self.elements.dtype.type:

@@ -54,11 +54,13 @@ class Recipe(NamedTuple):
         dst, *sources = problem.dtypes
         is_untouched = not problem.inc and all(source == dst for source in sources)
         # Unsigned integers keep a NaN's bits, wrap around, and let dtypes share a kernel.
-        if is_untouched or (dst.kind in "iu" and all(source.kind != "f" for source in sources)):
+        if is_untouched or (dst.kind in "iu" and all(source.kind in "biu" for source in sources)):
             sources = [dtypes.bits(dst) if each == dst else each for each in sources]
             dst = dtypes.bits(dst)
         a, x = [*sources, dst, dst][:2]
-        rounds_twice = dst == np.float16 and a == np.float64 and not problem.inc
+        # An integer that a float32 would round is out of float16's range anyway.
+        is_wide = a == np.float64 or (dst == dtypes.BFLOAT16 and a.kind in "iu" and a.itemsize > 2)
+        rounds_twice = dst in dtypes.NARROW_FLOATS and is_wide and not problem.inc
         return cls(
             dst=dst,
             a=a,

@@ -38,16 +38,18 @@ class Fold(NamedTuple):
             for view in (problem.x, problem.out)
         )
         value = dtypes.accumulator(element if op in EXTREMES else result)
+        may_overflow = op == "norm" and dtype in dtypes.FLOATS and dtype != np.float16
         if op in ("sum", "prod") and value.kind != "f":
             # Only unsigned integers are sure to wrap around.
             value = result = dtypes.bits(value)
-        elif op == "norm" and dtype == np.float32 and has_float64:
+        elif may_overflow and has_float64:
             value = np.dtype(np.float64)
         elif value.itemsize < 4:
             value = np.dtype(np.int32)
         integer = dtypes.index_type(max(_reach(problem.x), _reach(problem.out)))
         as_truth = op in ("any", "all") or dtype.kind == "b"
-        return cls(op, element, value, integer, result, as_truth, op == "norm" and value == dtype)
+        scaled = may_overflow and value == dtypes.accumulator(dtype)
+        return cls(op, element, value, integer, result, as_truth, scaled)
 
     @property
     def tagged(self) -> bool:

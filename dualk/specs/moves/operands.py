@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualk import dtypes
 from dualk.arrays.array import Array
 from dualk.arrays.layout import Layout, Shape, View, as_items, padded
 from dualk.arrays.ragged import Ragged
@@ -41,7 +42,7 @@ def numbers(name: str, value: Any, dtype: np.dtype | None = None) -> np.ndarray:
     """Host values, cast as NumPy's assignment casts them."""
     try:
         given = np.asarray(value)
-        if given.dtype.kind not in "biuf" and not isinstance(value, int):
+        if dtypes.kind(given.dtype) not in "biuf" and not isinstance(value, int):
             raise TypeError(f"{name} must hold real numbers, not {given.dtype}")
         with np.errstate(all="ignore"):
             return np.asarray(value, dtype)
@@ -182,10 +183,10 @@ def _safe_to_read(
     safe = [stage.snapshot(each) if collides(each, dst) else each for each in safe]
     buffers = sum(len(each.bases) for each in safe)
     if isinstance(dst, Ragged) and shared and buffers > len(safe):
-        # An output takes a further launch, and a float16 one is rounded, each time that its terms
+        # An output takes a further launch, and a narrow float is rounded, each time that its terms
         # change buffer. Where that would matter, they are first brought into one.
         layouts = [as_items(each.layout, len(dst)) for each in safe]
         changes = rounds(twins_of(dst.layout), layouts).max()
-        if changes > (0 if dst.dtype == np.float16 else buffers):
+        if changes > (0 if dst.dtype in dtypes.NARROW_FLOATS else buffers):
             safe = [stage.snapshot(each) if len(each.bases) > 1 else each for each in safe]
     return safe

@@ -176,7 +176,7 @@ def _common_dtype(**operands: Ragged | None) -> np.dtype:
     found = {name: items.dtype for name, items in given.items() if len(items)}
     first, dtype = next(iter(found.items()), ("A", given["A"].dtype))
     if dtype not in dtypes.FLOATS:
-        raise TypeError(f"{first} is {dtype}; multi_gemv takes float16, float32 or float64")
+        raise TypeError(f"{first} is {dtype}; multi_gemv takes {dtypes.FLOAT_NAMES}")
     for name, other in found.items():
         if other != dtype:
             raise TypeError(f"{name} is {other}, and {first} is {dtype}")

@@ -9,6 +9,8 @@ from dualk.specs.base import Refusal, Sample
 from dualk.specs.sampler import Sampler
 
 Arguments = dict[str, Any]
+_EACH_SIZE = [np.dtype(name) for name in ("f2", "f4", "f8")]
+"""For samples that compile kernels of their own, where bfloat16 would add little."""
 _FLOAT32 = [np.dtype(np.float32)]
 
 
@@ -162,16 +164,40 @@ SAMPLES = [
         "one wide item", lambda s: {"A": s.random(2, 1100), "x": s.random(1100)}, dtypes=_FLOAT32
     ),
     Sample("stack", lambda s: {"A": s.random(3, 4, 5), "x": s.random(3, 5)}, dtypes=_FLOAT32),
-    Sample("minibatch", lambda s: products(s, [(5, [8]), (1, [3, 1])], batch=(16,), beta=1)),
-    Sample("mixed minibatches", _mixed_minibatches),
+    Sample(
+        "minibatch",
+        lambda s: products(s, [(5, [8]), (1, [3, 1])], batch=(16,), beta=1),
+        dtypes=_EACH_SIZE,
+    ),
+    Sample("mixed minibatches", _mixed_minibatches, dtypes=_EACH_SIZE),
     Sample("model", lambda s: products(s, _MODEL, beta=1), large=True),
     Sample("transposed model", lambda s: products(s, _MODEL, transposed=True), large=True),
-    Sample("model minibatch", lambda s: products(s, _MODEL[-9:], batch=(32,), beta=1), large=True),
-    Sample("odd minibatch", lambda s: products(s, _MODEL[-9:], batch=(45,)), large=True),
-    Sample("wide minibatch", lambda s: products(s, [(3, [5])], batch=(2000,)), large=True),
+    Sample(
+        "model minibatch",
+        lambda s: products(s, _MODEL[-9:], batch=(32,), beta=1),
+        large=True,
+        dtypes=_EACH_SIZE,
+    ),
+    Sample(
+        "odd minibatch",
+        lambda s: products(s, _MODEL[-9:], batch=(45,)),
+        large=True,
+        dtypes=_EACH_SIZE,
+    ),
+    Sample(
+        "wide minibatch",
+        lambda s: products(s, [(3, [5])], batch=(2000,)),
+        large=True,
+        dtypes=_EACH_SIZE,
+    ),
     Sample("long rows", lambda s: products(s, [(7, [300007, 1]), (1, [1 << 20])]), large=True),
     Sample("long columns", lambda s: products(s, [(40, [30011])], transposed=True), large=True),
-    Sample("long minibatch", lambda s: products(s, [(6, [20000])], batch=(8,)), large=True),
+    Sample(
+        "long minibatch",
+        lambda s: products(s, [(6, [20000])], batch=(8,)),
+        large=True,
+        dtypes=_EACH_SIZE,
+    ),
     Sample("tall", lambda s: products(s, [(300007, [3]), (100000, [1])], beta=1), large=True),
     Sample("large terms both ways", _large_terms_both_ways, large=True),
 ]

@@ -17,7 +17,7 @@ _SUM_ERROR = {np.dtype(np.float32): 2e-6, np.dtype(np.float64): 1e-13}
 
 
 def reference(x: np.ndarray, op: str, axes: tuple[int, ...], out: np.ndarray) -> None:
-    wide = np.dtype(np.float64) if out.dtype.kind == "f" else out.dtype
+    wide = np.dtype(np.float64) if out.dtype in dtypes.FLOATS else out.dtype
     out[...] = _exact(x, op, axes, wide).reshape(out.shape)
 
 
@@ -38,7 +38,7 @@ def _exact(x: np.ndarray, op: str, axes: tuple[int, ...], wide: np.dtype) -> np.
 
 
 def tolerance(x: np.ndarray, op: str, axes: tuple[int, ...], out: np.ndarray) -> list[Any]:
-    if out.dtype.kind != "f":
+    if out.dtype not in dtypes.FLOATS:
         return [None]
     if op in EXTREMES:
         # Zeros of either sign tie, and so do all NaNs.

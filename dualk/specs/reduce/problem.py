@@ -38,7 +38,7 @@ def result_dtype(op: str, dtype: np.dtype) -> np.dtype:
         return np.dtype(np.int64)
     if op in ("any", "all"):
         return np.dtype(bool)
-    if op in ("min", "max") or dtype.kind == "f":
+    if op in ("min", "max") or dtype in dtypes.FLOATS:
         return dtype
     if op in ("mean", "norm"):
         return np.dtype(np.float64)
