@@ -28,6 +28,10 @@ class Kernel(NamedTuple):
     """How many groups must fit on a multiprocessor, which caps the registers."""
     record: Any = None
     """A NamedTuple class. The last arguments, scalars of one dtype, reach the kernel as one."""
+    shared_bytes: int = 0
+    """Of `dynamic_shared` memory, which may pass the 48 KB that `shared` arrays can have."""
+    is_specific: bool = False
+    """Whether it has instructions that later GPUs lack, and so is compiled for, say, sm_90a."""
 
 
 class Binary(NamedTuple):
@@ -73,7 +77,7 @@ def to_ptx(kernel: Kernel, signature: Signature, threads: int, capability: tuple
     ptx, _ = cuda.compile_ptx(
         kernel.build(*kernel.constants),
         parameters,
-        cc=capability,
+        cc=(*capability, "a") if kernel.is_specific else capability,
         launch_bounds=(threads, kernel.resident_groups),
     )
     return ptx
@@ -82,7 +86,9 @@ def to_ptx(kernel: Kernel, signature: Signature, threads: int, capability: tuple
 def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
     from cuda.bindings import nvjitlink
 
-    linker = nvjitlink.create(1, ["-arch=sm_{}{}".format(*capability)])
+    target = "sm_{}{}".format(*capability)
+    suffix = "a" if f".target {target}a" in ptx else ""
+    linker = nvjitlink.create(1, [f"-arch={target}{suffix}"])
     try:
         text = ptx.encode() + b"\0"
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "kernel.ptx")
