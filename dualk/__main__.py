@@ -5,6 +5,7 @@ import sys
 
 import dualk
 from dualk import demo, discovery, specs
+from dualk.dtypes import FLOATS
 from dualk.tuning import suite
 
 
@@ -39,7 +40,7 @@ def main() -> None:
     )
     command.add_argument("--op", action="append", choices=specs.names(), help="by default all")
     command.add_argument("--batch", type=int, default=32, help="of the convolutions (default 32)")
-    command.add_argument("--dtype", choices=["float16", "float32", "float64"], default="float32")
+    command.add_argument("--dtype", choices=[each.name for each in FLOATS], default="float32")
     command.set_defaults(run=tune)
     arguments = parser.parse_args()
     try:

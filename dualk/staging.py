@@ -90,7 +90,7 @@ class Stage:
         if is_many(value) and _devices_of(value):
             value = self._gathered_scalars(name, value, dtype)
         values = value if isinstance(value, Array) else host_array(name, value)
-        if values.dtype.kind not in "biuf":
+        if dtypes.kind(values.dtype) not in "biuf":
             raise TypeError(f"{name} must be real, not {values.dtype}")
         if values.shape not in ((), (count,)):
             wanted = "" if count is None else f" or have one value for each of {count} outputs"

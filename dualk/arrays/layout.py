@@ -167,4 +167,5 @@ def axis_order(strides: Shape) -> list[int]:
 def view_of_address(address: int, shape: Shape, strides: Shape, dtype: np.dtype) -> np.ndarray:
     """An ndarray over memory that NumPy does not own. Never read one that is on a device."""
     interface = {"data": (address, False), "shape": shape, "strides": strides, "typestr": dtype.str}
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+    # The interface has no name for bfloat16.
+    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
