@@ -47,6 +47,8 @@ class Device(ABC):
     """Threads in one group."""
     local_memory: int
     """Bytes shared by one group."""
+    capability: tuple[int, int] = (0, 0)
+    """NVIDIA's compute capability, which other makers' devices lack."""
     max_allocation: int
     has_float64: bool = True
 

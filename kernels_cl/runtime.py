@@ -44,6 +44,8 @@ class OpenCLDevice(Device):
         self.local_memory = handle.local_mem_size
         self.max_allocation = handle.max_mem_alloc_size
         self.has_float64 = "cl_khr_fp64" in handle.extensions
+        if "cl_nv_device_attribute_query" in handle.extensions:
+            self.capability = handle.compute_capability_major_nv, handle.compute_capability_minor_nv
         self._kernels: dict[tuple[Kernel, Signature, int], _SharedKernel] = {}
         self._next_address = ALIGNMENT
 

@@ -80,7 +80,7 @@ class CudaDevice(Device):
         key = kernel, signature, threads
         if key not in self._functions:
             self._awaited.append(key)
-        shape = *(*groups, 1, 1)[:3], threads, 1, 1, 0
+        shape = *(*groups, 1, 1)[:3], threads, 1, 1, kernel.shared_bytes
         return lambda *arguments: _launcher((self._function(key), *shape), *arguments)
 
     def _function(self, key: tuple[Kernel, Signature, int]) -> Any:
@@ -90,7 +90,11 @@ class CudaDevice(Device):
             precompile([(*each, self.capability) for each in awaited])
             entry, cubin = compile_kernel(*key, self.capability)
             module = self._in_context(driver.cuModuleLoadData, cubin)
-            self._functions[key] = self._in_context(driver.cuModuleGetFunction, module, entry)
+            function = self._in_context(driver.cuModuleGetFunction, module, entry)
+            if shared_bytes := key[0].shared_bytes:
+                limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                self._in_context(driver.cuFuncSetAttribute, function, limit, shared_bytes)
+            self._functions[key] = function
         return self._functions[key]
 
     def record(self, commands: Sequence[Command]) -> Command:
