@@ -12,6 +12,7 @@ import numpy as np
 import pyopencl as cl
 
 from dualk import kernel_cache
+from dualk.dtypes import BFLOAT16
 
 _FOLDER = Path(__file__).parent
 _INCLUDE = re.compile(r'#include "(.+)"')
@@ -37,6 +38,8 @@ class Kernel(NamedTuple):
 def _spell(value: np.dtype | int | str) -> str:
     if not isinstance(value, np.dtype):
         return value if isinstance(value, str) else str(int(value))
+    if value == BFLOAT16:
+        return "bfloat"
     if value.kind == "f":
         return _FLOAT_NAMES[value.itemsize]
     return ("" if value.kind == "i" else "u") + _INTEGER_NAMES[value.itemsize]

@@ -208,7 +208,9 @@ def reference(**call: Any) -> None:
 def tolerance(**call: Any) -> list[np.ndarray]:
     dtype, results = call["grad_y"].dtype, _results(np.asarray, **call)
     # The gradient before a smooth activation is rounded to the dtype before it is summed.
-    rounding = float(np.finfo(dtype).eps) if call["activation"] in ("tanh", "sigmoid") else 0
+    rounding = (
+        float(dtypes.float_limits(dtype).eps) if call["activation"] in ("tanh", "sigmoid") else 0
+    )
     return [
         allowed_error(
             dtype, call["precision"], with_spread(magnitude, results[name]), results[name]

@@ -87,7 +87,7 @@ def common_float(arrays: Mapping[str, Array | None]) -> np.dtype:
     """The dtype of the first array, which all the others must have."""
     (first, dtype), *others = ((name, a.dtype) for name, a in arrays.items() if a is not None)
     if dtype not in dtypes.FLOATS:
-        raise TypeError(f"{first} is {dtype}; convolution takes float16, float32 or float64")
+        raise TypeError(f"{first} is {dtype}; convolution takes {dtypes.FLOAT_NAMES}")
     for name, other in others:
         if other != dtype:
             raise TypeError(f"{name} is {other}, and {first} is {dtype}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dualk import dtypes
 from dualk.specs.convolution.layer import Layer
 
 
@@ -68,9 +69,9 @@ def allowed_error(
     relative = 1e-14 if dtype == np.float64 else 2e-6
     if precision == "tf32" and dtype == np.float32:
         relative = 2e-3
-    limits = np.finfo(dtype)
+    limits = dtypes.float_limits(dtype)
     # An activation is good to a few units in the last place of the type that it is computed in.
-    units = 1 if dtype == np.float16 else 4
+    units = 1 if dtype in dtypes.NARROW_FLOATS else 4
     rounding = units * float(limits.eps) * np.abs(result) + float(limits.smallest_subnormal)
     return relative * magnitude + rounding
 
