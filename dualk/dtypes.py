@@ -8,7 +8,7 @@ from dualk.backend import Device, DeviceError
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 NARROW_FLOATS = (np.dtype(np.float16), BFLOAT16)
-FLOATS = (NARROW_FLOATS[0], np.dtype(np.float32), np.dtype(np.float64))
+FLOATS = (*NARROW_FLOATS, np.dtype(np.float32), np.dtype(np.float64))
 FLOAT_NAMES = "float16, bfloat16, float32 or float64"
 INTEGERS = tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 ALL = (np.dtype(bool), *INTEGERS, *FLOATS)

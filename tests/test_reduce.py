@@ -226,7 +226,7 @@ def plain_numpy(x, op, axis, keepdims):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         if op == "norm":
-            x = x if x.dtype.kind == "f" else x.astype(np.float64)
+            x = x if x.dtype in dtypes.FLOATS else x.astype(np.float64)
             return np.sqrt(np.sum(x * x, axis=axis, keepdims=keepdims))
         return getattr(np, op)(x, axis=axis, keepdims=keepdims)
 
@@ -237,7 +237,10 @@ def test_the_reference_is_plain_numpy(data, op, dtype, keepdims):
     # With these, no partial result overflows or rounds much in NumPy's own arithmetic.
     tame = st.sampled_from([0.0, -0.0, 1, -1, 1.25, -0.75, NAN, INF, -INF])
     shapes = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)
-    x = data.draw(arrays.arrays(dtype, shapes, elements=tame if dtype.kind == "f" else None))
+    if dtype in dtypes.FLOATS:
+        x = data.draw(arrays.arrays(float, shapes, elements=tame)).astype(dtype)
+    else:
+        x = data.draw(arrays.arrays(dtype, shapes))
     axis = data.draw(axes_of(op, x.ndim))
     try:
         expected = plain_numpy(x, op, axis, keepdims)
@@ -246,9 +249,12 @@ def test_the_reference_is_plain_numpy(data, op, dtype, keepdims):
             ops.reduce(x, op, axis, keepdims=keepdims, device="numpy")
         return
     actual = ops.reduce(x, op, axis, keepdims=keepdims, device="numpy")
-    if actual.dtype.kind == "f":
-        margin = 30 * np.finfo(actual.dtype).eps
-        np.testing.assert_allclose(actual, expected, rtol=margin, strict=True)
+    if actual.dtype in dtypes.FLOATS:
+        assert actual.dtype == expected.dtype
+        margin = 30 * float(dtypes.float_limits(actual.dtype).eps)
+        np.testing.assert_allclose(
+            actual.astype(float), expected.astype(float), margin, strict=True
+        )
     else:
         np.testing.assert_array_equal(actual, expected, strict=True)
 
@@ -278,10 +284,10 @@ def telling_rows(op, s):
     """Rows on which the reductions differ from each other, and from their neutral values."""
     x = s.random(8, 32 // s.dtype.itemsize + 3)
     if op == "prod":
-        x[...] = np.sign(x) + x / 8 if s.dtype.kind == "f" else x | True
+        x[...] = np.sign(x) + x / 8 if s.dtype in dtypes.FLOATS else x | True
     x[0], x[1], x[2] = 0, 1, 0
     x[2, -2], x[3, 1] = 1, 0
-    if s.dtype.kind == "f":
+    if s.dtype in dtypes.FLOATS:
         x[4, [2, -1]], x[5, 3], x[6] = NAN, INF, -INF
     elif s.dtype.kind != "b":
         x[4], x[5] = np.iinfo(s.dtype).min, np.iinfo(s.dtype).max

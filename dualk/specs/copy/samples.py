@@ -33,6 +33,12 @@ def _near_a_tie(s: Sampler) -> dict[str, Any]:
     return call(s.exactly([1 + 2**-11 + 2**-30] * 5, F64), s.poisoned(5, dtype=F16))
 
 
+def _near_a_bfloat16_tie(s: Sampler) -> dict[str, Any]:
+    """Likewise for bfloat16; and true ties, which go to even."""
+    values = [2**30 + 2**22 + 1, -(2**30) - 3 * 2**22 + 1, 257, 259, 0] * 4
+    return call(s.exactly(values), s.poisoned(20, dtype=dtypes.BFLOAT16))
+
+
 def _shared_rows(s: Sampler) -> dict[str, Any]:
     y = s.random(4, 3)
     sources = [s.random(2, 3), s.random(3, 4).T, s.random(5), s.random(3)]
@@ -72,6 +78,7 @@ ONE_ARRAY = [
     Sample("widened", lambda s: call(s.random(9), s.poisoned(9, dtype=F32)), dtypes=[F16, I64]),
     Sample("sign extended", lambda s: call(s.random(9), s.poisoned(9, dtype=I64)), dtypes=[I8]),
     Sample("narrowed", _near_a_tie),
+    Sample("narrowed to bfloat16", _near_a_bfloat16_tie, dtypes=[I64, F64]),
     Sample("lower", lambda s: call(s.random(9, 44), s.poisoned(9, 44), triangle="lower", k=30)),
     Sample("upper", lambda s: call(s.random(9, 7).T, s.poisoned(2, 7, 9), triangle="upper", k=-2)),
     Sample("lower in place", lambda s: call(a := s.random(2, 9, 7)[:, ::-1], a, triangle="lower")),

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dualk.dtypes import float_limits
 from dualk.specs.base import Refusal, Sample
 from dualk.specs.sampler import Sampler
 
@@ -40,7 +41,7 @@ def _sprinkled(s: Sampler, x: np.ndarray, *values: float) -> np.ndarray:
 
 def _spread(s: Sampler, rows: int, length: int) -> np.ndarray:
     """Rows at sizes from the least float to nearly the greatest, each over a wide range."""
-    limits = np.finfo(s.dtype.name)
+    limits = float_limits(s.dtype)
     exponents = np.linspace(limits.minexp - 4, limits.maxexp - 6, rows).astype(int)[:, None]
     x = s.random(rows, length)
     x[...] = np.ldexp(x, exponents - s.rng.integers(0, 6, x.shape))
@@ -101,6 +102,7 @@ SAMPLES = [
     _sample("the least value", "argmax", "f4", lambda s: s.exactly(np.full((3, 70), -np.inf)).T),
     _sample("rows", "mean", "f2", lambda s: s.random(3, 70, offset=3), 1),
     _sample("rows of every size", "norm", "f8", lambda s: _spread(s, 13, 40), 1),
+    _sample("rows of every size", "norm", "bfloat16", lambda s: _spread(s, 13, 40), 1),
     _sample("aligned columns", "min", "f2", lambda s: _sprinkled(s, s.random(9, 8), np.nan), 0),
     _sample("a strided vector", "prod", "f8", lambda s: _near_one(s, 50)[::2]),
     _sample("a vector", "sum", "i1", lambda s: s.random(150, offset=5)),
