@@ -1,54 +1,60 @@
-"""Measure topics of the benchmarks in one process, peers and ceilings too, and print tables.
+"""Measure the working tree beside its peers, and print tables.
 
-python -m asv_bench.compare ceilings multi_gemv
+python -m asv_bench.compare conv2d --only case=resnet_1x1 --only mode=tf32,float16
 """
 
 import argparse
-import importlib
-import os
+import re
 import statistics
-from collections import defaultdict
-from typing import Any
+import sys
+from collections import Counter, defaultdict
 
-import dualk
-from asv_bench.benchmarks.common import Timed
+from asv_bench import suite, workers
 
-Results = dict[tuple[Any, ...], float]
+_UNITS = {"seconds": ("µs", lambda seconds: f"{seconds * 1e6:.1f}")}
 
 
-def table(name: str, results: Results) -> str:
-    """Microseconds: a row for each case, and a column for each device or peer."""
-    rows: dict[str, dict[str, float]] = defaultdict(dict)
-    for params, seconds in results.items():
-        *case, column = params if len(params) > 1 else (*params, "time")
-        rows[" ".join(map(str, case))][column] = seconds * 1e6
+def table(name: str, figure: str, rows: dict[str, dict[str, float]]) -> str:
+    """A row for each case, and a column for each device or peer."""
+    unit, spelled = _UNITS.get(figure, (figure, "{:.3g}".format))
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     means = {
         column: statistics.geometric_mean(row[column] for row in rows.values())
         for column in columns
-        if all(column in row for row in rows.values())
+        if all(row.get(column) for row in rows.values())
     }
-    lines = [[f"{name}, µs", *columns], ["---"] * (len(columns) + 1)]
+    lines = [[f"{name}, {unit}", *columns], ["---"] * (len(columns) + 1)]
     for case, row in [*rows.items(), ("geometric mean", means)]:
-        lines.append([case, *(f"{row[column]:.1f}" if column in row else "" for column in columns)])
+        lines.append([case, *(spelled(row[column]) if column in row else "" for column in columns)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def print_tables(outcomes: workers.Outcomes) -> None:
+    tables = defaultdict(lambda: defaultdict(dict))
+    for (benchmark, params), outcome in outcomes.items():
+        *case, column = params if len(params) > 1 else (*params, "host")
+        for figure, value in outcome.figures.items():
+            rows = tables[benchmark.removesuffix("Peers"), figure]
+            rows[" ".join(map(str, case))][column] = value
+    for (name, figure), rows in tables.items():
+        print(f"\n{table(name, figure, rows)}")
+    skips = Counter(outcome.skipped for outcome in outcomes.values() if outcome.skipped)
+    print("", *(f"skipped {count}: {reason}" for reason, count in skips.items()), sep="\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("topics", nargs="+", help="a module of benchmarks/, or module.Class")
-    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("topics", nargs="*", help="a module of benchmarks/, or module.Class")
+    parser.add_argument("--no-peers", dest="peers", action="store_false")
+    parser.add_argument("--compile-only", action="store_true", help="fill the kernel cache")
+    suite.add_options(parser)
     arguments = parser.parse_args()
-    if not arguments.no_peers:
-        os.environ["DUALK_BENCH_PEERS"] = "1"
-    print(*dualk.devices(), sep="\n")
-    for topic in arguments.topics:
-        module_name, _, wanted = topic.partition(".")
-        module = importlib.import_module(f"asv_bench.benchmarks.{module_name}")
-        for name, benchmark in vars(module).items():
-            is_timed = isinstance(benchmark, type) and Timed in benchmark.__mro__[1:]
-            if is_timed and wanted in ("", name) and (results := benchmark().measure_all()):
-                print(f"\n{table(name, results)}", flush=True)
+    arguments.bench += [rf"^{re.escape(topic)}\." for topic in arguments.topics]
+    cases, outcomes = suite.chosen(parser, arguments), {}
+    for _, some in workers.measure(cases, jobs=arguments.jobs, timed=not arguments.compile_only):
+        outcomes |= some
+    print_tables(outcomes)
+    sys.exit(any(outcome.failure for outcome in outcomes.values()))
 
 
 if __name__ == "__main__":

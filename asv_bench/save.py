@@ -1,62 +1,85 @@
-"""Run asv in this Python, with no network, and save the results for the checked-out commit.
+"""Measure commits in this Python, with no network, and add them to asv's results as it goes.
 
-    python -m asv_bench.save NVIDIA-H200 --bench multi_gemv
-
-The first argument names the machine by its hardware; the rest go to `asv run`.
+python -m asv_bench.save --peers --jobs 12
+python -m asv_bench.save --commits HEAD~3 HEAD --bench multi_gemv
 """
 
 import argparse
-import json
-import os
+import re
 import subprocess
 import sys
+import tempfile
+import zipfile
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
-VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+from asv_bench import stored, suite, workers
+from asv_bench.benchmarks.common import DEVICES, SMALL, Absent
+from asv_bench.benchmarks.libraries import device_named
+
+_PACKAGES = r"numpy|numba-cuda|pyopencl|torch|cupy.*|nvidia-cudnn.*|nengo.ocl|pyclblast"
 
 
-def name_by_version(file: Path) -> None:
-    """asv names the series after the interpreter's path, which differs from run to run."""
-    run = json.loads(file.read_text())
-    run["env_name"] = f"existing-py{VERSION}"
-    run["python"] = run["params"]["python"] = VERSION
-    target = file.with_name(f"{run['commit_hash'][:8]}-{run['env_name']}.json")
-    if target.exists():
-        run["results"] = json.loads(target.read_text())["results"] | run["results"]
-    target.write_text(json.dumps(run))
-    file.unlink()
+def git(*words: str) -> str:
+    run = subprocess.run(["git", *words], cwd=workers.ROOT, capture_output=True, text=True)
+    if run.returncode:
+        sys.exit(f"git {' '.join(words)}: {run.stderr.strip()}")
+    return run.stdout.strip()
+
+
+def machine_name() -> str:
+    """After the best device that the run may use, as in "NVIDIA-H200"."""
+    for name in DEVICES:
+        with suppress(Absent):
+            device = device_named(name)
+            cores = f" {device.compute_units} cores" if device.kind == "cpu" else ""
+            # An OpenCL device's hardware ends with its platform, in brackets.
+            return "-".join(re.findall(r"\w+", device.hardware.rsplit(" (", 1)[0] + cores))
+    sys.exit("there is no device to measure: see `python -m dualk devices`")
+
+
+def _versions() -> dict[str, str]:
+    installed = ((each.name.lower(), each.version) for each in metadata.distributions())
+    return dict(sorted(each for each in installed if re.fullmatch(_PACKAGES, each[0])))
+
+
+def _export(commit: str, folder: Path) -> Path:
+    """The commit's library. The benchmarks are always the checkout's, as under asv."""
+    archive, tree = folder / f"{commit}.zip", folder / commit
+    git("archive", "--output", str(archive), commit, "dualk", "kernels_cuda", "kernels_cl")
+    with zipfile.ZipFile(archive) as files:
+        files.extractall(tree)
+    return tree
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("machine")
-    arguments, for_asv = parser.parse_known_args()
-
-    def git(*words: str) -> str:
-        return subprocess.check_output(["git", *words], cwd=ROOT, text=True).strip()
-
-    if git("status", "--porcelain", "--", ".", ":!asv_bench/results"):
-        sys.exit("commit your changes first: the results are saved under the commit's hash")
-    asv, machine = [sys.executable, "-m", "asv"], ["--machine", arguments.machine]
-    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    subprocess.run([*asv, "machine", "--yes", *machine], cwd=ROOT, check=True)
-    run = subprocess.run(
-        [
-            *asv,
-            "run",
-            "--python=same",
-            *machine,
-            "--set-commit-hash",
-            git("rev-parse", "HEAD"),
-            *for_asv,
-        ],
-        cwd=ROOT,
-        env=os.environ | {"ASV_PYTHONPATH": paths},
-    )
-    for file in (ROOT / "asv_bench/results" / arguments.machine).glob("*-existing-py_*.json"):
-        name_by_version(file)
-    sys.exit(run.returncode)
+    parser.add_argument("machine", nargs="?", help="by default, named after its best device")
+    parser.add_argument("--commits", nargs="+", default=["HEAD"], metavar="COMMIT")
+    parser.add_argument("--peers", action="store_true", help="the peers and the ceilings too")
+    parser.add_argument("--results", type=Path, default=stored.RESULTS, metavar="FOLDER")
+    suite.add_options(parser)
+    arguments = parser.parse_args()
+    cases = suite.chosen(parser, arguments)
+    if SMALL and arguments.results == stored.RESULTS:
+        parser.error("DUALK_BENCH_SMALL is set, so give --results a folder of their own")
+    if arguments.machine and not re.fullmatch(r"\w[\w.-]*", arguments.machine):
+        parser.error(f"{arguments.machine!r} must be letters, digits, dots and hyphens")
+    commits = {git("rev-parse", "--verify", f"{name}^{{commit}}"): 0 for name in arguments.commits}
+    machine, versions, failed = arguments.machine or machine_name(), _versions(), False
+    stored.describe_suite(arguments.results, machine)
+    with tempfile.TemporaryDirectory() as folder:
+        runs = {}
+        for commit in commits:
+            date = int(git("show", "--no-patch", "--format=%ct", commit))
+            run = stored.Run(arguments.results, machine, commit, date, versions)
+            runs[_export(commit, Path(folder))] = run
+        for tree, outcomes in workers.measure(cases, list(runs), arguments.jobs):
+            runs[tree].add(outcomes)
+            failed |= any(outcome.failure for outcome in outcomes.values())
+    print(f"the results are in {arguments.results / machine}")
+    sys.exit("some cases failed" if failed else 0)
 
 
 if __name__ == "__main__":

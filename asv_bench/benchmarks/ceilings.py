@@ -1,27 +1,53 @@
-"""What the GPU's memory can do, measured with PyTorch on 1 GiB."""
+"""What the hardware can do, measured with PyTorch: the two roofs of the roofline."""
 
 from typing import ClassVar
 
-from .common import Timed, torch_on_gpu, torch_seconds
+from .common import WORKLOADS, Absent, Timed
+from .libraries import Torch, is_on_cpu
 
-_ELEMENTS = 1 << 28
-BYTES = {"read": 4 * _ELEMENTS, "fill": 4 * _ELEMENTS, "copy": 8 * _ELEMENTS}
+_SIZES = WORKLOADS["ceilings"]
 
 
 class Bandwidth(Timed):
-    params: ClassVar = [list(BYTES)]
-    param_names: ClassVar = ["case"]
+    params: ClassVar = [["read", "fill", "copy"], ["torch", "torch:cpu"]]
+    param_names: ClassVar = ["case", "peer"]
 
-    def setup_cache(self) -> dict:
-        return self.measure_all()
-
-    def measure(self, case: str) -> float:
-        torch = torch_on_gpu()
-        source, target = torch.randn(2, _ELEMENTS, device="cuda")
+    def measure(self, case: str, peer: str) -> float:
+        library = Torch(is_on_cpu(peer))
+        source, target = library.normal([2, _SIZES["elements"]])
         calls = {
             "read": source.sum,
             "fill": lambda: target.fill_(1.5),
             # In a graph, copy_ goes to the copy engine, which is slower than a kernel.
-            "copy": lambda: torch.neg(source, out=target),
+            "copy": lambda: library.torch.neg(source, out=target),
         }
-        return torch_seconds(calls[case])
+        return library.seconds(calls[case])
+
+    def cost(self, case: str, peer: str) -> tuple[int, int]:
+        return _SIZES["elements"] * (8 if case == "copy" else 4), 0
+
+
+class Arithmetic(Timed):
+    """A large matrix product, in each mode of the convolutions."""
+
+    params: ClassVar = [["float32", "tf32", "float16", "bfloat16"], ["cublas", "torch:cpu"]]
+    param_names: ClassVar = ["case", "peer"]
+
+    def measure(self, case: str, peer: str) -> float:
+        library = Torch(is_on_cpu(peer))
+        if is_on_cpu(peer) and case != "float32":
+            raise Absent("a CPU's ceiling is that of float32")
+        library.torch.backends.cuda.matmul.allow_tf32 = case == "tf32"
+        shape = 3, _side(peer), _side(peer)
+        left, right, out = library.normal(shape, case.replace("tf32", "float32"))
+        try:
+            return library.seconds(lambda: library.torch.mm(left, right, out=out))
+        finally:
+            library.torch.backends.cuda.matmul.allow_tf32 = False
+
+    def cost(self, case: str, peer: str) -> tuple[int, int]:
+        return 3 * _side(peer) ** 2 * (2 if case.endswith("16") else 4), 2 * _side(peer) ** 3
+
+
+def _side(peer: str) -> int:
+    return _SIZES["cpu_matrix" if is_on_cpu(peer) else "gpu_matrix"]

@@ -1,165 +1,121 @@
-"""The cases, the data, and the one way of timing that dualk and its peers all get."""
+"""The cases, and the base class of every benchmark."""
 
-import importlib
+import functools
 import itertools
 import json
-import math
 import os
-import statistics
-import time
+import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-import dualk
+from dualk import specs
 
-WORKLOADS = json.loads(Path(__file__).with_name("workloads.json").read_text())
+SMALL = bool(os.environ.get("DUALK_BENCH_SMALL"))
+"""Tiny cases, to see that the benchmarks run."""
+WORKLOADS = json.loads(
+    Path(__file__).with_name("workloads_small.json" if SMALL else "workloads.json").read_text()
+)
 DEVICES = ["cuda", "opencl:gpu", "opencl:cpu"]
+DTYPES = ["float32", "float16"]
 
-_REPLAY_SECONDS = 0.008
-_MOST_CALLS = 500
-_REPLAYS = 7
+Params = tuple[Any, ...]
 
 
 class Absent(Exception):
-    """A device or a peer is not on this machine, or was not asked for."""
+    """This machine or this commit cannot run a case, or it was not asked for."""
 
 
-class Timed(ABC):
-    """Seconds for each combination of `params`.
+class Outcome(NamedTuple):
+    figures: dict[str, float]
+    """A value for each `track_<figure>` method."""
+    skipped: str = ""
+    """Why there are none."""
+    failure: str = ""
 
-    Starting a GPU and making the data cost far more than timing, so one process measures all the
-    combinations. asv tells such caches apart by their source line, so each subclass defines
-    `def setup_cache(self): return self.measure_all()`.
+
+class Benchmark(ABC):
+    """Figures for each combination of `params`.
+
+    Starting a GPU costs far more than timing it, so under asv one process measures all the
+    combinations in `setup_cache`, and the `track_` methods only look them up.
     """
 
     params: ClassVar[list[list[Any]]]
     param_names: ClassVar[list[str]]
-    """The case comes first, and "device" or "peer" last."""
-    unit = "seconds"
+    """"case" comes first, and "device" or "peer" last."""
+    op: ClassVar[str] = ""
+    """A commit that lacks this op is skipped."""
+    version = "small" if SMALL else "1"
+    """Raise a class's version when its figures change their meaning: that retires the old ones."""
     timeout = 3600
 
-    def track_seconds(self, results: dict[tuple[Any, ...], float], *params: Any) -> float:
-        """asv shows NaN as "n/a"."""
-        return results.get(params, math.nan)
+    def __init_subclass__(cls) -> None:
+        # asv tells caches apart by their source line, and shows that source in its dashboard.
+        @functools.wraps(cls, updated=())
+        def setup_cache(self: Benchmark) -> dict[Params, Outcome]:
+            return {params: self.attempt(*params) for params in itertools.product(*self.params)}
+
+        cls.setup_cache = setup_cache
 
     @abstractmethod
-    def measure(self, *params: Any) -> float: ...
+    def measure(self, *params: Any) -> float | dict[str, float]:
+        """Seconds, or figures by name. It compiles and checks before it times."""
 
-    def measure_all(self) -> dict[tuple[Any, ...], float]:
-        results = {}
-        for params in itertools.product(*self.params):
-            try:
-                results[params] = self.measure(*params)
-            except Absent:
-                continue
-        return results
+    def cost(self, *params: Any) -> tuple[int, int] | None:
+        """Bytes and FLOPs, counted as the op's spec counts them."""
+        return None
 
+    def attempt(self, *params: Any) -> Outcome:
+        try:
+            if self.op:
+                require_op(self.op)
+            figures = self.measure(*params)
+        except Absent as reason:
+            return Outcome({}, skipped=str(reason))
+        except Exception:
+            return Outcome({}, failure=traceback.format_exc())
+        return Outcome(figures if isinstance(figures, dict) else {"seconds": figures})
 
-def device_named(name: str) -> dualk.Device:
-    """DUALK_BENCH_DEVICES=cuda,opencl:gpu limits a run to some of the devices."""
-    if name not in os.environ.get("DUALK_BENCH_DEVICES", name).split(","):
-        raise Absent(f"DUALK_BENCH_DEVICES leaves out {name}")
-    try:
-        return dualk.device(name)
-    except dualk.DeviceError as error:
-        raise Absent(str(error)) from None
-
-
-def peer_module(name: str) -> Any:
-    """Peers are measured only if DUALK_BENCH_PEERS is set."""
-    if not os.environ.get("DUALK_BENCH_PEERS"):
-        raise Absent("DUALK_BENCH_PEERS is not set")
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise Absent(str(error)) from None
+    def setup(self, outcomes: dict[Params, Outcome], *params: Any) -> None:
+        """asv shows a skipped case as "n/a", and a failure as "failed"."""
+        if outcomes[params].skipped:
+            raise NotImplementedError(outcomes[params].skipped)
+        if outcomes[params].failure:
+            raise RuntimeError(outcomes[params].failure)
 
 
-def torch_on_gpu() -> Any:
-    torch = peer_module("torch")
-    if not torch.cuda.is_available():
-        raise Absent("PyTorch sees no GPU")
-    return torch
+def tracker(figure: str, unit: str) -> Callable[..., float]:
+    """The method `track_<figure>`. Lower must be better, as asv assumes."""
+
+    def look_up(self: Benchmark, outcomes: dict[Params, Outcome], *params: Any) -> float:
+        return outcomes[params].figures[figure]
+
+    look_up.unit = unit
+    return look_up
 
 
-def normal(*shape: int, dtype: Any = np.float32, seed: int = 0) -> np.ndarray:
-    """Normal random data. Large arrays repeat with a prime period, which is far quicker to make."""
-    return np.resize(np.roll(_noise(), 7919 * seed).astype(dtype, copy=False), shape)
+class Timed(Benchmark):
+    track_seconds = tracker("seconds", "seconds")
 
 
-@cache
-def _noise() -> np.ndarray:
-    return np.random.default_rng(0).standard_normal(1_000_003, np.float32)
+def require_op(op: str) -> None:
+    if op not in specs.names():
+        raise Absent(f"this commit has no {op}")
 
 
-def seconds_per_call(prepare: Callable[[int], Callable[[], object]]) -> float:
-    """The median time of a call. `prepare(n)` gives a function that makes n calls and waits."""
-    run = prepare(1)
-    run()
-    calls = min(int(_REPLAY_SECONDS / _clock(run)), _MOST_CALLS) or 1
-    run = prepare(calls)
-    run()
-    return statistics.median(_clock(run) for _ in range(_REPLAYS)) / calls
+def among(op: str, names: Iterable[str]) -> list[str]:
+    """Those of an op's cases that the workloads hold: the small ones are fewer."""
+    return [name for name in names if name in WORKLOADS[op]]
 
 
-def dualk_seconds(device: dualk.Device, call: Callable[[], object]) -> float:
-    """A recording of back-to-back calls, replayed."""
-
-    def prepare(calls: int) -> Callable[[], object]:
-        with dualk.record(device) as step:
-            for _ in range(calls):
-                call()
-        return lambda: (step(), device.synchronize())
-
-    return seconds_per_call(prepare)
-
-
-def torch_seconds(call: Callable[[], object]) -> float:
-    """A CUDA graph of back-to-back calls, replayed."""
-    torch = torch_on_gpu()
-
-    def prepare(calls: int) -> Callable[[], object]:
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        torch.cuda.synchronize()
-        with torch.cuda.stream(stream):
-            call()
-            stream.synchronize()
-            graph.capture_begin()
-            for _ in range(calls):
-                call()
-            graph.capture_end()
-        return lambda: (graph.replay(), torch.cuda.synchronize())
-
-    return seconds_per_call(prepare)
-
-
-def eager_seconds(call: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:
-    """Back-to-back calls, for peers that cannot be recorded."""
-
-    def prepare(calls: int) -> Callable[[], object]:
-        def run() -> None:
-            for _ in range(calls):
-                call()
-            wait()
-
-        return run
-
-    return seconds_per_call(prepare)
-
-
-def assert_near(actual: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
-    """A wrong result, or a NaN, must not get a time."""
-    error = np.linalg.norm((actual - expected).ravel()) / np.linalg.norm(expected.ravel())
+def assert_near(actual: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
+    """The relative error. A wrong result, or a NaN, must not get a time."""
+    difference = np.asarray(actual, np.float64).ravel() - expected.ravel()
+    error = float(np.linalg.norm(difference) / np.linalg.norm(expected.ravel()))
     if not error <= tolerance:
         raise ArithmeticError(f"the relative error is {error:.2g}, above {tolerance:.2g}")
-
-
-def _clock(run: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
+    return error

@@ -1,167 +1,182 @@
-"""Convolution in its three directions, in float32. CPUs get a batch of 8."""
+"""Convolution in its three directions and four modes. CPUs get a batch of 8."""
 
-from collections.abc import Callable
-from functools import lru_cache
+import math
+from functools import cache, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-import dualk
 from dualk import ops
 
-from .common import (
-    DEVICES,
-    WORKLOADS,
-    Timed,
-    assert_near,
-    device_named,
-    dualk_seconds,
-    eager_seconds,
-    normal,
-    peer_module,
-    torch_on_gpu,
-    torch_seconds,
-)
+from . import libraries
+from .common import DEVICES, WORKLOADS, Absent, Timed, assert_near, tracker
+from .data import dtype_named, part_of_normal
+from .libraries import Call, Dualk, Library, Torch, is_on_cpu
 
 LAYERS = WORKLOADS["conv2d"]
-DIRECTIONS = ["forward", "input", "weight"]
 CPU_BATCH = 8
-GEMM_SIZE = 8192
+RESULT_OF = {"forward": "y", "input": "x", "weight": "w"}
+_CHECKED_FILTERS = 8
+_CHECKED_OUTPUTS = 256
+_PEER_TOLERANCE = 0.05
 
 
-class Case(NamedTuple):
-    """A layer's operands, on the host or on a device. `y` is the upstream gradient."""
+class Mode(NamedTuple):
+    dtype: str
+    precision: str
+    order: tuple[int, ...]
+    """Of the axes in memory, for images and for filters."""
+    tolerance: float
+
+
+_CHANNELS_FIRST, _CHANNELS_LAST = (0, 1, 2, 3), (0, 2, 3, 1)
+MODES = {
+    "float32": Mode("float32", "full", _CHANNELS_FIRST, 1e-5),
+    "tf32": Mode("float32", "tf32", _CHANNELS_FIRST, 2e-3),
+    "float16": Mode("float16", "full", _CHANNELS_LAST, 2e-3),
+    "bfloat16": Mode("bfloat16", "full", _CHANNELS_LAST, 1e-2),
+}
+
+
+class Operands(NamedTuple):
+    """Something of each operand. In the backward directions, `y` is the upstream gradient."""
 
     x: Any
     w: Any
     y: Any
-    stride: int
-    padding: int
-    groups: int
-
-    @property
-    def options(self) -> dict[str, int]:
-        return {"stride": self.stride, "padding": self.padding, "groups": self.groups}
-
-    def moved(self, move: Callable[[np.ndarray], Any]) -> "Case":
-        return self._replace(x=move(self.x), w=move(self.w), y=move(self.y))
 
 
-def shapes(name: str, batch: int | None = None) -> tuple[tuple[int, ...], ...]:
-    """Of x, w and y."""
+def shapes(name: str, batch: int | None = None) -> Operands:
     layer = LAYERS[name]
     batch, size, taps = batch or layer["batch"], layer["size"], layer["filter_size"]
     outputs = (size + 2 * layer["padding"] - taps) // layer["stride"] + 1
-    return (
+    return Operands(
         (batch, layer["channels"], size, size),
         (layer["filters"], layer["channels"] // layer["groups"], taps, taps),
         (batch, layer["filters"], outputs, outputs),
     )
 
 
-def flops(name: str, batch: int | None = None) -> int:
-    """Of any one direction."""
-    _, w, y = shapes(name, batch)
-    return 2 * int(np.prod(y)) * int(np.prod(w[1:]))
+def options(name: str) -> dict[str, int]:
+    return {option: LAYERS[name][option] for option in ("stride", "padding", "groups")}
 
 
-@lru_cache(maxsize=2)
-def host_case(name: str, batch: int | None) -> Case:
-    arrays = (normal(*shape, seed=seed) for seed, shape in enumerate(shapes(name, batch)))
-    return Case(*arrays, *(LAYERS[name][option] for option in ("stride", "padding", "groups")))
+def operands(library: Library, name: str, mode: str, batch: int | None = None) -> Operands:
+    dtype, _, order, _ = MODES[mode]
+    stored = (
+        library.normal([shape[axis] for axis in order], dtype, seed)
+        for seed, shape in enumerate(shapes(name, batch))
+    )
+    return Operands(*(library.permuted(array, np.argsort(order).tolist()) for array in stored))
 
 
-@lru_cache(maxsize=len(DEVICES))
-def device_case(name: str, batch: int | None, device: dualk.Device) -> tuple[Case, Case]:
-    """The operands, and outputs of the same shapes."""
-    case = host_case(name, batch)
-    outputs = case.moved(lambda array: dualk.empty(array.shape, device=device))
-    return case.moved(lambda array: dualk.asarray(array, device=device)), outputs
-
-
-def run(direction: str, case: Case, out: Case | None = None, **keywords: Any) -> Any:
-    keywords |= case.options
+def dualk_call(direction: str, arrays: Operands, **keywords: Any) -> partial:
+    """It overwrites the operand that the direction gives, whose values it does not need."""
+    x, w, y = arrays
     if direction == "forward":
-        return ops.conv2d(case.x, case.w, out=out and out.y, **keywords)
-    wrt = "x" if direction == "input" else "w"
-    gradients = out and (out.x, out.w, None)
-    return getattr(
-        ops.conv2d_backward(case.y, case.x, case.w, wrt=wrt, out=gradients, **keywords), wrt
+        return partial(ops.conv2d, x, w, out=y, **keywords)
+    if direction == "input":
+        return partial(ops.conv2d_backward, y, x.shape, w, wrt="x", out=(x, None, None), **keywords)
+    return partial(ops.conv2d_backward, y, x, w.shape, wrt="w", out=(None, w, None), **keywords)
+
+
+def call_on(library: Dualk, name: str) -> partial:
+    arrays = operands(library, name, "float32", CPU_BATCH if library.device.kind == "cpu" else None)
+    return dualk_call("forward", arrays, **options(name))
+
+
+def _sample(name: str, direction: str, batch: int | None) -> Operands:
+    """Slices of a small layer inside the last group: all of the reference would take minutes."""
+    x, w, y = shapes(name, batch)
+    images, channels, filters = x[0], w[1], w[0] // LAYERS[name]["groups"]
+    if direction == "input":
+        channels, images = 1, math.ceil(_CHECKED_OUTPUTS / math.prod(x[2:]))
+    else:
+        filters = min(filters, _CHECKED_FILTERS)
+        if direction == "forward":
+            images = math.ceil(_CHECKED_OUTPUTS / filters / math.prod(y[2:]))
+        else:
+            channels = min(channels, math.ceil(_CHECKED_OUTPUTS / filters / math.prod(w[2:])))
+    counts = (images, channels), (filters, channels), (images, filters)
+    return Operands(
+        *((slice(-a, None), slice(-b, None), slice(None), slice(None)) for a, b in counts)
     )
 
 
-def check(direction: str, case: Case, result: dualk.Array) -> None:
-    """Against the reference, on the last few filters or channels: all of it would take minutes."""
-    x, w, y = case[:3]
-    channels, filters = w.shape[1], w.shape[0] // case.groups
-    last = slice(-min(filters, 8), None)
-    if direction == "forward":
-        part, actual = (x[-1:, -channels:], w[last], None), result[-1:, last]
-    elif direction == "input":
-        part, actual = (x[-1:, -1:], w[-filters:, -1:], y[-1:, -filters:]), result[-1:, -1:]
-    else:
-        part, actual = (x[:, -1:], w[last, -1:], y[:, last]), result[last, -1:]
-    expected = run(direction, Case(*part, case.stride, case.padding, 1), device="numpy")
-    assert_near(actual.numpy(), expected, 1e-5)
+@cache
+def _reference(name: str, direction: str, batch: int | None, dtype: str, order: Any) -> np.ndarray:
+    """In float64, from the operands as they are stored."""
+    parts = zip(shapes(name, batch), _sample(name, direction, batch), strict=True)
+    arrays = Operands._make(
+        part_of_normal([shape[a] for a in order], [part[a] for a in order], dtype, seed).transpose(
+            np.argsort(order)
+        )
+        for seed, (shape, part) in enumerate(parts)
+    )
+    dualk_call(direction, arrays, **options(name) | {"groups": 1}, device="numpy")()
+    return getattr(arrays, RESULT_OF[direction])
+
+
+def _expected(name: str, direction: str, mode: str, batch: int | None) -> tuple[Any, np.ndarray]:
+    """A part of the result, and its right values."""
+    part = getattr(_sample(name, direction, batch), RESULT_OF[direction])
+    return part, _reference(name, direction, batch, MODES[mode].dtype, MODES[mode].order)
+
+
+def _batch_on(name: str, mode: str) -> int | None:
+    if is_on_cpu(name) and mode == "tf32":
+        raise Absent("a CPU has no tf32")
+    return CPU_BATCH if is_on_cpu(name) else None
 
 
 class Conv2d(Timed):
-    params: ClassVar = [list(LAYERS), DIRECTIONS, DEVICES]
-    param_names: ClassVar = ["layer", "direction", "device"]
+    op = "conv2d"
+    params: ClassVar = [list(LAYERS), list(MODES), list(RESULT_OF), DEVICES]
+    param_names: ClassVar = ["case", "mode", "direction", "device"]
+    track_error = tracker("error", "relative error")
 
-    def setup_cache(self) -> dict:
-        return self.measure_all()
-
-    def measure(self, layer: str, direction: str, device_name: str) -> float:
-        device = device_named(device_name)
-        batch = CPU_BATCH if device.kind == "cpu" else None
-        case, out = device_case(layer, batch, device)
-        check(direction, host_case(layer, batch), run(direction, case, out))
-        return dualk_seconds(device, lambda: run(direction, case, out))
-
-
-class Conv2dPeers(Timed):
-    params: ClassVar = [list(LAYERS), DIRECTIONS, ["cudnn", "torch:cpu"]]
-    param_names: ClassVar = ["layer", "direction", "peer"]
-
-    def setup_cache(self) -> dict:
-        return self.measure_all()
-
-    def measure(self, layer: str, direction: str, peer: str) -> float:
-        if peer == "cudnn":
-            torch = torch_on_gpu()
-            torch.backends.cudnn.benchmark = True
-            torch.backends.cudnn.allow_tf32 = False
-            x, w, y = (torch.randn(shape, device="cuda") for shape in shapes(layer))
-        else:
-            device_named("opencl:cpu")
-            torch = peer_module("torch")
-            x, w, y = map(torch.randn, shapes(layer, CPU_BATCH))
-        options = {option: LAYERS[layer][option] for option in ("stride", "padding", "groups")}
-        stride, padding = [options["stride"]] * 2, [options["padding"]] * 2
-        geometry = stride, padding, [1, 1], False, [0, 0], options["groups"]
-        wanted = [direction == "input", direction == "weight", False]
-
-        def call() -> object:
-            if direction == "forward":
-                return torch.nn.functional.conv2d(x, w, **options)
-            return torch.ops.aten.convolution_backward(y, x, w, None, *geometry, wanted)
-
+    def measure(self, case: str, mode: str, direction: str, device: str) -> dict[str, float]:
+        library, batch = Dualk(device), _batch_on(device, mode)
+        arrays = operands(library, case, mode, batch)
+        call = dualk_call(direction, arrays, precision=MODES[mode].precision, **options(case))
         call()
-        return torch_seconds(call) if peer == "cudnn" else eager_seconds(call)
+        part, expected = _expected(case, direction, mode, batch)
+        actual = getattr(arrays, RESULT_OF[direction])[part].numpy()
+        error = assert_near(actual, expected, MODES[mode].tolerance)
+        return {"seconds": library.seconds(call), "error": error}
+
+    def cost(self, case: str, mode: str, direction: str, name: str) -> tuple[int, int]:
+        x, w, y = shapes(case, CPU_BATCH if is_on_cpu(name) else None)
+        nbytes = sum(map(math.prod, (x, w, y))) * dtype_named(MODES[mode].dtype).itemsize
+        return nbytes, 2 * math.prod(y) * math.prod(w[1:])
 
 
-class Gemm(Timed):
-    """The ceiling of plain float32: cuBLAS on 2 × size³ operations."""
+class Conv2dPeers(Conv2d):
+    params: ClassVar = [*Conv2d.params[:3], ["cudnn", "torch:cpu"]]
+    param_names: ClassVar = ["case", "mode", "direction", "peer"]
 
-    params: ClassVar = [[GEMM_SIZE]]
-    param_names: ClassVar = ["size"]
+    def measure(self, case: str, mode: str, direction: str, peer: str) -> dict[str, float]:
+        library, batch = Torch(is_on_cpu(peer)), _batch_on(peer, mode)
+        if is_on_cpu(peer) and mode != "float32":
+            raise Absent("on a CPU, PyTorch is measured in float32")
+        library.torch.backends.cudnn.benchmark = True
+        library.torch.backends.cudnn.allow_tf32 = mode == "tf32"
+        if libraries.rehearsing:
+            # cuDNN keeps its choice for a shape, and must not make it on a busy GPU.
+            _torch_call(library, case, direction, operands(library, case, mode, batch=2))()
+            raise Absent("a rehearsal only loads cuDNN")
+        call = _torch_call(library, case, direction, operands(library, case, mode, batch))
+        part, expected = _expected(case, direction, mode, batch)
+        error = assert_near(library.download(call()[part]), expected, _PEER_TOLERANCE)
+        return {"seconds": library.seconds(call), "error": error}
 
-    def setup_cache(self) -> dict:
-        return self.measure_all()
 
-    def measure(self, size: int) -> float:
-        torch = torch_on_gpu()
-        torch.backends.cuda.matmul.allow_tf32 = False
-        left, right, out = torch.randn(3, size, size, device="cuda")
-        return torch_seconds(lambda: torch.mm(left, right, out=out))
+def _torch_call(library: Torch, name: str, direction: str, arrays: Operands) -> Call:
+    (x, w, y), torch = arrays, library.torch
+    if direction == "forward":
+        return partial(torch.nn.functional.conv2d, x, w, **options(name))
+    stride, padding, groups = options(name).values()
+    geometry = [stride] * 2, [padding] * 2, [1, 1], False, [0, 0], groups
+    wanted = [direction == "input", direction == "weight", False]
+    backward = partial(torch.ops.aten.convolution_backward, y, x, w, None, *geometry, wanted)
+    return lambda: backward()[wanted.index(True)]

@@ -1,172 +1,160 @@
 """reset, copy and elementwise_inc: one array in several layouts, and many small ones."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-import dualk
 from dualk import ops
 
-from .common import (
-    DEVICES,
-    WORKLOADS,
-    Timed,
-    assert_near,
-    device_named,
-    dualk_seconds,
-    eager_seconds,
-    normal,
-    peer_module,
-    torch_on_gpu,
-    torch_seconds,
-)
+from .common import DEVICES, DTYPES, WORKLOADS, Timed, assert_near
+from .libraries import Call, Dualk, Library, Torch, library_named
 
 VALUE, ALPHA = 1.5, 0.25
-CASES = {
-    **{f"{op} {name}": case for op in ("reset", "copy") for name, case in WORKLOADS[op].items()},
-    "elementwise_inc dense": {"shape": [8192, 8192]},
-    "elementwise_inc outer": {"shape": [8192, 8192], "outer": True},
-    "elementwise_inc many": WORKLOADS["copy"]["many"],
-}
-_PERIOD = 1_000_003
-"""Of the data, which is repeated on the device: far quicker than an upload."""
-_CHECKED = 5
-"""Indices along the first axis, at each end and in the middle."""
+_SOURCES = {"reset": 0, "copy": 1, "elementwise_inc": 2}
+_PEERS = ["torch", "numpy"]
 
 
-class Operands(NamedTuple):
-    """Arrays of any library, or lists of them."""
+class Move(NamedTuple):
+    """A case's operands: arrays of any library, or collections of them."""
 
     sources: list[Any]
     dst: Any
+    triangle: str | None
+    many: bool
 
 
-def operands(name: str, make: Callable[..., Any], gather: Callable[..., Any] = list) -> Operands:
-    """`make(shape, seed)` gives an array of random data; `gather` a collection of NumPy's."""
-    case, count = CASES[name], ["reset", "copy", "elementwise_inc"].index(name.split()[0])
+def operands(library: Library, op: str, name: str, dtype: str = "float32") -> Move:
+    case, seeds = WORKLOADS[op][name], range(_SOURCES[op] + 1)
     if "arrays" in case:
-        shapes = [case["shapes"][index % len(case["shapes"])] for index in range(case["arrays"])]
-        *sources, dst = (gather(_small_arrays(shapes, seed)) for seed in range(count + 1))
-        return Operands(sources, dst)
-    shape, view = case["shape"], _view(case.get("view", "[:]"))
-    if "axes" in case:
-        source = make(shape, 1)
-        permute = getattr(source, "permute", source.transpose)
-        return Operands([permute(*case["axes"])], make([shape[axis] for axis in case["axes"]], 0))
-    shapes = [[shape[0], 1], shape[1:]] if case.get("outer") else [shape] * count
-    sources = [make(each, seed)[view] for seed, each in enumerate(shapes, 1)]
-    return Operands(sources, make(shape, 0)[view])
+        dst, *sources = (library.items(_item_shapes(case), dtype, seed) for seed in seeds)
+    elif "axes" in case:
+        sources = [library.permuted(library.normal(case["shape"], dtype, 1), case["axes"])]
+        dst = library.normal(sources[0].shape, dtype)
+    else:
+        dst, *sources = (
+            library.normal(shape, dtype, seed)[_view(case)]
+            for seed, shape in zip(seeds, _shapes(case), strict=False)
+        )
+    return Move(sources, dst, case.get("triangle"), "arrays" in case)
 
 
-def _small_arrays(shapes: list[list[int]], seed: int) -> list[np.ndarray]:
-    ends = np.cumsum([math.prod(shape) for shape in shapes])
-    parts = np.split(normal(ends[-1], seed=seed), ends[:-1])
-    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+def _item_shapes(case: dict[str, Any]) -> list[list[int]]:
+    return [case["shapes"][index % len(case["shapes"])] for index in range(case["arrays"])]
 
 
-def _view(text: str) -> tuple[slice, ...]:
-    parts = (part.split(":") for part in text.strip("[]").split(","))
+def _shapes(case: dict[str, Any]) -> list[list[int]]:
+    """Of the destination, and of up to two sources."""
+    shape = case["shape"]
+    return [shape, [shape[0], 1], shape[1:]] if case.get("outer") else [shape] * 3
+
+
+def _view(case: dict[str, Any]) -> tuple[slice, ...]:
+    parts = (part.split(":") for part in case.get("view", "[:]").strip("[]").split(","))
     return tuple(slice(*(int(end) if end.strip() else None for end in part)) for part in parts)
 
 
-def _on_device(device: dualk.Device, shape: list[int], seed: int) -> dualk.Array:
-    size = math.prod(shape)
-    repeated = dualk.empty((-(-size // _PERIOD), _PERIOD), device=device)
-    ops.copy(normal(_PERIOD, seed=seed), repeated)
-    return repeated.reshape(-1)[:size].reshape(shape)
+def dualk_call(move: Move) -> partial:
+    if not move.sources:
+        return partial(ops.reset, move.dst, VALUE)
+    if len(move.sources) == 1:
+        return partial(ops.copy, *move.sources, move.dst, triangle=move.triangle)
+    return partial(ops.elementwise_inc, *move.sources, move.dst, alpha=ALPHA)
 
 
-def _numpy_call(name: str, sources: list[Any], dst: Any) -> None:
-    if isinstance(dst, list):
+def _torch_call(torch: Any, move: Move) -> Call:
+    sources, dst, triangle, many = move
+    if many:
+        zero, copy, add = torch._foreach_zero_, torch._foreach_copy_, torch._foreach_addcmul_
+        return partial((zero, copy, partial(add, value=ALPHA))[len(sources)], dst, *sources)
+    if triangle:
+        return partial(torch.tril, *sources, out=dst)
+    calls = partial(dst.fill_, VALUE), dst.copy_, partial(dst.addcmul_, value=ALPHA)
+    return partial(calls[len(sources)], *sources)
+
+
+def _in_numpy(sources: list[Any], dst: Any, triangle: str | None, many: bool) -> None:
+    if many:
         for *items, output in zip(*sources, dst, strict=True):
-            _numpy_call(name, items, output)
+            _in_numpy(items, output, triangle, many=False)
     elif not sources:
         dst.fill(VALUE)
     elif len(sources) == 2:
         dst += ALPHA * sources[0] * sources[1]
     else:
-        np.copyto(dst, np.tril(sources[0]) if "triangle" in CASES[name] else sources[0])
+        np.copyto(dst, np.tril(sources[0]) if triangle else sources[0])
 
 
-def _check(name: str, sources: list[Any], dst: Any, call: Callable[[], object]) -> None:
-    """Downloading everything would take longer than all the timing, so some of it stands in."""
-    starts = 0, len(dst) // 2, len(dst) - _CHECKED
-    parts = [slice(start, start + _CHECKED) for start in starts]
-    expected = [dst[part].numpy() for part in parts]
+def check(move: Move, call: Call) -> None:
+    """Run once, and compare rows or items at each end and in the middle with NumPy."""
+    sources, dst, triangle, many = move
+    indices, expected = (0, 1, len(dst) // 2, len(dst) - 2, len(dst) - 1), []
+    for index in indices:
+        row = dst[index].numpy().astype(np.float64)
+        inputs = [each[index] if many or each.ndim == dst.ndim else each for each in sources]
+        _in_numpy([each.numpy() for each in inputs], row, None, many=False)
+        expected.append((np.tril(row[None], index) if triangle else row).ravel())
     call()
-    for part, wanted in zip(parts, expected, strict=True):
-        inputs = [(each[part] if _follows(each, dst) else each).numpy() for each in sources]
-        if "triangle" in CASES[name]:
-            wanted[...] = np.tril(inputs[0], part.start)
-        else:
-            _numpy_call(name, inputs, wanted)
-        for got, row in zip(dst[part].numpy(), wanted, strict=True):
-            assert_near(got, row, 1e-5)
+    actual = np.concatenate([dst[index].numpy().ravel() for index in indices])
+    assert_near(actual, np.concatenate(expected), 1e-6 if dst.dtype == np.float32 else 1e-3)
 
 
-def _follows(source: Any, dst: Any) -> bool:
-    """Whether a source runs along the first axis of dst."""
-    return isinstance(dst, dualk.Ragged) or source.ndim == dst.ndim
+def cost_of(op: str, name: str, dtype: str = "float32") -> tuple[int, int]:
+    case = WORKLOADS[op][name]
+    if "arrays" in case:
+        sizes = [sum(map(math.prod, _item_shapes(case)))] * 3
+    else:
+        sizes = [np.broadcast_to(0, shape)[_view(case)].size for shape in _shapes(case)]
+    written, read = sizes[0], sum(sizes[1 : _SOURCES[op] + 1])
+    if "triangle" in case:
+        read //= 2
+    adds = op == "elementwise_inc"
+    return (written * (1 + adds) + read) * np.dtype(dtype).itemsize, 3 * written * adds
 
 
-class Moves(Timed):
-    params: ClassVar = [list(CASES), DEVICES]
-    param_names: ClassVar = ["case", "device"]
+class _Moves(Timed):
+    param_names: ClassVar = ["case", "dtype", "device"]
 
-    def setup_cache(self) -> dict:
-        return self.measure_all()
+    def measure(self, case: str, dtype: str, name: str) -> float:
+        library = library_named(name)
+        move = operands(library, self.op, case, dtype)
+        if isinstance(library, Dualk):
+            check(move, dualk_call(move))
+            return library.seconds(dualk_call(move))
+        if isinstance(library, Torch):
+            return library.seconds(_torch_call(library.torch, move))
+        return library.seconds(partial(_in_numpy, *move))
 
-    def measure(self, name: str, device_name: str) -> float:
-        device = device_named(device_name)
-        gather = partial(dualk.ragged, device=device)
-        sources, dst = operands(name, partial(_on_device, device), gather)
-        if not sources:
-            call = partial(ops.reset, dst, VALUE)
-        elif len(sources) == 1:
-            call = partial(ops.copy, *sources, dst, triangle=CASES[name].get("triangle"))
-        else:
-            call = partial(ops.elementwise_inc, *sources, dst, alpha=ALPHA)
-        _check(name, sources, dst, call)
-        return dualk_seconds(device, call)
+    def cost(self, case: str, dtype: str, _: str) -> tuple[int, int]:
+        return cost_of(self.op, case, dtype)
 
 
-class Peers(Timed):
-    params: ClassVar = [list(CASES), ["torch", "numpy"]]
-    param_names: ClassVar = ["case", "peer"]
-
-    def setup_cache(self) -> dict:
-        return self.measure_all()
-
-    def measure(self, name: str, peer: str) -> float:
-        if peer == "torch":
-            return torch_seconds(_torch_call(name))
-        device_named("opencl:cpu")
-        peer_module("numpy")
-        sources, dst = operands(name, lambda shape, seed: normal(*shape, seed=seed))
-        return eager_seconds(partial(_numpy_call, name, sources, dst))
+class Reset(_Moves):
+    op = "reset"
+    params: ClassVar = [list(WORKLOADS[op]), DTYPES, DEVICES]
 
 
-def _torch_call(name: str) -> Callable[[], object]:
-    torch = torch_on_gpu()
+class Copy(_Moves):
+    op = "copy"
+    params: ClassVar = [list(WORKLOADS[op]), DTYPES, DEVICES]
 
-    def gather(arrays: list[np.ndarray]) -> list[Any]:
-        flat = torch.from_numpy(np.concatenate([array.ravel() for array in arrays])).cuda()
-        parts = flat.split([array.size for array in arrays])
-        # Each in memory of its own, aligned as PyTorch's vector loads want.
-        return [part.view(array.shape).clone() for part, array in zip(parts, arrays, strict=True)]
 
-    sources, dst = operands(name, lambda shape, seed: torch.randn(shape, device="cuda"), gather)
-    if isinstance(dst, list):
-        each = (
-            torch._foreach_zero_,
-            torch._foreach_copy_,
-            partial(torch._foreach_addcmul_, value=ALPHA),
-        )
-        return partial(each[len(sources)], dst, *sources)
-    if "triangle" in CASES[name]:
-        return partial(torch.tril, *sources, out=dst)
-    one = partial(dst.fill_, VALUE), dst.copy_, partial(dst.addcmul_, value=ALPHA)
-    return partial(one[len(sources)], *sources)
+class ElementwiseInc(_Moves):
+    op = "elementwise_inc"
+    params: ClassVar = [list(WORKLOADS[op]), DTYPES, DEVICES]
+
+
+class ResetPeers(Reset):
+    params: ClassVar = [*Reset.params[:2], _PEERS]
+    param_names: ClassVar = ["case", "dtype", "peer"]
+
+
+class CopyPeers(Copy):
+    params: ClassVar = [*Copy.params[:2], _PEERS]
+    param_names: ClassVar = ["case", "dtype", "peer"]
+
+
+class ElementwiseIncPeers(ElementwiseInc):
+    params: ClassVar = [*ElementwiseInc.params[:2], _PEERS]
+    param_names: ClassVar = ["case", "dtype", "peer"]

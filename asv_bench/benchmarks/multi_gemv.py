@@ -1,125 +1,205 @@
 """multi_gemv on the shapes of real models, with beta = 1."""
 
+import math
+from collections.abc import Iterator
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
+import dualk
 from dualk import ops
 
-from .common import (
-    DEVICES,
-    Absent,
-    Timed,
+from .common import DEVICES, DTYPES, WORKLOADS, Absent, Timed, assert_near
+from .data import normal
+from .libraries import (
+    Call,
+    Dualk,
+    Library,
+    NumPy,
+    Torch,
+    back_to_back,
     device_named,
-    dualk_seconds,
-    eager_seconds,
     peer_module,
-    torch_on_gpu,
-    torch_seconds,
+    seconds_per_call,
 )
-from .gemv_models import CASES, MINIBATCH, Model, model
+
+CASES = WORKLOADS["multi_gemv"]
+_CHECKED_OUTPUTS = 16
+_CHECKED_ROWS = 16
+
+
+class Model:
+    """The shapes of a case's items, a row for each, and its terms: one copy after another."""
+
+    def __init__(self, name: str):
+        case = CASES[name]
+        matrices, outputs, rows_of_outputs = [], [], []
+        for count, rows, lengths in case["outputs"]:
+            for length in lengths:
+                matrices += [(rows, length)] * count
+                outputs += range(len(rows_of_outputs), len(rows_of_outputs) + count)
+            rows_of_outputs += [rows] * count
+        batch = [case["batch"]] if "batch" in case else []
+        self.A, self.x, self.y = (
+            np.tile(shapes, (case["copies"], 1))
+            for shapes in (
+                matrices,
+                [(length, *batch) for _, length in matrices],
+                [(rows, *batch) for rows in rows_of_outputs],
+            )
+        )
+        outputs = np.add.outer(len(rows_of_outputs) * np.arange(case["copies"]), outputs).ravel()
+        self.terms = np.column_stack([outputs, *[np.arange(len(self.A))] * 2])
+
+
+def call_on(library: Dualk, case: str, dtype: str = "float32") -> partial:
+    model = Model(case)
+    A, x, y = (
+        library.ragged(shapes, dtype, seed)
+        for seed, shapes in enumerate([model.A, model.x, model.y])
+    )
+    return partial(ops.multi_gemv, A, x, y, terms=dualk.terms(model.terms), beta=1)
+
+
+def check(case: str, call: partial, run: Call | None = None) -> None:
+    """Run once, and compare the last rows of outputs from the first to the last with float64."""
+    (A, x, y), terms, rows = call.args, Model(case).terms, slice(-_CHECKED_ROWS, None)
+    outputs = np.unique(np.linspace(0, len(y) - 1, _CHECKED_OUTPUTS).astype(int)).tolist()
+    expected = []
+    for output in outputs:
+        exact = y[output][rows].numpy().astype(np.float64)
+        for _, matrix, vector in terms[terms[:, 0] == output].tolist():
+            exact += A[matrix][rows].numpy() @ x[vector].numpy().astype(np.float64)
+        expected.append(exact)
+    (run or call)()
+    actual = np.concatenate([y[output][rows].numpy() for output in outputs])
+    assert_near(actual, np.concatenate(expected), 1e-5 if y.dtype == np.float32 else 2e-3)
 
 
 class MultiGemv(Timed):
-    params: ClassVar = [[*CASES, MINIBATCH], DEVICES]
-    param_names: ClassVar = ["case", "device"]
+    op = "multi_gemv"
+    params: ClassVar = [list(CASES), DTYPES, DEVICES]
+    param_names: ClassVar = ["case", "dtype", "device"]
 
-    def setup_cache(self) -> dict:
-        return self.measure_all()
+    def measure(self, case: str, dtype: str, device: str) -> float:
+        library = Dualk(device)
+        call = call_on(library, case, dtype)
+        check(case, call)
+        return library.seconds(call)
 
-    def measure(self, case: str, device_name: str) -> float:
-        device = device_named(device_name)
-        arguments = model(case).on(device)
-        model(case).check(ops.multi_gemv(**arguments))
-        return dualk_seconds(device, lambda: ops.multi_gemv(**arguments))
+    def cost(self, case: str, dtype: str, _: str) -> tuple[int, int]:
+        elements = flops = 0
+        for y, factors in _stacks(case):
+            elements += 2 * math.prod(y) + sum(math.prod(A) + math.prod(x) for A, x in factors)
+            flops += sum(2 * math.prod(y) * x[1] for _, x in factors)
+        return elements * np.dtype(dtype).itemsize, flops
 
 
-class MultiGemvPeers(Timed):
+class MultiGemvPeers(MultiGemv):
     params: ClassVar = [
-        [*CASES, MINIBATCH],
-        ["cublas", "cusparse", "nengo_ocl:gpu", "nengo_ocl:cpu", "numpy"],
+        list(CASES),
+        DTYPES,
+        [
+            *("cublas", "cusparse", "nengo_ocl:gpu", "clblast:gpu"),
+            *("numpy", "nengo_ocl:cpu", "clblast:cpu"),
+        ],
     ]
-    param_names: ClassVar = ["case", "peer"]
+    param_names: ClassVar = ["case", "dtype", "peer"]
 
-    def setup_cache(self) -> dict:
-        return self.measure_all()
+    def measure(self, case: str, dtype: str, peer: str) -> float:
+        name, _, kind = peer.partition(":")
+        if name in ("cublas", "numpy"):
+            return _cublas(case, dtype) if name == "cublas" else _numpy(case, dtype)
+        if dtype != "float32" or "batch" in CASES[case]:
+            raise Absent(f"{name} is measured in float32, without a minibatch")
+        if name == "cusparse":
+            return _cusparse(case)
+        enqueue = _nengo_ocl if name == "nengo_ocl" else _clblast
+        call, device = enqueue(case, f"opencl:{kind}"), device_named(f"opencl:{kind}")
+        return seconds_per_call(back_to_back(call, device.synchronize))
 
-    def measure(self, case: str, peer: str) -> float:
-        if case == MINIBATCH and peer not in ("cublas", "numpy"):
-            raise Absent(f"{peer} is not measured on a minibatch")
-        if peer.startswith("nengo_ocl"):
-            return _nengo_ocl(case, peer.replace("nengo_ocl", "opencl"))
-        return {"cublas": _cublas, "cusparse": _cusparse, "numpy": _numpy}[peer](case)
+
+def _stacks(case: str) -> Iterator[tuple[tuple[int, ...], list[Any]]]:
+    """For each kind of output, the shape of its stack, and those of A and x in each term."""
+    copies, batch = CASES[case]["copies"], CASES[case].get("batch", 1)
+    for count, rows, lengths in CASES[case]["outputs"]:
+        count *= copies
+        yield (count, rows, batch), [((count, rows, n), (count, n, batch)) for n in lengths]
 
 
-def _by_shape(operands: Model, convert: Any) -> list[tuple[Any, Any, Any]]:
-    """(y, A, x) as stacks of matrices, for each term of each kind of output."""
-
-    def as_matrices(stack: np.ndarray) -> Any:
-        return convert(stack.reshape(*stack.shape[:2], -1))
-
+def _batches(library: Library, case: str, dtype: str) -> list[tuple[Any, Any, Any]]:
+    """(y, A, x) for each call of a library that takes one shape at a time."""
     batches = []
-    for kind in operands.kinds:
-        y = as_matrices(kind.y)
-        batches += [(y, convert(A), as_matrices(x)) for A, x in zip(kind.A, kind.x, strict=True)]
+    for shape, factors in _stacks(case):
+        y = library.normal(shape, dtype, 2)
+        batches += [(y, library.normal(A, dtype), library.normal(x, dtype, 1)) for A, x in factors]
     return batches
 
 
-def _numpy(case: str) -> float:
-    peer_module("numpy")
-    device_named("opencl:cpu")
-    batches = _by_shape(model(case), np.copy)
-
-    def call() -> None:
-        for y, A, x in batches:
-            y += A @ x
-
-    return eager_seconds(call)
+def _numpy(case: str, dtype: str) -> float:
+    library = NumPy()
+    batches = _batches(library, case, dtype)
+    return library.seconds(lambda: [np.add(y, A @ x, out=y) for y, A, x in batches])
 
 
-def _cublas(case: str) -> float:
-    """One batched call for each shape."""
-    torch = torch_on_gpu()
-    batches = _by_shape(model(case), lambda stack: torch.from_numpy(stack).cuda())
-
-    def call() -> None:
-        for y, A, x in batches:
-            y.baddbmm_(A, x)
-
-    return torch_seconds(call)
+def _cublas(case: str, dtype: str) -> float:
+    library = Torch()
+    batches = _batches(library, case, dtype)
+    return library.seconds(lambda: [y.baddbmm_(A, x) for y, A, x in batches])
 
 
 def _cusparse(case: str) -> float:
-    """One block-diagonal CSR matrix, with 32-bit indices."""
-    torch = torch_on_gpu()
-    columns, row_lengths, width = [], [], 0
-    for kind in model(case).kinds:
-        (count, rows), length = kind.y.shape, sum(x.shape[1] for x in kind.x)
+    """One block-diagonal CSR matrix, with 32-bit indices. It cannot be recorded."""
+    library = Torch()
+    torch, columns, row_lengths, width = library.torch, [], [], 0
+    for (count, rows, _), factors in _stacks(case):
+        length = sum(x[1] for _, x in factors)
         block = torch.arange(width, width + count * length, dtype=torch.int32, device="cuda")
         columns.append(block.view(count, 1, length).expand(count, rows, length).flatten())
         row_lengths.append(torch.full((count * rows,), length, device="cuda"))
         width += count * length
     indices = torch.cat(columns)
     starts = torch.nn.functional.pad(torch.cat(row_lengths).cumsum(0), (1, 0)).int()
-    values, x, y = (torch.randn(n, device="cuda") for n in (len(indices), width, len(starts) - 1))
+    values, x, y = (library.normal([n]) for n in (len(indices), width, len(starts) - 1))
     matrix = torch.sparse_csr_tensor(starts, indices, values, (len(y), width))
-    return eager_seconds(lambda: y.addmv_(matrix, x), torch.cuda.synchronize)
+    return seconds_per_call(back_to_back(lambda: y.addmv_(matrix, x), torch.cuda.synchronize))
 
 
-def _nengo_ocl(case: str, device_name: str) -> float:
-    library = peer_module("nengo_ocl")
-    device: Any = device_named(device_name)
-    *operands, terms = model(case).items()
+@lru_cache(maxsize=2)
+def _nengo_ocl(case: str, device: str) -> Call:
+    """Kept from the rehearsal, since its planning takes many seconds."""
+    nengo_ocl = peer_module("nengo_ocl", beside=device)
+    queue, model = device_named(device).queue, Model(case)
+    of_shape = lru_cache(normal)
     A, x, y = (
-        library.clraggedarray.CLRaggedArray.from_arrays(device.queue, items) for items in operands
+        nengo_ocl.clraggedarray.CLRaggedArray.from_arrays(
+            queue, [of_shape(*shape) for shape in shapes.tolist()]
+        )
+        for shapes in (model.A, model.x, model.y)
     )
-    order = np.argsort(terms[:, 0], kind="stable")
-    factors = np.split(order, np.cumsum(np.bincount(terms[:, 0]))[:-1])
-    table = library.raggedarray.RaggedArray(factors, dtype=np.int32)
-    plans = library.clra_gemv.plan_block_gemv(device.queue, 1.0, A, table, x, table, 1.0, y).plans
+    outputs = model.terms[:, 0]
+    factors = np.split(np.argsort(outputs, kind="stable"), np.cumsum(np.bincount(outputs))[:-1])
+    table = nengo_ocl.raggedarray.RaggedArray(factors, dtype=np.int32)
+    plans = nengo_ocl.clra_gemv.plan_block_gemv(queue, 1.0, A, table, x, table, 1.0, y).plans
+    return lambda: [plan.enqueue() for plan in plans]
 
-    def call() -> None:
-        for plan in plans:
-            plan.enqueue()
 
-    return eager_seconds(call, device.queue.finish)
+def _clblast(case: str, device: str) -> Call:
+    """A strided batch of matrix products for each shape, or its gemv for a lone matrix."""
+    clblast = peer_module("pyclblast", beside=device)
+    from pyopencl.array import to_device
+
+    queue, calls = device_named(device).queue, []
+    for shape, factors in _stacks(case):
+        (count, m, _), y = shape, to_device(queue, normal(math.prod(shape)))
+        for (_, _, n), _ in factors:
+            A, x = to_device(queue, normal(count * m, n)), to_device(queue, normal(count * n))
+            if count == 1:
+                calls.append(partial(clblast.gemv, queue, m, n, A, x, y, n, beta=1.0))
+                continue
+            matrices = A, x.reshape(-1, 1), y.reshape(-1, 1)
+            pitches = n, 1, 1, m * n, n, m
+            product = clblast.gemmStridedBatched
+            calls.append(partial(product, queue, m, 1, n, count, *matrices, *pitches, beta=1.0))
+    return lambda: [call() for call in calls]

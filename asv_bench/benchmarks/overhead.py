@@ -1,75 +1,148 @@
-"""What dualk costs on the host: calls, planning and import."""
+"""What dualk costs beside its kernels: calls, planning, memory, compiling and import."""
 
 import os
 import statistics
 import subprocess
 import sys
-import time
+import tempfile
+import timeit
+import tracemalloc
 from functools import partial
+from pathlib import Path
 from typing import ClassVar
+from unittest import mock
 
-from dualk import dispatch, ops
+import dualk
+from dualk import dispatch
 
-from .common import DEVICES, Timed, device_named
-from .gemv_models import model
+from . import conv2d, libraries, moves, multi_gemv, reduce
+from .common import DEVICES, Absent, Benchmark, Timed, among, require_op, tracker
+from .libraries import Dualk, back_to_back, device_named
 
-_CALLS = 200
+_CALLS = 100
 """Few enough to fit in a driver's queue, so that the host never waits for the device."""
 
 
-class RepeatedCall(Timed):
-    """Host time of a multi_gemv call outside a recording."""
+def _cases(**names_by_op: list[str]) -> list[str]:
+    return [f"{op} {name}" for op, names in names_by_op.items() for name in among(op, names)]
 
-    params: ClassVar = [["circconv_64", "circconv_512_x20", "fan_in"], DEVICES[:2]]
+
+def _warm_call(library: Dualk, case: str) -> partial:
+    """A call whose kernels are loaded."""
+    op, name = case.split()
+    require_op(op)
+    if op == "copy":
+        call = moves.dualk_call(moves.operands(library, op, name))
+    else:
+        topic = {"multi_gemv": multi_gemv, "reduce": reduce, "conv2d": conv2d}[op]
+        call = topic.call_on(library, name)
+    call()
+    library.device.synchronize()
+    return call
+
+
+class RepeatedCall(Timed):
+    """The host's time for a call that was made before, outside a recording."""
+
+    params: ClassVar = [
+        _cases(
+            multi_gemv=["circconv_64", "action_selection"],
+            copy=["many"],
+            reduce=["small"],
+            conv2d=["mnist_final"],
+        ),
+        DEVICES,
+    ]
     param_names: ClassVar = ["case", "device"]
 
-    def setup_cache(self) -> dict:
-        return self.measure_all()
-
-    def measure(self, case: str, device_name: str) -> float:
-        device = device_named(device_name)
-        A, x, y, terms, _ = model(case).on(device).values()
-        times = []
-        for _ in range(5):
-            device.synchronize()
-            start = time.perf_counter()
-            for _ in range(_CALLS):
-                ops.multi_gemv(A, x, y, beta=1, terms=terms)
-            times.append(time.perf_counter() - start)
+    def measure(self, case: str, device: str) -> float:
+        library = Dualk(device)
+        run = back_to_back(_warm_call(library, case))(_CALLS)
+        times = timeit.repeat(run, setup=library.device.synchronize, number=1, repeat=5)
+        library.device.synchronize()
         return statistics.median(times) / _CALLS
 
 
 class Planning(Timed):
-    """The first call on new operands, once the kernels are loaded."""
+    """The host's time for a call that has no plan yet."""
 
-    params: ClassVar = [["circconv_512_x20"], DEVICES]
+    params: ClassVar = [
+        _cases(
+            multi_gemv=["circconv_64", "circconv_512_x20"], copy=["many"], conv2d=["resnet_3x3_56"]
+        ),
+        DEVICES,
+    ]
     param_names: ClassVar = ["case", "device"]
 
-    def setup_cache(self) -> dict:
-        return self.measure_all()
+    def measure(self, case: str, device: str) -> float:
+        call = _warm_call(Dualk(device), case)
+        return statistics.median(timeit.repeat(call, dispatch.forget_plans, number=1, repeat=3))
 
-    def measure(self, case: str, device_name: str) -> float:
-        device = device_named(device_name)
-        ops.multi_gemv(**model("circconv_64").on(device))
-        arguments = model(case).on(device)
+
+class PeakMemory(Benchmark):
+    """Beside the operands, in a call that has no plan yet: on the host, and on the device."""
+
+    params: ClassVar = [
+        _cases(
+            multi_gemv=["circconv_64", "circconv_512_x20"],
+            copy=["many"],
+            reduce=["columns"],
+            conv2d=["soumith2", "resnet_3x3_56"],
+        ),
+        DEVICES,
+    ]
+    param_names: ClassVar = ["case", "device"]
+    track_host_bytes = tracker("host_bytes", "bytes")
+    track_device_bytes = tracker("device_bytes", "bytes")
+
+    def measure(self, case: str, device: str) -> dict[str, float]:
+        library = Dualk(device)
+        call, pool = _warm_call(library, case), library.device.pool
         dispatch.forget_plans()
-        start = time.perf_counter()
-        ops.multi_gemv(**arguments)
-        return time.perf_counter() - start
+        with mock.patch.object(pool, "take", wraps=pool.take) as take:
+            tracemalloc.start()
+            try:
+                call()
+                _, peak = tracemalloc.get_traced_memory()
+            finally:
+                tracemalloc.stop()
+        taken = sum(each.args[0] for each in take.call_args_list)
+        return {"host_bytes": peak, "device_bytes": taken}
+
+
+def _seconds_in_new_process(setup: str, statement: str, **environment: str) -> float:
+    if libraries.rehearsing:
+        raise Absent("a new process gains nothing from a rehearsal")
+    program = f"import timeit; print(timeit.timeit({statement!r}, {setup!r}, number=1))"
+    # As when installed: found on the path, and with its bytecode kept.
+    path = os.pathsep.join([str(Path(dualk.__file__).parents[1]), *sys.path])
+    environment |= {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": ""}
+    command = [sys.executable, "-P", "-c", program]
+    return float(subprocess.check_output(command, env=os.environ | environment))
 
 
 class Import(Timed):
-    params: ClassVar = [["dualk", "numpy"]]
-    param_names: ClassVar = ["module"]
+    """NumPy's share of dualk's import is shown beside it."""
 
-    def setup_cache(self) -> dict:
-        return self.measure_all()
+    params: ClassVar = [["dualk", "numpy"]]
+    param_names: ClassVar = ["case"]
 
     def measure(self, module: str) -> float:
-        program = (
-            f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
+        return statistics.median(_seconds_in_new_process("", f"import {module}") for _ in range(5))
+
+
+class Compile(Timed):
+    """An op's first call on a machine: with empty caches, and the compiler not yet imported."""
+
+    op = "multi_gemv"
+    params: ClassVar = [[op], DEVICES]
+    param_names: ClassVar = ["case", "device"]
+
+    def measure(self, op: str, device: str) -> float:
+        device_named(device)
+        setup = (
+            f"import dualk; A = dualk.zeros((64, 64), device={device!r}); A.device.synchronize()"
         )
-        # As when installed: found on the path, and with its bytecode kept.
-        settings = {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONDONTWRITEBYTECODE": ""}
-        run = partial(subprocess.check_output, env=os.environ | settings)
-        return statistics.median(float(run([sys.executable, "-c", program])) for _ in range(7))
+        with tempfile.TemporaryDirectory() as empty:
+            caches = dict.fromkeys(["DUALK_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"], empty)
+            return _seconds_in_new_process(setup, f"dualk.ops.{op}(A, A[0]).numpy()", **caches)

@@ -1,152 +1,107 @@
-"""reduce: sum and argmax of float32, over every kind of axis."""
+"""reduce: sum and argmax over every kind of axis."""
 
 import math
-from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-import dualk
 from dualk import ops
 
-from .common import (
-    DEVICES,
-    WORKLOADS,
-    Absent,
-    Timed,
-    assert_near,
-    device_named,
-    dualk_seconds,
-    eager_seconds,
-    normal,
-    peer_module,
-    seconds_per_call,
-    torch_on_gpu,
-    torch_seconds,
-)
+from .common import DEVICES, DTYPES, WORKLOADS, Absent, Timed, assert_near
+from .data import normal
+from .libraries import Dualk, Library, library_named
 
 CASES = WORKLOADS["reduce"]
-OPS = ["sum", "argmax"]
+REDUCTIONS = ["sum", "argmax"]
 _PEAK_SPACING = 99_991
 _CHECKED_OUTPUTS = 40
 
 
-def shape_and_axis(case: str, op: str) -> tuple[tuple[int, ...], Any]:
-    shape, axes = tuple(CASES[case]["shape"]), CASES[case]["axis"]
+def _axis(case: str, reduction: str) -> Any:
+    axes = CASES[case]["axis"]
     if axes is None or len(axes) == 1:
-        return shape, axes and axes[0]
-    if op == "argmax":
+        return axes and axes[0]
+    if reduction == "argmax":
         raise Absent("argmax takes one axis")
-    return shape, tuple(axes)
+    return tuple(axes)
+
+
+def _peaks(case: str, dtype: str) -> np.ndarray:
+    """These break up the ties of the data's period."""
+    count = -(-math.prod(CASES[case]["shape"]) // _PEAK_SPACING)
+    return (6 + np.random.default_rng(0).random(count)).astype(dtype)
+
+
+def _data(library: Library, case: str, dtype: str) -> Any:
+    x = library.normal(CASES[case]["shape"], dtype)
+    x.reshape(-1)[::_PEAK_SPACING] = library.upload(_peaks(case, dtype))
+    return x
 
 
 @lru_cache(maxsize=1)
-def _all_data() -> np.ndarray:
-    """Every case is a view of the start of this. Peaks break up the ties of its period."""
-    data = normal(max(math.prod(case["shape"]) for case in CASES.values()))
-    peaks = data[::_PEAK_SPACING]
-    peaks[...] = 6 + np.random.default_rng(0).random(len(peaks))
-    return data
+def _host_data(case: str, dtype: str) -> np.ndarray:
+    x = normal(*CASES[case]["shape"], dtype=dtype)
+    x.reshape(-1)[::_PEAK_SPACING] = _peaks(case, dtype)
+    return x
 
 
-def _view(data: Any, shape: tuple[int, ...]) -> Any:
-    return data[: math.prod(shape)].reshape(shape)
-
-
-def check(result: np.ndarray, op: str, shape: tuple[int, ...], axis: Any) -> None:
-    """Against NumPy, on outputs spread from the first to the last."""
-    x = _view(_all_data(), shape)
-    axes = range(x.ndim) if axis is None else np.atleast_1d(axis)
+@cache
+def _expected(case: str, reduction: str, dtype: str) -> dict[tuple[int, ...], float]:
+    """Outputs from the first to the last, by their index."""
+    x, axes = _host_data(case, dtype), CASES[case]["axis"]
+    axes = range(x.ndim) if axes is None else axes
     x = np.moveaxis(x, axes, range(-len(axes), 0))
+    shape = x.shape[: -len(axes)]
     # Strided terms are slow to read, so fewer outputs are checked where each has many.
-    count = 2 if result.size < _CHECKED_OUTPUTS else _CHECKED_OUTPUTS
-    places = [
-        np.unravel_index(number, result.shape)
-        for number in np.unique(np.linspace(0, result.size - 1, count).astype(int))
-    ]
-    wide = {"dtype": np.float64} if op == "sum" else {}
-    expected = np.array([getattr(x[place], op)(**wide) for place in places])
-    actual = np.array([result[place] for place in places])
-    if op == "sum":
-        assert_near(actual, expected, 1e-4)
-    else:
-        np.testing.assert_array_equal(actual, expected)
+    count = 2 if math.prod(shape) < _CHECKED_OUTPUTS else _CHECKED_OUTPUTS
+    numbers = np.unique(np.linspace(0, math.prod(shape) - 1, count).astype(int))
+    places = [tuple(map(int, np.unravel_index(number, shape))) for number in numbers]
+    if reduction == "sum":
+        return {place: x[place].sum(dtype=np.float64) for place in places}
+    return {place: x[place].astype(np.float32, copy=False).argmax() for place in places}
+
+
+def call_on(library: Dualk, case: str, reduction: str = "sum", dtype: str = "float32") -> partial:
+    axis = _axis(case, reduction)
+    call = partial(ops.reduce, _data(library, case, dtype), reduction, axis)
+    return partial(call, out=call())
+
+
+def _check(library: Library, result: Any, case: str, reduction: str, dtype: str) -> None:
+    expected = _expected(case, reduction, dtype)
+    actual = np.array([library.download(result[(*place, ...)]) for place in expected])
+    tolerance = 0 if reduction == "argmax" else 1e-4 if dtype == "float32" else 2e-3
+    # One more, so that an index of 0 has a relative error.
+    assert_near(np.append(actual, 1), np.append(list(expected.values()), 1), tolerance)
 
 
 class Reduce(Timed):
-    params: ClassVar = [list(CASES), OPS, DEVICES]
-    param_names: ClassVar = ["case", "op", "device"]
+    op = "reduce"
+    params: ClassVar = [list(CASES), DTYPES, REDUCTIONS, DEVICES]
+    param_names: ClassVar = ["case", "dtype", "reduction", "device"]
 
-    def __init__(self) -> None:
-        self._data: dict[dualk.Device, dualk.Array] = {}
+    def measure(self, case: str, dtype: str, reduction: str, device: str) -> float:
+        library = Dualk(device)
+        call = call_on(library, case, reduction, dtype)
+        _check(library, call(), case, reduction, dtype)
+        return library.seconds(call)
 
-    def setup_cache(self) -> dict:
-        return self.measure_all()
-
-    def measure(self, case: str, op: str, device_name: str) -> float:
-        device = device_named(device_name)
-        shape, axis = shape_and_axis(case, op)
-        if device not in self._data:
-            self._data[device] = dualk.asarray(_all_data(), device=device)
-        x = _view(self._data[device], shape)
-        out = ops.reduce(x, op, axis)
-        check(out.numpy(), op, shape, axis)
-        return dualk_seconds(device, lambda: ops.reduce(x, op, axis, out=out))
+    def cost(self, case: str, dtype: str, reduction: str, _: str) -> tuple[int, int]:
+        shape, axes = CASES[case]["shape"], CASES[case]["axis"]
+        outputs = 1 if axes is None else int(np.delete(shape, axes).prod())
+        size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
+        return size * itemsize + outputs * (8 if reduction == "argmax" else itemsize), size
 
 
-class Peers(Timed):
-    params: ClassVar = [list(CASES), OPS, ["PyTorch", "CuPy", "NumPy"]]
-    param_names: ClassVar = ["case", "op", "peer"]
+class ReducePeers(Reduce):
+    params: ClassVar = [*Reduce.params[:3], ["torch", "cupy", "numpy"]]
+    param_names: ClassVar = ["case", "dtype", "reduction", "peer"]
 
-    def __init__(self) -> None:
-        self._data: dict[str, Any] = {}
-
-    def setup_cache(self) -> dict:
-        return self.measure_all()
-
-    def measure(self, case: str, op: str, peer: str) -> float:
-        shape, axis = shape_and_axis(case, op)
-        if peer == "NumPy":
-            device_named("opencl:cpu")
-            peer_module("numpy")
-            upload, download, clock = np.asarray, np.asarray, eager_seconds
-        elif peer == "PyTorch":
-            upload, download, clock = _torch_tools()
-        else:
-            upload, download, clock = _cupy_tools()
-        if peer not in self._data:
-            self._data[peer] = upload(_all_data())
-        reduce = getattr(_view(self._data[peer], shape), op)
+    def measure(self, case: str, dtype: str, reduction: str, peer: str) -> float:
+        library, axis = library_named(peer), _axis(case, reduction)
+        call = partial(getattr(_data(library, case, dtype), reduction), axis)
         # NumPy adds the rows of a matrix one by one, and strays too far for the check.
-        if peer != "NumPy":
-            check(download(reduce(axis)), op, shape, axis)
-        return clock(lambda: reduce(axis))
-
-
-def _torch_tools() -> tuple[Callable[..., Any], ...]:
-    torch = torch_on_gpu()
-    return lambda data: torch.from_numpy(data).cuda(), lambda x: x.cpu().numpy(), torch_seconds
-
-
-def _cupy_tools() -> tuple[Callable[..., Any], ...]:
-    device_named("cuda")
-    cupy = peer_module("cupy")
-    stream = cupy.cuda.Stream(non_blocking=True)
-
-    def time_graph(call: Callable[[], object]) -> float:
-        def prepare(calls: int) -> Callable[[], object]:
-            cupy.cuda.Device().synchronize()
-            with stream:
-                # This leaves in the stream's pool the memory that the captured calls take.
-                call()
-                stream.synchronize()
-                stream.begin_capture()
-                for _ in range(calls):
-                    call()
-                graph = stream.end_capture()
-            return lambda: (graph.launch(stream), stream.synchronize())
-
-        return seconds_per_call(prepare)
-
-    return cupy.asarray, cupy.asnumpy, time_graph
+        if peer != "numpy":
+            _check(library, call(), case, reduction, dtype)
+        return library.seconds(call)
