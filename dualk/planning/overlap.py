@@ -13,10 +13,12 @@ from dualk.arrays.array import Array
 from dualk.arrays.layout import tabulate, view_of_address
 from dualk.arrays.ragged import Ragged
 from dualk.bounded import BoundedCache
+from dualk.planning.combs import Combs, meetings, touched
 from dualk.planning.groups import expand, starts_of_runs
 
 _RUNS_FOR_A_PAIR = 200
 """NumPy settles one pair of views in about the time that it takes to list this many runs."""
+_RUNS_FOR_A_COMB = 8
 _verdicts: BoundedCache[bool] = BoundedCache(max_entries=1024, max_bytes=0)
 """Many views into one buffer take milliseconds to settle, and the same ones come again."""
 _MOST_WORK: Any = 10**5
@@ -124,6 +126,16 @@ def first_twins(footprint: Footprint) -> np.ndarray:
     return twins
 
 
+def is_nested(array: Array) -> bool:
+    """A quick proof that an array is clear of itself: each stride steps over the smaller ones."""
+    covered = array.dtype.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < covered:
+            return False
+        covered += (length - 1) * stride
+    return True
+
+
 def overlaps_itself(footprint: Footprint) -> bool:
     """Whether any byte belongs to two elements, of one item or of two."""
     filled = footprint.shapes.all(axis=1)
@@ -150,6 +162,8 @@ def overlaps_itself(footprint: Footprint) -> bool:
     count = len(runs.starts)
     if count * count * _RUNS_FOR_A_PAIR < runs.counts.sum():
         return any(runs.meets(i, runs, j) for i, j in combinations(range(count), 2))
+    if runs.are_many and not _crowded(*runs.combs().intervals()[1:]).any():
+        return False
     return bool(_crowded(*runs.intervals()).any())
 
 
@@ -192,6 +206,14 @@ class _Runs(NamedTuple):
     def counts(self) -> np.ndarray:
         return self.shapes.prod(axis=1)
 
+    @property
+    def are_many(self) -> bool:
+        """Whether it pays to try combs before listing them all."""
+        return self.counts.sum() > _RUNS_FOR_A_COMB * len(self.starts) + _RUNS_FOR_A_PAIR
+
+    def combs(self) -> Combs:
+        return Combs.of(self.starts, self.shapes, self.strides, self.lengths)
+
     def take(self, items: np.ndarray) -> _Runs:
         return _Runs(*(table[items] for table in self))
 
@@ -211,7 +233,7 @@ class _Runs(NamedTuple):
             )
         except np.exceptions.TooHardError:
             pair = self.take(np.array([item])), other.take(np.array([other_item]))
-            return bool(_touched(*pair[0].intervals(), *pair[1].intervals()).any())
+            return bool(touched(*pair[0].intervals(), *pair[1].intervals()).any())
 
     def _bytes(self, item: int) -> np.ndarray:
         shape = (*self.shapes[item].tolist(), int(self.lengths[item]))
@@ -220,28 +242,23 @@ class _Runs(NamedTuple):
 
 
 def _collide(first: _Runs, second: _Runs) -> bool:
-    first = first.take(_touched(first.starts, first.ends, second.starts, second.ends))
-    second = second.take(_touched(second.starts, second.ends, first.starts, first.ends))
+    first = first.take(touched(first.starts, first.ends, second.starts, second.ends))
+    second = second.take(touched(second.starts, second.ends, first.starts, first.ends))
     items = range(len(first.starts)), range(len(second.starts))
     if len(items[0]) * len(items[1]) * _RUNS_FOR_A_PAIR < first.counts.sum() + second.counts.sum():
         return any(first.meets(i, second, j) for i, j in product(*items))
-    return bool(_touched(*first.intervals(), *second.intervals()).any())
+    if (first.are_many or second.are_many) and not _combs_meet(first, second):
+        return False
+    return bool(touched(*first.intervals(), *second.intervals()).any())
 
 
-def _touched(
-    starts: np.ndarray, ends: np.ndarray, other_starts: np.ndarray, other_ends: np.ndarray
-) -> np.ndarray:
-    """Which intervals meet one of the others."""
-    return _meetings(starts, ends, other_starts, other_ends) > 0
+def _combs_meet(first: _Runs, second: _Runs) -> bool:
+    both = Combs(*map(np.concatenate, zip(first.combs(), second.combs(), strict=True)))
+    owners, starts, ends = both.intervals()
+    mine = owners < len(first.starts)
+    return bool(touched(starts[mine], ends[mine], starts[~mine], ends[~mine]).any())
 
 
 def _crowded(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Which intervals meet another of the same set."""
-    return _meetings(starts, ends, starts, ends) > 1
-
-
-def _meetings(
-    starts: np.ndarray, ends: np.ndarray, other_starts: np.ndarray, other_ends: np.ndarray
-) -> np.ndarray:
-    begun = np.searchsorted(np.sort(other_starts), ends)
-    return begun - np.searchsorted(np.sort(other_ends), starts, side="right")
+    return meetings(starts, ends, starts, ends) > 1
