@@ -7,6 +7,7 @@ from dualk.arrays.ragged import Ragged
 from dualk.arrays.terms import Terms, terms
 from dualk.backend import Device, DeviceError
 from dualk.discovery import device, devices
+from dualk.merging.host import call_on_host
 from dualk.recording import Recording, record
 from dualk.tuning.search import Tuning, tune
 
@@ -19,6 +20,7 @@ __all__ = [
     "Terms",
     "Tuning",
     "asarray",
+    "call_on_host",
     "device",
     "devices",
     "empty",

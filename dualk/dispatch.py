@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from dualk import recording, specs
+from dualk import discovery, recording, specs
 from dualk.arrays.array import Array, Named
 from dualk.backend import Command, Device, chain
 from dualk.bounded import BoundedCache
 from dualk.memory import Block
+from dualk.merging.entries import Entry, Launch
 from dualk.plans import Plan, Variant
 from dualk.specs.base import Call
+from dualk.specs.merging import Part
 from dualk.staging import Stage
 
 
@@ -45,18 +47,17 @@ _LARGEST_KEPT_SCRATCH = 32 << 20
 
 def run(op: str, device: Any, variant: str | None, /, **arguments: Any) -> Any:
     """Run an op, or add it to this thread's recording."""
+    if (into := recording.active.recording) is not None:
+        return _record(into, op, device, variant, arguments)
     key = _fingerprint((op, device, variant, *arguments.values()))
     repeat = _repeats.get(key)
-    if repeat is not None and recording.active.recording is None:
+    if repeat is not None:
         repeat.device.submit(repeat.command)
         return arguments[repeat.output]
     stage, call = _prepare(op, device, arguments)
     tuned = _tuned_variant(stage.device, op, arguments) if variant is None else None
     plan = plan_for(op, call.problem, stage.device, variant, tuned)
     stage.take_snapshots()
-    if recording.active.recording is not None:
-        recording.active.recording.calls.append((plan, call.arguments))
-        return stage.returned(call.result)
     scratch = stage.device.pool.take(plan.scratch_bytes) if plan.scratch_bytes else None
     commands = plan.bind(call.arguments, scratch)
     stage.device.submit(chain(commands))
@@ -67,6 +68,28 @@ def run(op: str, device: Any, variant: str | None, /, **arguments: Any) -> Any:
             repeat = _Repeat(plan, commands, scratch, name)
             _repeats.put(key, repeat, plan.table_bytes + plan.scratch_bytes)
     return result
+
+
+def _record(
+    into: recording.Recording, op: str, device: Any, variant: str | None, arguments: dict[str, Any]
+) -> Any:
+    """Check a call now. One that may merge is planned later, when its company is known."""
+    merging = specs.get(op).merging if into.merge and variant is None else None
+    is_here = device is None or discovery.device(device) is into.device
+    if merging and is_here and (part := merging.recognise(into.device, **arguments)):
+        into.entries.append(Entry(op, part, _tuned_variant(into.device, op, arguments)))
+        return part.writes[0]
+    stage, call = _prepare(op, device, arguments)
+    tuned = _tuned_variant(stage.device, op, arguments) if variant is None else None
+    if merging and call.problem is not None and (part := merging.describe(call)):
+        entry = Entry(op, part, tuned, call)
+    else:
+        plan = plan_for(op, call.problem, stage.device, variant, tuned)
+        entry = Entry(op, Part.apart(call), work=[Launch(op, plan, call, calls=1)])
+    stage.take_snapshots()
+    if call.problem is not None:
+        into.entries.append(entry)
+    return stage.returned(call.result)
 
 
 def prepare_call(op: str, /, *args: Any, **kwargs: Any) -> tuple[Stage, Call]:
@@ -133,6 +156,7 @@ def plan_for(
                 f"these can: {', '.join(each.name for each in able)}"
             )
         plan = Plan(device) if problem is None else chosen.plan(problem, device)
+        plan.variant = chosen.name
         _plans.put(key, plan, plan.table_bytes)
     return plan
 

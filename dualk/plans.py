@@ -71,6 +71,8 @@ class Plan:
 
     def __init__(self, device: Device):
         self.device = device
+        self.variant = ""
+        """The name of the one that made it."""
         self.steps: list[Step] = []
         self.table_bytes = 0
         self.scratch_bytes = 0

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 if TYPE_CHECKING:
+    from dualk.specs.merging import Merging
     from dualk.specs.sampler import Sampler
 
 
@@ -60,3 +61,5 @@ class Spec(NamedTuple):
     dtypes: Sequence[np.dtype]
     samples: Sequence[Sample]
     refusals: Sequence[Refusal]
+    merging: Merging | None = None
+    """Without it, each recorded call keeps its own launches."""
