@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import timeit
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from dualk.merging.host import RoundTrip
 from dualk.plans import Plan
 from dualk.specs.merging import Part
 from dualk.staging import Stage, output_twins
-from dualk.timing import Run, seconds_per_call
+from dualk.timing import Run, back_to_back, seconds_per_call
 
 _MOST_NAMES = 3
 
@@ -99,7 +100,7 @@ def _saved(output: Any) -> tuple[Any, Any]:
 
 def _seconds(device: Device, commands: list[Command]) -> float:
     def prepare(calls: int) -> Run:
-        burst = device.record(commands * calls)
-        return lambda: (device.submit(burst), device.synchronize())
+        burst = partial(device.submit, device.record(commands * calls))
+        return back_to_back(burst, device.synchronize)(1)
 
     return seconds_per_call(prepare, runs=3, most_calls=100)
