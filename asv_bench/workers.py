@@ -87,6 +87,7 @@ class _Worker:
             self._start()
             outcomes = dict.fromkeys(group, Outcome({}, failure="the process died"))
         _report(outcomes, time.perf_counter() - start)
+        _report_failures(outcomes)
         return outcomes
 
     def stop(self) -> None:
@@ -97,6 +98,9 @@ def _report(outcomes: Outcomes, seconds: float) -> None:
     first, measured = next(iter(outcomes)), sum(bool(each.figures) for each in outcomes.values())
     line = f"{first.benchmark} {first.params[0]}: {measured} of {len(outcomes)} measured"
     print(f"{seconds:5.1f} s  {line}", file=sys.stderr)
+
+
+def _report_failures(outcomes: Outcomes) -> None:
     for case, outcome in outcomes.items():
         if outcome.failure:
             print(f"{case} failed: {outcome.failure}", file=sys.stderr)
@@ -111,7 +115,7 @@ def _measure_here(group: list[Case]) -> Outcomes:
 def _rehearse_here(groups: list[list[Case]]) -> None:
     libraries.rehearsing = True
     for group in groups:
-        _measure_here(group)
+        _report_failures(_measure_here(group))
     libraries.rehearsing = False
     # The compilers leave millions of objects, which each collection would walk.
     gc.collect()
