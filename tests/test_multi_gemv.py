@@ -279,3 +279,8 @@ def test_a_variant_is_used_or_refused(device):
         ops.multi_gemv(f32([[1]]), f32([1]), device=device, variant="fastest")
     with pytest.raises(ValueError, match="there is no op 'gemm'"):
         ops.variants("gemm")
+
+
+def test_a_stack_can_be_tuned():
+    A, x = np.ones((4, 5, 6), np.float32), np.ones((4, 6), np.float32)
+    assert list(dualk.tune(ops.multi_gemv, A, x, device="numpy").seconds) == ["reference"]

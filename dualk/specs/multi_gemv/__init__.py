@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dualk import dtypes
+from dualk.arrays.layout import Shape
 from dualk.arrays.terms import Terms
 from dualk.specs.base import Cost, Spec
 from dualk.specs.multi_gemv.problem import Problem, prepare
@@ -17,12 +18,13 @@ SUM_ERROR = {np.dtype(np.float32): 2e-6, np.dtype(np.float64): 1e-14}
 """For each accumulator, as a share of the sum of the terms' magnitudes."""
 
 
-def reference(y: Items, **arguments: Any) -> None:
+def reference(y: Items, y_shape: Shape | None, **arguments: Any) -> None:
     for output, values in zip(y, _evaluate(**arguments), strict=True):
         output[...] = values
 
 
-def tolerance(y: Items, terms: Terms, **arguments: Any) -> Items:
+def tolerance(y: Items, y_shape: Shape | None, terms: Terms, **arguments: Any) -> Items:
+    """`y_shape` is given where the result is one array, which may be a stack of the items."""
     magnitudes = {
         name: [abs(item) for item in value] if isinstance(value, list) else abs(value)
         for name, value in arguments.items()
@@ -33,7 +35,7 @@ def tolerance(y: Items, terms: Terms, **arguments: Any) -> Items:
     ):
         rounding = np.spacing(abs(exact).astype(output.dtype))
         allowed.append(SUM_ERROR[dtypes.accumulator(output.dtype)] * magnitude + rounding)
-    return allowed
+    return allowed if y_shape is None else [np.reshape(allowed, y_shape)]
 
 
 def cost(problem: Problem) -> Cost:
