@@ -8,6 +8,7 @@ from dualk import dtypes
 from dualk.arrays.layout import Shape
 from dualk.arrays.terms import Terms
 from dualk.specs.base import Cost, Spec
+from dualk.specs.multi_gemv.merging import MERGING
 from dualk.specs.multi_gemv.problem import Problem, prepare
 from dualk.specs.multi_gemv.samples import REFUSALS, SAMPLES
 from dualk.specs.multi_gemv.shapes import columns_of
@@ -61,4 +62,4 @@ def _evaluate(
     ]
 
 
-SPEC = Spec(prepare, reference, tolerance, cost, dtypes.FLOATS, SAMPLES, REFUSALS)
+SPEC = Spec(prepare, reference, tolerance, cost, dtypes.FLOATS, SAMPLES, REFUSALS, MERGING)
