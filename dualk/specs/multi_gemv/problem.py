@@ -69,8 +69,9 @@ def prepare(
         aliased=overlaps(matrices, outputs) or overlaps(vectors, outputs),
     )
     operands = {"A": matrices, "x": vectors, "y": outputs, "y_in": previous, "terms": table}
-    operands["y_shape"] = result.shape if isinstance(result, Array) else None
-    return Call(problem if outputs.layout.sizes.any() else None, operands | values, result)
+    y_shape = result.shape if isinstance(result, Array) else None
+    arguments = {**operands, **values, "y_shape": y_shape}
+    return Call(problem if outputs.layout.sizes.any() else None, arguments, result)
 
 
 class _Form(NamedTuple):
