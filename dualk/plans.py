@@ -104,28 +104,37 @@ class Plan:
 
     def call(self, make_command: Callable[..., Command], *arguments: Argument) -> None:
         """Add a step. `make_command` gets a Place for each pointer, and NumPy scalars."""
-        self.steps.append(
-            lambda values, scratch: make_command(
-                *(_resolve(argument, values, scratch) for argument in arguments)
-            )
-        )
+        fixed = [*map(_fixed, arguments)]
+        varying = [position for position, value in enumerate(fixed) if value is None]
+
+        def step(values: Mapping[str, Any], scratch: Place | None) -> Command:
+            resolved = fixed.copy()
+            for position in varying:
+                resolved[position] = _resolve(arguments[position], values, scratch)
+            return make_command(*resolved)
+
+        self.steps.append(step)
 
     def bind(self, arguments: Mapping[str, Any], scratch: Block | None) -> list[Command]:
         return [step(arguments, scratch.place if scratch else None) for step in self.steps]
 
 
-def _resolve(argument: Argument, values: Mapping[str, Any], scratch: Any) -> Place | np.generic:
-    if isinstance(argument, Operand):
-        return values[argument.name].bases[argument.buffer].moved(argument.offset)
-    if isinstance(argument, Scratch):
-        return scratch.moved(argument.offset)
+def _fixed(argument: Argument) -> Place | np.generic | None:
+    """Its value, if that is the same in every call."""
     if isinstance(argument, Table):
         return argument.block.place
     if isinstance(argument, Null):
         return NOWHERE
-    if isinstance(argument, Scalar):
-        return argument.dtype.type(values[argument.name])
-    return argument
+    return None if isinstance(argument, Operand | Scratch | Scalar) else argument
+
+
+def _resolve(argument: Any, values: Mapping[str, Any], scratch: Any) -> Place | np.generic:
+    if isinstance(argument, Operand):
+        base = values[argument.name].bases[argument.buffer]
+        return base.moved(argument.offset) if argument.offset else base
+    if isinstance(argument, Scratch):
+        return scratch.moved(argument.offset)
+    return argument.dtype.type(values[argument.name])
 
 
 def _always(problem: Any, device: Any) -> bool:

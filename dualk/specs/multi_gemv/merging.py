@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from dualk import dtypes
 from dualk.arrays.array import Array
 from dualk.arrays.creation import allocate
+from dualk.arrays.layout import Layout, View, as_items
 from dualk.arrays.ragged import Ragged
 from dualk.arrays.terms import Terms
 from dualk.backend import Device
+from dualk.planning.overlap import overlaps
 from dualk.specs.base import Call
 from dualk.specs.merging import (
     MOST_ITEMS,
@@ -23,11 +26,12 @@ from dualk.specs.merging import (
     is_output,
     plain_scalar,
 )
-from dualk.specs.multi_gemv.problem import COEFFICIENTS, prepare
+from dualk.specs.multi_gemv.problem import COEFFICIENTS, Problem, prepare
 from dualk.staging import Stage
 
 _MOST_ELEMENTS = 1 << 23
 """A larger matrix takes much longer than a launch."""
+_ONE_TERM = Terms(np.zeros((1, 3), np.int64))
 _PLAIN_SUM = {
     dtype: (dtype.type(1).tobytes(), dtype.type(0).tobytes())
     for dtype in dtypes.FLOATS
@@ -39,7 +43,8 @@ _PLAIN_SUM = {
 class _Output(NamedTuple):
     y: Array
     y_in: Array | None
-    coefficients: tuple[bytes | Array, ...]
+    coefficients: tuple[Any, ...]
+    """Each is bytes or an Array."""
     products: tuple[tuple[Array, Array], ...]
 
 
@@ -49,6 +54,8 @@ class _Kind(NamedTuple):
     coefficient_types: tuple[type, ...]
 
     def combine(self, stage: Stage, items: Sequence[_Output]) -> Call:
+        if len(items) == 1 and (call := _alone(items[0])):
+            return call
         numbers: dict[int, int] = {}
         firsts: list[_Output] = []
         matrices: dict[Array, int] = {}
@@ -72,6 +79,34 @@ class _Kind(NamedTuple):
             y_in=Ragged.from_views(y_in) if self.has_y_in else None,
             **{name: gathered(values, self.dtype) for name, values in columns},
         )
+
+
+def _alone(output: _Output) -> Call | None:
+    """The call for one plain product, in a twentieth of `prepare`'s time: a chain has thousands."""
+    y, y_in, coefficients, products = output
+    if y_in is not None or len(products) > 1 or Array in map(type, coefficients):
+        return None
+    ((A, x),) = products
+    if overlaps(A, y) or overlaps(x, y):
+        return None
+    matrices, vectors, outputs = map(_as_item, (A, x, y))
+    layouts = matrices.layout, vectors.layout, outputs.layout, outputs.layout
+    problem = Problem(y.dtype, *layouts, _ONE_TERM, (None, None, None), aliased=False)
+    scalars = np.frombuffer(b"".join(coefficients), y.dtype)
+    operands = {"A": matrices, "x": vectors, "y": outputs, "y_in": outputs, "terms": _ONE_TERM}
+    values = dict(zip(COEFFICIENTS, scalars, strict=True))
+    return Call(problem, {**operands, **values, "y_shape": y.shape}, y)
+
+
+def _as_item(array: Array) -> Ragged:
+    view = array.layout
+    layout, base = _item_layout(view), array.place.moved(-view.phase * view.dtype.itemsize)
+    return Ragged(array.device, view.dtype, layout, (base,), [array.block], layout.buffers)
+
+
+@lru_cache(maxsize=4096)
+def _item_layout(view: View) -> Layout:
+    return as_items(view, 1)
 
 
 def _part(outputs: tuple[_Output, ...]) -> Part | None:
@@ -127,7 +162,7 @@ def _recognise(
     shape = A.shape[:1] + x.shape[1:]
     if y_in is not None and not (is_input(y_in, device, dtype) and y_in.shape == shape):
         return None
-    coefficients: Any = tuple([plain_scalar(given[name], device, dtype) for name in COEFFICIENTS])
+    coefficients = tuple([plain_scalar(given[name], device, dtype) for name in COEFFICIENTS])
     if None in coefficients:
         return None
     if y is None and (y_in is not None or given["beta"] == 0):
