@@ -11,6 +11,7 @@ from dualk import dtypes
 from dualk.arrays.array import Array
 from dualk.arrays.ragged import Ragged
 from dualk.specs.base import Call, Refusal, Sample, Spec
+from dualk.specs.moves import merging
 from dualk.specs.moves.operands import Operand, check_broadcast, move, numbers, source, target
 from dualk.specs.moves.problem import cost, reference, terms, view_key
 from dualk.specs.moves.samples import (
@@ -181,4 +182,4 @@ REFUSALS = [
     ),
 ]
 
-SPEC = Spec(prepare, reference, tolerance, cost, [F32], SAMPLES, REFUSALS)
+SPEC = Spec(prepare, reference, tolerance, cost, [F32], SAMPLES, REFUSALS, merging.ELEMENTWISE_INC)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dualk import dtypes
 from dualk.specs.base import Call, Refusal, Sample, Spec
+from dualk.specs.moves import merging
 from dualk.specs.moves.operands import check_broadcast, move, numbers, source, target
 from dualk.specs.moves.problem import cost, reference
 from dualk.specs.moves.samples import F16, F32, F64, SHAPES, awkward, each, of_rank_32, special
@@ -100,4 +101,4 @@ REFUSALS = [
     ),
 ]
 
-SPEC = Spec(prepare, reference, None, cost, [F32], SAMPLES, REFUSALS)
+SPEC = Spec(prepare, reference, None, cost, [F32], SAMPLES, REFUSALS, merging.RESET)

@@ -12,6 +12,7 @@ from dualk.arrays.layout import Layout, padded
 from dualk.arrays.ragged import Ragged
 from dualk.specs.base import Call, Spec
 from dualk.specs.copy.samples import REFUSALS, SAMPLES
+from dualk.specs.moves import merging
 from dualk.specs.moves.indices import select
 from dualk.specs.moves.operands import Operand, check_broadcast, move, numbers, source, target
 from dualk.specs.moves.problem import Triangle, cost, reference
@@ -106,4 +107,4 @@ def _vectors_as_squares(src: Ragged) -> Ragged:
     return Ragged(src.device, src.dtype, layout, src.bases, src.blocks, src.block_of)
 
 
-SPEC = Spec(prepare, reference, None, cost, [np.dtype(np.float32)], SAMPLES, REFUSALS)
+SPEC = Spec(prepare, reference, None, cost, [np.dtype(np.float32)], SAMPLES, REFUSALS, merging.COPY)
