@@ -7,11 +7,13 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
-from dualk.memory import Buffer, Place, Pool
+from dualk.loans import Returns
+from dualk.memory import Block, Buffer, Place, Pool
 
 if TYPE_CHECKING:
     from dualk.plans import Signature, Variant
@@ -40,6 +42,8 @@ class Device(ABC):
     """Whether one pointer can reach every buffer."""
 
     name: str
+    index: int = 0
+    """Among the devices of its back end."""
     hardware: str
     kind: Literal["gpu", "cpu", "simulator"]
     compute_units: int
@@ -51,19 +55,35 @@ class Device(ABC):
     """NVIDIA's compute capability, which other makers' devices lack."""
     max_allocation: int
     has_float64: bool = True
+    shares_host: bool = False
+    """Whether its addresses are the host's, so that kernels can use NumPy's memory in place."""
 
     def __init__(self, own_stream: Any = None):
         self.pool = Pool(self)
+        self.returns = Returns(self)
         self._lock = threading.RLock()
         self._chosen = _ChosenStream()
-        self._own_stream = self._last_stream = own_stream
+        self._own_stream = own_stream
+        self.last_stream = own_stream
+        """What is put on this stream comes behind all of dualk's work on the device."""
 
     def __repr__(self) -> str:
         return f"<Device {self.name}: {self.hardware}>"
 
+    @cached_property
+    def vacancy(self) -> Block:
+        """Where other libraries' empty arrays lie, which may have no memory at all."""
+        return self.pool.take(0)
+
     def synchronize(self) -> None:
         """Wait for all the work that dualk has put on this device."""
         self.submit(self._wait)
+        if self.returns:
+            self.submit(self.returns.settle)
+
+    def drain(self) -> None:
+        """Wait also for what other libraries do with memory that dualk has exported."""
+        self.synchronize()
 
     @contextmanager
     def stream(self, stream: Any) -> Iterator[None]:
@@ -82,10 +102,22 @@ class Device(ABC):
         if stream is None:
             stream = self._own_stream
         with self._lock:
-            if stream is not self._last_stream:
-                self._order(self._last_stream, stream)
-                self._last_stream = stream
+            if stream is not self.last_stream:
+                self._order(self.last_stream, stream)
+                self.last_stream = stream
+            if self.returns:
+                self._run(self.returns.settle, stream)
             return self._run(command, stream)
+
+    def follow(self, stream: Any) -> None:
+        """Make dualk's next work wait for all that is now on another library's stream."""
+        if stream is not self.last_stream:
+            self.submit(lambda own: self._order(stream, own))
+
+    def lead(self, stream: Any) -> None:
+        """Make what comes next on another library's stream wait for all of dualk's work."""
+        if stream is not self.last_stream:
+            self.submit(lambda own: self._order(own, stream))
 
     def variants(self, op: str) -> Sequence[Variant]:
         return importlib.import_module(f"{self.package}.{op}").VARIANTS
@@ -93,6 +125,10 @@ class Device(ABC):
     def record(self, commands: Sequence[Command]) -> Command:
         """One command that stands for many, and is made to be run often."""
         return chain(commands)
+
+    def wrap(self, low: int, high: int) -> Buffer:
+        """A buffer over addresses that dualk does not own. They are whole aligned vectors."""
+        return Buffer(None, low, high - low)
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer: ...
@@ -117,6 +153,14 @@ class Device(ABC):
         self, kernel: Any, signature: Signature, groups: tuple[int, ...], threads: int
     ) -> Callable[..., Command]:
         """Compile one of the back end's kernels. The result turns arguments into a command."""
+
+    @abstractmethod
+    def mark(self, stream: Any) -> Any:
+        """Put a marker on a stream."""
+
+    @abstractmethod
+    def has_passed(self, marker: Any, wait: bool) -> bool:
+        """Whether the work before a marker is done. Once it is, the marker is spent."""
 
     @abstractmethod
     def _run(self, command: Callable[[Any], Result], stream: Any) -> Result:

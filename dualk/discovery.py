@@ -5,10 +5,11 @@ from __future__ import annotations
 import importlib
 import os
 import re
+import sys
 import threading
 import warnings
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dualk.backend import Device, DeviceError
 
@@ -48,10 +49,11 @@ def devices() -> list[Device]:
     return sorted(found, key=lambda device: device.kind == "simulator")
 
 
-def device(name: str | Device | None = None) -> Device:
+def device(name: str | Device | Any = None) -> Device:
     """The device of that name; by default $DUALK_DEVICE, or else the best one.
 
     Names are "cuda", "cuda:1", "opencl", "opencl:1", "opencl:gpu", "opencl:cpu" and "numpy".
+    A `pyopencl.CommandQueue` gives the device in its context, which then runs on that queue.
     """
     if isinstance(name, Device):
         return name
@@ -60,6 +62,8 @@ def device(name: str | Device | None = None) -> Device:
         if not name:
             return _best()
     if not isinstance(name, str):
+        if "pyopencl" in sys.modules and isinstance(name, sys.modules["pyopencl"].CommandQueue):
+            return importlib.import_module("kernels_cl.interchange").device_on(name)
         raise TypeError(f"device must be a Device or its name, not {type(name).__name__}")
     match = re.fullmatch(rf"({'|'.join(BACKENDS)})(?::(\d+|gpu|cpu|simulator))?", name)
     if not match:

@@ -21,6 +21,7 @@ from dualk.plans import Plan, Signature, Variant
 
 class HostMemoryDevice(Device):
     flat_addresses = True
+    shares_host = True
     max_allocation = sys.maxsize // 2
 
     def allocate(self, nbytes: int) -> Buffer:
@@ -39,13 +40,19 @@ class HostMemoryDevice(Device):
     def clear(self, place: Place, nbytes: int) -> None:
         ctypes.memset(place.address, 0, nbytes)
 
+    def mark(self, stream: Any) -> None:
+        """Work on the host is done when its command returns."""
+
+    def has_passed(self, marker: Any, wait: bool) -> bool:
+        return True
+
     def _run(self, command: Callable[[Any], Result], stream: Any) -> Result:
         # Kernels overflow and make NaN in silence.
         with np.errstate(all="ignore"):
             return command(stream)
 
     def _wait(self, stream: Any) -> None:
-        """Work on the host is done when its command returns."""
+        """Nothing is ever under way."""
 
     def _adopt(self, stream: Any) -> Any:
         raise DeviceError(f"{self.name} has no streams")

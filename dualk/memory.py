@@ -50,17 +50,17 @@ NOWHERE = Place(Buffer(None, 0, 0), 0)
 class Block:
     """A stretch of a buffer, in use for as long as something refers to it."""
 
-    __slots__ = ("_returns", "nbytes", "place")
+    __slots__ = ("nbytes", "place", "returns")
 
     def __init__(self, place: Place, nbytes: int, returns: deque[tuple[Place, int]] | None = None):
         self.place = place
         self.nbytes = nbytes
-        self._returns = returns
+        self.returns = returns
 
     def __del__(self) -> None:
         # The collector can run while the pool's lock is held, so this only leaves a note.
-        if self._returns is not None:
-            self._returns.append((self.place, self.nbytes))
+        if self.returns is not None:
+            self.returns.append((self.place, self.nbytes))
 
 
 class Pool:
@@ -70,9 +70,10 @@ class Pool:
         self._device = device
         self._lock = threading.Lock()
         self._returns: deque[tuple[Place, int]] = deque()
+        self._exported_returns: deque[tuple[Place, int]] = deque()
         self._free: defaultdict[int, list[Place]] = defaultdict(list)
         self._buffers: list[Buffer] = []
-        self._uncut: Place | None = None
+        self._uncut = NOWHERE
 
     @property
     def reserved(self) -> int:
@@ -89,14 +90,21 @@ class Pool:
         size = min(_size_class(nbytes), limit)
         with self._lock:
             self._collect()
+            if self._exported_returns and not self._free[size] and not self._has_room(size):
+                self._collect_exported()
             place = self._free[size].pop() if self._free[size] else self._cut(size)
             place.buffer.blocks_in_use += 1
         return Block(place, size, self._returns)
 
+    def export(self, block: Block) -> None:
+        """Note that another library may still use a block, on any stream, after it is dropped."""
+        if type(block) is Block and block.returns is self._returns:
+            block.returns = self._exported_returns
+
     def release(self) -> None:
         """Give every buffer that is not in use back to the driver."""
         with self._lock:
-            self._collect()
+            self._collect_exported()
             self._release_idle(keep=0)
 
     def _collect(self) -> None:
@@ -105,12 +113,20 @@ class Pool:
             place.buffer.blocks_in_use -= 1
             self._free[size].append(place)
 
+    def _collect_exported(self) -> None:
+        """This waits for the device, so it is put off until the pool would have to grow."""
+        if count := len(self._exported_returns):
+            self._device.drain()
+            self._returns.extend(self._exported_returns.popleft() for _ in range(count))
+        self._collect()
+
+    def _has_room(self, size: int) -> bool:
+        return size <= LARGEST_IN_SLAB and self._uncut.offset + size <= self._uncut.buffer.nbytes
+
     def _cut(self, size: int) -> Place:
         if size > LARGEST_IN_SLAB:
             return self._reserve(size)
-        place = self._uncut
-        if place is None or place.offset + size > place.buffer.nbytes:
-            place = self._reserve(SLAB_BYTES)
+        place = self._uncut if self._has_room(size) else self._reserve(SLAB_BYTES)
         self._uncut = place.moved(size)
         return place
 
@@ -139,8 +155,8 @@ class Pool:
         self._buffers = [buffer for buffer in self._buffers if buffer not in released]
         for places in self._free.values():
             places[:] = [place for place in places if place.buffer not in released]
-        if self._uncut and self._uncut.buffer in released:
-            self._uncut = None
+        if self._uncut.buffer in released:
+            self._uncut = NOWHERE
         for buffer in released:
             self._device.free(buffer)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -10,14 +11,17 @@ import numpy as np
 
 from dualk import discovery, dtypes, recording
 from dualk.arrays.array import Array
+from dualk.arrays.borrower import Borrower
 from dualk.arrays.creation import allocate, upload, upload_items
 from dualk.arrays.layout import Layout, Shape, axis_order
 from dualk.arrays.ragged import Ragged
 from dualk.backend import Device
+from dualk.memory import LARGEST_IN_SLAB
 from dualk.planning.overlap import Footprint, first_overlapping_item, first_twins, overlaps_itself
 
 Operand = TypeVar("Operand", Array, Ragged)
 
+_LEAST_BORROWED_ITEM = 1 << 20
 _twins: WeakKeyDictionary[Ragged, np.ndarray] = WeakKeyDictionary()
 
 
@@ -39,6 +43,9 @@ class Stage:
 
     def __init__(self, arguments: dict[str, Any], device: Any, recording_on: Device | None):
         self.arguments = arguments
+        """Changed in place: other libraries' arrays give way to Arrays and ndarrays."""
+        self._borrower = Borrower()
+        self._borrower.import_arguments(arguments)
         homes = {home: name for name, value in arguments.items() for home in _devices_of(value)}
         self.returns_numpy = not homes and recording_on is None
         if device is not None:
@@ -64,6 +71,8 @@ class Stage:
         host = host_array(name, value)
         if host.ndim:
             self._refuse_host_operand(name)
+            if (borrowed := self._borrow(name, host)) is not None:
+                return borrowed
         return self.constant(name, host)
 
     def constant(self, name: str, values: np.ndarray) -> Array:
@@ -106,6 +115,7 @@ class Stage:
     def inputs(self, name: str, values: Any) -> Ragged:
         if isinstance(values, Ragged):
             return values
+        values = self._borrow_large(name, values)
         on_host = [not isinstance(value, Array) for value in values]
         if values and not any(on_host):
             return _gather(name, values)
@@ -123,12 +133,10 @@ class Stage:
                 _check_disjoint(name, Footprint.of(value))
             return value
         self._check_host_output(name, value)
-        _check_disjoint(name, Footprint.of_host([value]))
-        if is_read:
-            array = upload(value, self.device, name)
-        else:
-            array = self.empty(value.shape, value.dtype, axis_order(value.strides), name)
-        self._write_backs.append(lambda: np.copyto(value, array.numpy()))
+        if not _is_nested(value):
+            _check_disjoint(name, Footprint.of_host([value]))
+        if (array := self._borrow(name, value)) is None:
+            array = self._stand_in(name, value, is_read)
         self._given[array] = value
         return array
 
@@ -174,6 +182,8 @@ class Stage:
             ops.copy(source, target)
 
     def write_back(self) -> None:
+        """Once the launches are queued, give the user's memory its results, and its order."""
+        self._borrower.hand_back()
         for write in self._write_backs:
             write()
 
@@ -181,9 +191,33 @@ class Stage:
         """What the user gets for a result: the output that they gave, or a new one."""
         if isinstance(result, tuple):
             return type(result)(*map(self.returned, result))
-        if result in self._given:
-            return self._given[result]
-        return result.numpy() if self.returns_numpy and result is not None else result
+        if result in self._given or not self.returns_numpy:
+            return self._borrower.original(self._given.get(result, result))
+        return None if result is None else _to_numpy(result)
+
+    def _borrow(self, name: str, host: np.ndarray) -> Array | None:
+        self.repeatable = False
+        return self._borrower.host(name, host, self.device)
+
+    def _borrow_large(self, name: str, values: Sequence[Any]) -> Sequence[Any]:
+        """Each borrowed item takes a launch of its own, so the small ones are left to be packed."""
+        if self._recording or not self.device.shares_host:
+            return values
+        items = list(values)
+        for index, item in enumerate(values):
+            if isinstance(item, np.ndarray) and item.nbytes >= _LEAST_BORROWED_ITEM:
+                borrowed = self._borrow(f"{name}[{index}]", item)
+                items[index] = item if borrowed is None else borrowed
+        return items
+
+    def _stand_in(self, name: str, output: np.ndarray, is_read: bool) -> Array:
+        """An array on the device, whose values go to a host output after the call."""
+        if is_read:
+            array = upload(output, self.device, name)
+        else:
+            array = self.empty(output.shape, output.dtype, axis_order(output.strides), name)
+        self._write_backs.append(lambda: np.copyto(output, array.numpy()))
+        return array
 
     def _gathered_scalars(self, name: str, values: Any, dtype: np.dtype) -> Array:
         items, gathered = self.inputs(name, values), self.empty((len(values),), dtype)
@@ -202,6 +236,11 @@ class Stage:
             self._check_host_output(f"{name}[{index}]", values[index])
         if arrays:
             _twins_of_disjoint(name, Footprint.of_host(arrays))
+        values = self._borrow_large(name, values)
+        on_host = [not isinstance(value, Array) for value in values]
+        arrays = list(itertools.compress(values, on_host))
+        if values and not arrays:
+            return _gather(name, values)
         uploaded = self._upload_distinct(name, arrays)
 
         def write_back() -> None:
@@ -257,7 +296,7 @@ def _check_disjoint(name: str, footprint: Footprint) -> None:
         raise ValueError(f"{name} is an output, and overlaps itself")
 
 
-def _is_nested(array: Array) -> bool:
+def _is_nested(array: Array | np.ndarray) -> bool:
     """A quick proof that an array is clear of itself: each stride steps over the smaller ones."""
     covered = array.dtype.itemsize
     for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
@@ -270,6 +309,13 @@ def _is_nested(array: Array) -> bool:
 def _check_writeable(name: str, writeable: bool) -> None:
     if not writeable:
         raise ValueError(f"{name} is an output, and is read-only")
+
+
+def _to_numpy(result: Array | Ragged) -> Any:
+    """A large result has a buffer to itself, which the host can keep if it can reach it."""
+    if isinstance(result, Array) and result.device.shares_host and result.nbytes > LARGEST_IN_SLAB:
+        return np.asarray(result, copy=False)
+    return result.numpy()
 
 
 def _devices_of(value: Any) -> set[Device]:

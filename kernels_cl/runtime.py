@@ -6,14 +6,18 @@ import atexit
 import mmap
 import os
 import sysconfig
+import threading
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyopencl as cl
 
+from dualk import discovery
+from dualk.arrays.layout import VECTOR_BYTES, view_of_address
 from dualk.backend import Command, Device, DeviceError, Result
 from dualk.memory import ALIGNMENT, Buffer, Place
 from dualk.plans import Signature
@@ -26,6 +30,11 @@ _FILL_WINDOW = 1 << 30
 """NVIDIA's fill fails from byte 2^31 of a buffer, so a large one is filled through windows."""
 _OWN_QUEUE = object()
 """Stands for the device's queue, which is not made until it is needed."""
+_MADE_UP_ADDRESSES = 1 << 58
+"""Buffers have no addresses, so each gets a range from here, beyond any of the host's."""
+
+_in_context: dict[tuple[Any, Any], OpenCLDevice] = {}
+_in_context_lock = threading.Lock()
 
 
 class OpenCLDevice(Device):
@@ -33,10 +42,12 @@ class OpenCLDevice(Device):
     package = "kernels_cl"
     flat_addresses = False
 
-    def __init__(self, index: int, handle: Any):
+    def __init__(self, index: int, handle: Any, context: Any = None):
+        """`context` is the user's; by default dualk makes its own, on first use."""
         super().__init__(own_stream=_OWN_QUEUE)
         self.handle = handle
-        self.name = f"opencl:{index}"
+        self.index = index
+        self.name = f"opencl:{index}" + ("" if context is None else f"@{context.int_ptr:x}")
         self.hardware = f"{handle.name.strip()} ({handle.platform.name})"
         self.kind = _kind(handle)
         self.compute_units = handle.max_compute_units
@@ -46,35 +57,65 @@ class OpenCLDevice(Device):
         self.has_float64 = "cl_khr_fp64" in handle.extensions
         if "cl_nv_device_attribute_query" in handle.extensions:
             self.capability = handle.compute_capability_major_nv, handle.compute_capability_minor_nv
+        # On Intel's runtime, a queue does not keep its context alive.
+        self._context = context
         self._kernels: dict[tuple[Kernel, Signature, int], _SharedKernel] = {}
-        self._next_address = ALIGNMENT
+        self._buffers: WeakValueDictionary[int, Buffer] = WeakValueDictionary()
+        self._next_address = _MADE_UP_ADDRESSES
+
+    @property
+    def queue(self) -> Any:
+        """The queue that dualk uses. One for `stream` must be made in the same context."""
+        return self._queue_of(self._own_stream)
 
     @cached_property
-    def queue(self) -> Any:
-        """dualk's own queue. One for `stream` must be made in the same context."""
-        with self._lock:
-            if "queue" in vars(self):
-                return vars(self)["queue"]
-            # On Intel's runtime, a queue does not keep its context alive.
-            self._context = cl.Context([self.handle])
-            queue = cl.CommandQueue(self._context)
-            if self.kind == "cpu":
-                # Its buffers are NumPy's memory, which must outlive the kernels.
-                atexit.register(queue.finish)
-            return queue
+    def shares_host(self) -> bool:  # type: ignore[override]
+        """OpenCL lets a runtime work on a copy of the host's memory, so it is put to the test."""
+        if self.kind != "cpu":
+            return False
+        memory = np.zeros(4 * VECTOR_BYTES, np.uint8)
+        low = memory.ctypes.data + -memory.ctypes.data % (2 * VECTOR_BYTES) + VECTOR_BYTES
+        place = Place(self.wrap(low, low + VECTOR_BYTES), low)
+        self.submit(_filler(place, VECTOR_BYTES, np.uint8(1)))
+        self.synchronize()
+        return bool(memory.any())
+
+    def use_queue(self, queue: Any) -> None:
+        """Run on the user's queue from now on."""
+        if queue is not self._own_stream:
+            self._own_stream = self._adopt(queue)
+            if self.last_stream is _OWN_QUEUE and "_made_queue" not in vars(self):
+                self.last_stream = queue
 
     def allocate(self, nbytes: int) -> Buffer:
-        def allocate_now(queue: Any) -> Buffer:
-            handle = (_host_buffer if self.kind == "cpu" else _device_buffer)(queue, nbytes)
-            # Buffers have no addresses here, so each gets a range of made-up ones.
-            address = self._next_address
-            self._next_address += (nbytes // ALIGNMENT + 1) * ALIGNMENT
-            return Buffer(handle, address, nbytes)
-
-        return self.submit(allocate_now)
+        make = _host_buffer if self.kind == "cpu" else _device_buffer
+        return self.submit(lambda queue: self._register(Buffer, make(queue, nbytes)))
 
     def free(self, buffer: Buffer) -> None:
+        del self._buffers[buffer.handle.int_ptr]
         buffer.handle.release()
+
+    def wrap(self, low: int, high: int) -> Buffer:
+        # Some runtimes copy memory that is less aligned than their own.
+        low -= low % mmap.PAGESIZE
+        memory = view_of_address(low, (high - low,), (1,), np.dtype(np.uint8))
+        handle = self.submit(lambda queue: _buffer_over(queue, memory))
+        return _BorrowedBuffer(handle, low, high - low)
+
+    def buffer_of(self, handle: Any) -> Buffer:
+        """The one Buffer for a cl_mem, whoever made it, so that its aliases share addresses."""
+        with self._lock:
+            known = self._buffers.get(handle.int_ptr)
+            return known or self._register(_BorrowedBuffer, cl.Buffer.from_int_ptr(handle.int_ptr))
+
+    def _register(self, kind: type[Buffer], handle: Any) -> Buffer:
+        if self.kind == "cpu" and handle.flags & cl.mem_flags.USE_HOST_PTR:
+            address = handle.get_host_array(1, np.uint8).ctypes.data
+        else:
+            address = self._next_address
+            self._next_address += (handle.size // ALIGNMENT + 1) * ALIGNMENT
+        buffer = self._buffers[handle.int_ptr] = kind(handle, address, handle.size)
+        return buffer
 
     def upload(self, place: Place, data: np.ndarray) -> None:
         handle, offset = place.buffer.handle, place.offset
@@ -85,16 +126,36 @@ class OpenCLDevice(Device):
         self.submit(lambda queue: cl.enqueue_copy(queue, data, handle, src_offset=offset))
 
     def clear(self, place: Place, nbytes: int) -> None:
-        self.submit(partial(_fill, place, nbytes, np.uint8(0)))
+        self.submit(_filler(place, nbytes, np.uint8(0)))
 
     def load(
         self, kernel: Kernel, signature: Signature, groups: tuple[int, ...], threads: int
     ) -> Callable[..., Command]:
         key = kernel, signature, threads
         if key not in self._kernels:
-            self._kernels[key] = self.submit(lambda queue: _SharedKernel(queue.context, *key))
+            self._kernels[key] = self.submit(lambda queue: _SharedKernel(queue, *key))
         local_size = (threads, 1, 1)[: len(groups)]
         return partial(self._kernels[key].bind, (groups[0] * threads, *groups[1:]), local_size)
+
+    def mark(self, stream: Any) -> Any:
+        marker = cl.enqueue_marker(stream)
+        # Nothing can wait for an event until its queue is flushed.
+        stream.flush()
+        return marker
+
+    def has_passed(self, marker: Any, wait: bool) -> bool:
+        if wait:
+            marker.wait()
+        return marker.command_execution_status <= cl.command_execution_status.COMPLETE
+
+    @cached_property
+    def _made_queue(self) -> Any:
+        with self._lock, _in_context_lock:
+            if "_made_queue" not in vars(self):
+                self._context = self._context or cl.Context([self.handle])
+                _in_context[self._context, self.handle] = self
+                vars(self)["_made_queue"] = cl.CommandQueue(self._context, self.handle)
+            return vars(self)["_made_queue"]
 
     def _run(self, command: Callable[[Any], Result], stream: Any) -> Result:
         try:
@@ -105,7 +166,7 @@ class OpenCLDevice(Device):
             raise DeviceError(f"{self!r} failed: {error}") from error
 
     def _queue_of(self, stream: Any) -> Any:
-        return self.queue if stream is _OWN_QUEUE else stream
+        return self._made_queue if stream is _OWN_QUEUE else stream
 
     def _wait(self, stream: Any) -> None:
         stream.finish()
@@ -115,17 +176,50 @@ class OpenCLDevice(Device):
             raise TypeError(
                 f"{self.name} takes a pyopencl.CommandQueue, not {type(stream).__name__}"
             )
-        if stream.context != self.queue.context:
-            raise ValueError(f"the queue must be made in {self.name}'s context, `.queue.context`")
-        if stream.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+        if (stream.context, stream.device) != (self._context or self.queue.context, self.handle):
+            raise ValueError(
+                f"the queue must be made in {self.name}'s context, `.queue.context`; "
+                "`dualk.device(queue)` gives a device in the queue's own"
+            )
+        if not _is_in_order(stream):
             raise ValueError("the queue must run its commands in order")
         return stream
 
     def _order(self, earlier: Any, later: Any) -> None:
-        marker = cl.enqueue_marker(self._queue_of(earlier))
-        # OpenCL lets one queue wait for another's event only after that one is flushed.
-        self._queue_of(earlier).flush()
-        cl.enqueue_barrier(self._queue_of(later), [marker])
+        earlier, later = self._queue_of(earlier), self._queue_of(later)
+        if earlier != later:
+            cl.enqueue_barrier(later, [self.mark(earlier)])
+
+
+class _BorrowedBuffer(Buffer):
+    def __del__(self) -> None:
+        # Cached launches still name the handle, and must not keep the user's memory.
+        self.handle.release()
+
+
+def device_in(context: Any, handle: Any, queue: Any) -> OpenCLDevice:
+    """The device in a context, the user's or dualk's. A new one runs on `queue` if it can."""
+    listed: list[Any] = discovery.survey("opencl").devices
+    with _in_context_lock:
+        device = _in_context.get((context, handle))
+        if device is None:
+            index = next((each.index for each in listed if each.handle == handle), len(listed))
+            device = _in_context[context, handle] = OpenCLDevice(index, handle, context)
+            if queue is not None and _is_in_order(queue):
+                device.use_queue(queue)
+        return device
+
+
+def _is_in_order(queue: Any) -> bool:
+    return not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+
+
+@atexit.register
+def _finish_on_cpus() -> None:
+    """Their buffers are NumPy's memory, which must outlive the kernels."""
+    for device in list(_in_context.values()):
+        if device.kind == "cpu":
+            device.synchronize()
 
 
 def _device_buffer(queue: Any, nbytes: int) -> Any:
@@ -138,20 +232,23 @@ def _device_buffer(queue: Any, nbytes: int) -> Any:
 def _host_buffer(queue: Any, nbytes: int) -> Any:
     """NumPy asks for huge pages, which CPU runtimes do not; they are a tenth faster to stream."""
     memory = np.empty(nbytes + mmap.PAGESIZE, np.uint8)
-    pages = memory[-memory.ctypes.data % mmap.PAGESIZE :][:nbytes]
-    return cl.Buffer(
-        queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=pages
-    )
+    return _buffer_over(queue, memory[-memory.ctypes.data % mmap.PAGESIZE :][:nbytes])
+
+
+def _buffer_over(queue: Any, memory: np.ndarray) -> Any:
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+    return cl.Buffer(queue.context, flags, hostbuf=memory)
 
 
 def fill_rectangle(rectangle: Rectangle, dst: Place, bits: np.unsignedinteger) -> Command:
     """OpenCL fills only a rectangle of one run."""
-    return partial(_fill, dst, rectangle.width, bits)
+    return _filler(dst, rectangle.width, bits)
 
 
 def copy_rectangle(rectangle: Rectangle, dst: Place, src: Place) -> Command:
     """The last row goes by itself: NVIDIA wants a whole pitch for each row of a rectangle."""
     buffers = dst.buffer.handle, src.buffer.handle
+    dst_offset, src_offset = dst.offset, src.offset
     rows, (dst_pitch, src_pitch) = rectangle.height - 1, rectangle.pitches
 
     def copy(queue: Any) -> None:
@@ -159,8 +256,8 @@ def copy_rectangle(rectangle: Rectangle, dst: Place, src: Place) -> Command:
             cl.enqueue_copy(
                 queue,
                 *buffers,
-                dst_origin=divmod(dst.offset, dst_pitch)[::-1],
-                src_origin=divmod(src.offset, src_pitch)[::-1],
+                dst_origin=divmod(dst_offset, dst_pitch)[::-1],
+                src_origin=divmod(src_offset, src_pitch)[::-1],
                 region=(rectangle.width, rows),
                 dst_pitches=(dst_pitch,),
                 src_pitches=(src_pitch,),
@@ -168,27 +265,31 @@ def copy_rectangle(rectangle: Rectangle, dst: Place, src: Place) -> Command:
         cl.enqueue_copy(
             queue,
             *buffers,
-            dst_offset=dst.offset + rows * dst_pitch,
-            src_offset=src.offset + rows * src_pitch,
+            dst_offset=dst_offset + rows * dst_pitch,
+            src_offset=src_offset + rows * src_pitch,
             byte_count=rectangle.width,
         )
 
     return copy
 
 
-def _fill(place: Place, nbytes: int, pattern: np.unsignedinteger, queue: Any) -> None:
-    end = place.offset + nbytes
-    for origin in range(place.offset - place.offset % _FILL_WINDOW, end, _FILL_WINDOW):
-        start, stop = max(place.offset - origin, 0), min(end - origin, _FILL_WINDOW)
-        window = place.buffer.handle.get_sub_region(origin, stop) if origin else place.buffer.handle
-        cl.enqueue_fill_buffer(queue, window, pattern, start, stop - start)
+def _filler(place: Place, nbytes: int, pattern: np.unsignedinteger) -> Command:
+    handle, offset, end = place.buffer.handle, place.offset, place.offset + nbytes
+
+    def fill(queue: Any) -> None:
+        for origin in range(offset - offset % _FILL_WINDOW, end, _FILL_WINDOW):
+            start, stop = max(offset - origin, 0), min(end - origin, _FILL_WINDOW)
+            window = handle.get_sub_region(origin, stop) if origin else handle
+            cl.enqueue_fill_buffer(queue, window, pattern, start, stop - start)
+
+    return fill
 
 
 class _SharedKernel:
     """A kernel holds one set of arguments, so it is told them again only when they change."""
 
-    def __init__(self, context: Any, kernel: Kernel, signature: Signature, threads: int):
-        self._kernel = cl.Kernel(build(context, kernel, threads), kernel.name)
+    def __init__(self, queue: Any, kernel: Kernel, signature: Signature, threads: int):
+        self._kernel = cl.Kernel(build(queue.context, kernel, threads, queue.device), kernel.name)
         kinds = [(None, np.int64) if is_pointer else (dtype,) for dtype, is_pointer in signature]
         self._kernel.set_arg_types([kind for parameter in kinds for kind in parameter])
         self._held: list[Any] | None = None

@@ -5,8 +5,9 @@ from __future__ import annotations
 import importlib.util
 import os
 import weakref
+from array import array
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,9 @@ from kernels_cuda.parallel import precompile
 if TYPE_CHECKING:
     from dualk.planning.moves.rectangles import Rectangle
 
+_LEGACY_STREAM = driver.CUstream(driver.CU_STREAM_LEGACY)
+_UNTIMED = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
+
 
 def checked(outcome: tuple[Any, ...]) -> Any:
     """The value that a driver call returned beside its status."""
@@ -29,6 +33,12 @@ def checked(outcome: tuple[Any, ...]) -> Any:
         kind = MemoryError if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else DeviceError
         raise kind(f"the CUDA driver reports {status.name}")
     return outcome[-1]
+
+
+@lru_cache(maxsize=256)
+def _stream(handle: int) -> Any:
+    """One object for each handle, so that `is` can compare streams."""
+    return driver.CUstream(handle)
 
 
 class CudaDevice(Device):
@@ -40,11 +50,13 @@ class CudaDevice(Device):
     flat_addresses = True
 
     def __init__(self, index: int):
-        super().__init__(own_stream=driver.CUstream(driver.CU_STREAM_LEGACY))
+        super().__init__(own_stream=_LEGACY_STREAM)
         self._handle = checked(driver.cuDeviceGet(index))
         self._context: Any = None
         self._functions: dict[tuple[Kernel, Signature, int], Any] = {}
         self._awaited: list[tuple[Kernel, Signature, int]] = []
+        self._event: Any = None
+        self.index = index
         self.name = f"cuda:{index}"
         self.hardware = checked(driver.cuDeviceGetName(128, self._handle)).split(b"\0")[0].decode()
         self.capability = (
@@ -55,6 +67,22 @@ class CudaDevice(Device):
         self.max_threads = self._attribute("MAX_THREADS_PER_BLOCK")
         self.local_memory = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK")
         self.max_allocation = checked(driver.cuDeviceTotalMem(self._handle))
+
+    @staticmethod
+    def stream_of(handle: int | None) -> Any:
+        """Libraries call the legacy default stream None, 0 or 1."""
+        return _stream(handle) if handle and handle > 1 else _LEGACY_STREAM
+
+    def index_of(self, address: int, name: str) -> int:
+        """Which GPU holds another library's memory."""
+        ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        status, index = driver.cuPointerGetAttribute(ordinal, address)
+        if status:
+            raise ValueError(f"{name} is at {address:#x}, which CUDA does not know: {status.name}")
+        return index
+
+    def drain(self) -> None:
+        self._in_context(driver.cuCtxSynchronize)
 
     def allocate(self, nbytes: int) -> Buffer:
         pointer = self._in_context(driver.cuMemAlloc, nbytes)
@@ -107,6 +135,19 @@ class CudaDevice(Device):
         weakref.finalize(replay, driver.cuGraphExecDestroy, graph).atexit = False
         return replay
 
+    def mark(self, stream: Any) -> Any:
+        event = checked(driver.cuEventCreate(_UNTIMED))
+        checked(driver.cuEventRecord(event, stream))
+        return event
+
+    def has_passed(self, marker: Any, wait: bool) -> bool:
+        status = driver.cuEventSynchronize(marker) if wait else driver.cuEventQuery(marker)
+        if status[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
+            return False
+        checked(status)
+        checked(driver.cuEventDestroy(marker))
+        return True
+
     def _attribute(self, name: str) -> int:
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return checked(driver.cuDeviceGetAttribute(attribute, self._handle))
@@ -143,17 +184,18 @@ class CudaDevice(Device):
             raise TypeError(
                 f"{self.name} takes a CUDA stream or its handle, not {type(stream).__name__}"
             )
-        adopted = driver.CUstream(int(stream))
+        adopted = self.stream_of(int(stream))
         if int(self._in_context(driver.cuStreamGetCtx, adopted)) != int(self._context):
             raise ValueError(f"the stream does not belong to {self.name}")
         return adopted
 
     def _order(self, earlier: Any, later: Any) -> None:
         def order(_: Any) -> None:
-            event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
-            checked(driver.cuEventRecord(event, earlier))
-            checked(driver.cuStreamWaitEvent(later, event, 0))
-            checked(driver.cuEventDestroy(event))
+            # A wait is for what the event held at the time, so one event serves them all.
+            if self._event is None:
+                self._event = checked(driver.cuEventCreate(_UNTIMED))
+            checked(driver.cuEventRecord(self._event, earlier))
+            checked(driver.cuStreamWaitEvent(later, self._event, 0))
 
         self._run(order, None)
 
@@ -185,13 +227,14 @@ def copy_rectangle(rectangle: Rectangle, dst: Place, src: Place) -> Command:
 def _launcher(shape: tuple[Any, ...], *arguments: Place | np.generic) -> Command:
     """Pack the arguments once: eight bytes for each, and then a pointer to each."""
     count = len(arguments)
-    packed = np.empty(2 * count, np.uint64)
-    packed[:count] = [
+    values = [
         value.address if isinstance(value, Place) else int.from_bytes(value.tobytes(), "little")
         for value in arguments
     ]
-    packed[count:] = range(packed.ctypes.data, packed.ctypes.data + 8 * count, 8)
-    pointers = packed[count:]
+    packed = array("Q", values + values)
+    start = packed.buffer_info()[0]
+    packed[count:] = array("Q", range(start, start + 8 * count, 8))
+    pointers = memoryview(packed)[count:]
     launch = partial(driver.cuLaunchKernel, *shape)
     return lambda stream: checked(launch(stream, pointers, 0))
 

@@ -115,11 +115,12 @@ def test_asarray_of_an_array(device):
 
 def test_copy_false_shares_or_raises(device):
     values = counting(4)
-    if device.backend != "numpy":
+    if not device.shares_host:
         with pytest.raises(ValueError, match="without a copy"):
             dualk.asarray(values, device=device, copy=False)
         return
     dualk.asarray(values[::-1], device=device, copy=False)[0] = 9
+    device.synchronize()
     assert values.tolist() == [0, 1, 2, 9]
     values.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):

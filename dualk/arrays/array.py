@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dualk.arrays.layout import MAX_RANK, VECTOR_BYTES, Shape, View, view_of_address
+from dualk.arrays.layout import MAX_RANK, VECTOR_BYTES, Shape, View, byte_bounds, view_of_address
 from dualk.backend import Device
 from dualk.memory import Block, Place
 
@@ -96,13 +96,13 @@ class Array(Named):
     @property
     def bounds(self) -> tuple[int, int]:
         """The address of the lowest byte, and one past the highest."""
-        low = high = self.place.address
-        if not self.size:
-            return low, high
-        for length, stride in zip(self._shape, self._strides, strict=True):
-            low += min((length - 1) * stride, 0)
-            high += max((length - 1) * stride, 0)
-        return low, high + self._dtype.itemsize
+        return byte_bounds(self.place.address, self._shape, self._strides, self._dtype.itemsize)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        from dualk.arrays import exports
+
+        return exports.cuda_array_interface(self)
 
     def __repr__(self) -> str:
         return f"<Array {self._shape} {self._dtype} on {self.device.name}>"
@@ -125,9 +125,28 @@ class Array(Named):
         return float(self.numpy())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if copy is False:
-            raise ValueError(f"{self!r} cannot become a NumPy array without a copy")
-        return np.asarray(self.numpy(), dtype)
+        if copy is not False:
+            return np.asarray(self.numpy(), dtype)
+        from dualk.arrays import exports
+
+        return np.asarray(exports.host_view(self), dtype, copy=False)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        from dualk.arrays import exports
+
+        return exports.to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from dualk.arrays import exports
+
+        return exports.dlpack_device(self.device)
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self!r} cannot be pickled; pickle its .numpy()")
@@ -165,6 +184,14 @@ class Array(Named):
         from dualk.arrays.transfer import download
 
         return download(self)
+
+    def to_pyopencl(self) -> Any:
+        """A `pyopencl.array.Array` of the same memory, on the queue that dualk uses."""
+        if self.device.backend != "opencl":
+            raise ValueError(f"{self!r} is not on an OpenCL device")
+        from kernels_cl.interchange import export
+
+        return export(self)
 
     def restrided(self, shape: Shape, strides: Shape, offset: int = 0) -> Array:
         """Any view of the same block, in bytes. Nothing checks that it stays inside."""

@@ -12,10 +12,10 @@ from numpy.typing import DTypeLike
 
 from dualk import discovery, dtypes
 from dualk.arrays.array import Array
+from dualk.arrays.imports import borrow_host, imported
 from dualk.arrays.layout import MAX_RANK, Layout, Shape, axis_order, dense_strides, tabulate
 from dualk.arrays.ragged import Ragged
 from dualk.backend import Device
-from dualk.memory import Block, Buffer, Place
 
 
 def empty(
@@ -48,9 +48,12 @@ def asarray(
 ) -> Array:
     """`data` on a device, with its axes in the same order in memory.
 
-    Host data is copied, and an Array is returned as it is unless it has to change. `copy=True`
-    always copies; `copy=False` shares memory or raises a ValueError.
+    Host data is copied. An array on a device, dualk's or another library's, is shared unless it
+    has to change. `copy=True` always copies; `copy=False` shares memory or raises a ValueError.
     """
+    data = imported(data, "data")
+    if type(data) is Array and dtype is None and device is None and not copy:
+        return data
     if isinstance(data, Ragged):
         raise TypeError("data is a Ragged; take one of its items")
     target = discovery.device(data.device if isinstance(data, Array) and device is None else device)
@@ -65,7 +68,7 @@ def ragged(
     arrays: Iterable[Any], dtype: DTypeLike | None = None, *, device: Device | str | None = None
 ) -> Ragged:
     """Copy arrays of any shapes into one buffer. Each keeps the order of its axes in memory."""
-    items = list(arrays)
+    items = [imported(item, "arrays") for item in arrays]
     if device is None and items and isinstance(items[0], Array):
         device = items[0].device
     hosted = [np.asarray(item, dtype) for item in items]
@@ -136,12 +139,10 @@ def _convert(array: Array, dtype: DTypeLike | None, copy: bool | None) -> Array:
 
 
 def _share(data: Any, dtype: DTypeLike | None, device: Device) -> Array:
-    if device.backend != "numpy" or not isinstance(data, np.ndarray):
+    if not (device.shares_host and isinstance(data, np.ndarray)):
         raise ValueError(f"a {type(data).__name__} cannot go to {device.name} without a copy")
     dtype = dtypes.supported(data.dtype if dtype is None else dtype, device, "data")
-    if data.dtype != dtype or not data.flags.aligned:
-        raise ValueError(f"data cannot become aligned, native {dtype} without a copy")
-    low, high = np.lib.array_utils.byte_bounds(data)
-    block = Block(Place(Buffer(data, low, high - low), low), high - low)
-    place = Place(block.place.buffer, data.ctypes.data)
-    return Array(device, block, place, data.shape, data.strides, dtype, data.flags.writeable)
+    shared = borrow_host(data, device, "data") if data.dtype == dtype else None
+    if shared is None:
+        raise ValueError(f"data cannot become aligned, native {dtype} in one buffer without a copy")
+    return shared

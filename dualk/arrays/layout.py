@@ -164,8 +164,29 @@ def axis_order(strides: Shape) -> list[int]:
     return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
 
 
-def view_of_address(address: int, shape: Shape, strides: Shape, dtype: np.dtype) -> np.ndarray:
-    """An ndarray over memory that NumPy does not own. Never read one that is on a device."""
-    interface = {"data": (address, False), "shape": shape, "strides": strides, "typestr": dtype.str}
+def byte_bounds(address: int, shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+    """The address of a view's lowest byte, and one past its highest."""
+    if 0 in shape:
+        return address, address
+    low = high = address
+    for length, stride in zip(shape, strides, strict=True):
+        if stride < 0:
+            low += (length - 1) * stride
+        else:
+            high += (length - 1) * stride
+    return low, high + itemsize
+
+
+def view_of_address(
+    address: int,
+    shape: Shape,
+    strides: Shape,
+    dtype: np.dtype,
+    writeable: bool = True,
+    owner: Any = None,
+) -> np.ndarray:
+    """An ndarray over the memory of `owner`, which it keeps alive. Never read one on a device."""
+    data = address, not writeable
+    interface = {"data": data, "shape": shape, "strides": strides, "typestr": dtype.str}
     # The interface has no name for bfloat16.
-    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)

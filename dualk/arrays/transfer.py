@@ -17,7 +17,7 @@ from dualk.planning.groups import group_by
 
 
 def download(array: Array) -> np.ndarray:
-    _refuse_while_recording()
+    refuse_while_recording()
     if not array.size:
         return np.empty(array.shape, array.dtype)
     low, high = array.bounds
@@ -30,7 +30,7 @@ def download(array: Array) -> np.ndarray:
 
 
 def download_items(items: Ragged) -> list[np.ndarray]:
-    _refuse_while_recording()
+    refuse_while_recording()
     layout, dtype = items.layout, items.dtype
     lows, highs = items.item_bounds
     results: list[Any] = [None] * len(items)
@@ -67,6 +67,6 @@ def _read(device: Device, block: Block, low: int, high: int) -> np.ndarray:
     return span
 
 
-def _refuse_while_recording() -> None:
+def refuse_while_recording() -> None:
     if recording.active.recording is not None:
         raise RuntimeError("values cannot be read inside a recording, which runs nothing")

@@ -1,0 +1,105 @@
+"""dualk's arrays as other libraries take them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dualk.arrays import dlpack
+from dualk.arrays.array import Array
+from dualk.arrays.creation import asarray
+from dualk.arrays.layout import view_of_address
+from dualk.arrays.transfer import refuse_while_recording
+from dualk.backend import Device
+
+_HOST = dlpack.CPU, 0
+_NO_STREAM = -1
+"""A consumer that gives this keeps the order itself."""
+
+
+def host_view(array: Array) -> np.ndarray:
+    """Wait for the device, and give its memory to NumPy."""
+    if not array.device.shares_host:
+        raise ValueError(f"{array!r} cannot become a NumPy array without a copy")
+    refuse_while_recording()
+    array.device.synchronize()
+    return _view(array)
+
+
+def dlpack_device(device: Device) -> tuple[int, int]:
+    if device.shares_host:
+        return _HOST
+    return dlpack.CUDA if device.backend == "cuda" else dlpack.OPENCL, device.index
+
+
+def to_dlpack(
+    array: Array,
+    stream: int | None,
+    max_version: tuple[int, int] | None,
+    wanted: tuple[int, int] | None,
+    copy: bool | None,
+) -> Any:
+    home = dlpack_device(array.device)
+    target = home if wanted is None else (int(wanted[0]), int(wanted[1]))
+    if target not in (home, _HOST) or target[0] == dlpack.OPENCL:
+        raise BufferError(
+            f"{array!r} cannot go to DLPack device {target}; use .numpy() or .to_pyopencl()"
+        )
+    if target == _HOST and stream not in (None, _NO_STREAM):
+        raise ValueError(f"stream must be None for host memory, not {stream!r}")
+    obstacle = "it is not on the host" if target != home else _obstacle(array, max_version)
+    if obstacle and copy is False:
+        raise BufferError(f"{array!r} cannot be exported without a copy: {obstacle}")
+    is_copy = bool(copy or obstacle)
+    if is_copy:
+        refuse_while_recording()
+        array = asarray(array, device=array.device if target == home else "numpy", copy=True)
+    view = host_view(array) if target == _HOST else _cuda_view(array, stream)
+    return dlpack.pack(view, target, max_version, is_copy)
+
+
+def cuda_array_interface(array: Array) -> dict[str, Any]:
+    device: Any = array.device
+    if device.backend != "cuda":
+        raise AttributeError(f"{array!r} is not on a CUDA device, so it has no CUDA interface")
+    device.pool.export(array.block)
+    return {
+        "version": 3,
+        "data": (array.place.address if array.size else 0, not array.writeable),
+        "shape": array.shape,
+        "strides": None if _view(array).flags.c_contiguous else array.strides,
+        "typestr": array.dtype.str,
+        "stream": device.submit(int),
+    }
+
+
+def _obstacle(array: Array, max_version: tuple[int, int] | None) -> str | None:
+    if array.size and array.bounds[0] < array.place.address:
+        return "it has a negative stride, on which some consumers abort"
+    if not array.writeable and (max_version is None or max_version < dlpack.VERSION):
+        return "it is read-only, which DLPack before version 1 cannot say"
+    return None
+
+
+def _cuda_view(array: Array, handle: int | None) -> np.ndarray:
+    device: Any = array.device
+    stream = None
+    if handle != _NO_STREAM:
+        if not isinstance(handle, int | None) or (handle or 0) < 0:
+            raise ValueError(f"stream must be None, -1 or a CUDA stream's handle, not {handle!r}")
+        stream = device.stream_of(handle)
+        device.lead(stream)
+    if stream is not device.last_stream:
+        device.pool.export(array.block)
+    return _view(array)
+
+
+def _view(array: Array) -> np.ndarray:
+    # The stride of an axis that is never stepped along means nothing, so it need not be negative.
+    strides = tuple(
+        stride if length > 1 and array.size else abs(stride)
+        for length, stride in zip(array.shape, array.strides, strict=True)
+    )
+    address = array.place.address
+    return view_of_address(address, array.shape, strides, array.dtype, array.writeable, array)
