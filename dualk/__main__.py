@@ -10,8 +10,12 @@ from dualk.tuning import suite
 
 
 def list_devices(_: argparse.Namespace) -> None:
+    listed = [each for backend in discovery.BACKENDS for each in discovery.survey(backend).devices]
+    broken = [device for device in listed if device.fault(afresh=True)]
     for device in dualk.devices():
         print(f"{device.name:<10} {device.kind:<4} {device.hardware}")
+    for device in broken:
+        print(discovery.explain_fault(device))
     for backend in discovery.BACKENDS:
         if not discovery.survey(backend).devices:
             print(f"no {backend} device: {discovery.explain_absence(backend)}")

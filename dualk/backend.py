@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
+from dualk import forks
 from dualk.loans import Returns
 from dualk.memory import Block, Buffer, Place, Pool
 
@@ -61,7 +62,8 @@ class Device(ABC):
     def __init__(self, own_stream: Any = None):
         self.pool = Pool(self)
         self.returns = Returns(self)
-        self._lock = threading.RLock()
+        self._fork_depth = forks.depth
+        self._lock = forks.new_lock(threading.RLock)
         self._chosen = _ChosenStream()
         self._own_stream = own_stream
         self.last_stream = own_stream
@@ -69,6 +71,35 @@ class Device(ABC):
 
     def __repr__(self) -> str:
         return f"<Device {self.name}: {self.hardware}>"
+
+    def __reduce__(self) -> Any:
+        from dualk import discovery
+
+        return discovery.device_like, self.description
+
+    def __copy__(self) -> Device:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Device:
+        return self
+
+    @property
+    def description(self) -> tuple[str, str, int]:
+        """What `discovery.device_like` needs to find its like in another process."""
+        return self.backend, self.kind, self.index
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether its driver was started before a fork, which makes it useless here."""
+        return self._fork_depth != forks.depth and self.backend != "numpy"
+
+    def refuse_if_inherited(self) -> None:
+        if self.is_inherited:
+            raise DeviceError(f"{self.name} was found by this process's parent: {forks.ADVICE}")
+
+    def fault(self, afresh: bool = False) -> str | None:
+        """Why it does not work although its driver lists it. `afresh` ignores stored verdicts."""
+        return None
 
     @cached_property
     def vacancy(self) -> Block:
@@ -98,6 +129,8 @@ class Device(ABC):
 
     def submit(self, command: Callable[[Any], Result]) -> Result:
         """Call `command` with this thread's stream, behind all the work submitted so far."""
+        if self._fork_depth != forks.depth:
+            self.refuse_if_inherited()
         stream = self._chosen.stream
         if stream is None:
             stream = self._own_stream

@@ -1,9 +1,10 @@
 """A cache that is bounded both in entries and in bytes."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
+
+from dualk import forks
 
 Value = TypeVar("Value")
 
@@ -17,7 +18,7 @@ class BoundedCache(Generic[Value]):
         self._values: dict[Hashable, Value] = {}
         self._sizes: OrderedDict[Hashable, int] = OrderedDict()
         self._bytes = 0
-        self._lock = threading.Lock()
+        self._lock = forks.new_lock()
         self.get = self._values.get
 
     def put(self, key: Hashable, value: Value, nbytes: int) -> None:
@@ -34,6 +35,6 @@ class BoundedCache(Generic[Value]):
 
     def clear(self) -> None:
         with self._lock:
-            self._values.clear()
             self._sizes.clear()
+            self._values.clear()
             self._bytes = 0

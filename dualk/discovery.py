@@ -6,11 +6,11 @@ import importlib
 import os
 import re
 import sys
-import threading
 import warnings
 from functools import cache
 from typing import Any, NamedTuple
 
+from dualk import forks
 from dualk.backend import Device, DeviceError
 
 
@@ -40,12 +40,13 @@ class Survey(NamedTuple):
 
 
 _surveys: dict[str, Survey] = {}
-_lock = threading.Lock()
+_lock = forks.new_lock()
 
 
 def devices() -> list[Device]:
     """Every usable device, best first: CUDA, OpenCL GPUs, OpenCL CPUs, NumPy."""
     found = [device for backend in BACKENDS for device in survey(backend).devices]
+    found = [device for device in found if not device.fault()]
     return sorted(found, key=lambda device: device.kind == "simulator")
 
 
@@ -73,11 +74,21 @@ def device(name: str | Device | Any = None) -> Device:
         )
     backend, choice = match.groups()
     found = survey(backend).devices
-    for index, candidate in enumerate(found):
-        if choice in (None, str(index), candidate.kind):
+    named = [each for each in found if choice in (None, str(each.index), each.kind)]
+    for candidate in named:
+        if not candidate.fault():
             return candidate
+    if named:
+        raise DeviceError(explain_fault(named[0]))
     present = f" ({backend} has {', '.join(map(repr, found))})" if found else ""
     raise DeviceError(f"device {name!r} is not available{present}: {explain_absence(backend)}")
+
+
+def device_like(backend: str, kind: str, index: int) -> Device:
+    """The device of that number if it is of that kind, or else the first that is."""
+    found = survey(backend).devices
+    is_same = index < len(found) and found[index].kind == kind
+    return device(f"{backend}:{index if is_same else kind}")
 
 
 def survey(backend: str) -> Survey:
@@ -89,7 +100,10 @@ def survey(backend: str) -> Survey:
                     importlib.import_module(BACKENDS[backend].module).discover()
                 )
             except (ImportError, DeviceError) as error:
-                _surveys[backend] = Survey([], str(error))
+                is_suspect = isinstance(error, DeviceError) and forks.may_be_child()
+                _surveys[backend] = Survey(
+                    [], f"{error}; {forks.ADVICE}" if is_suspect else str(error)
+                )
         return _surveys[backend]
 
 
@@ -97,14 +111,20 @@ def explain_absence(backend: str) -> str:
     return f"{survey(backend).trouble.rstrip('.')}; {BACKENDS[backend].remedy}"
 
 
+def explain_fault(device: Device) -> str:
+    return (
+        f"{device!r} is broken: {device.fault()}; {BACKENDS[device.backend].remedy}, "
+        "and `python -m dualk devices` tries it again"
+    )
+
+
 @cache
 def _best() -> Device:
-    best = next(
-        device
-        for backend in BACKENDS
-        for device in survey(backend).devices
-        if device.kind != "simulator"
-    )
+    for best in (device for backend in BACKENDS for device in survey(backend).devices):
+        if best.fault():
+            warnings.warn(explain_fault(best), RuntimeWarning, stacklevel=3)
+        elif best.kind != "simulator":
+            break
     if best.backend == "numpy":
         warnings.warn(
             f"dualk found no CUDA or OpenCL device and runs on NumPy: {BACKENDS['opencl'].remedy}",

@@ -38,20 +38,30 @@ def holds(key: str) -> bool:
 
 def compiled(key: str, compile_kernel: Callable[[], bytes]) -> bytes:
     """The binary stored for `key`, which must hold all that it depends on; or a new one."""
-    path = _path(key)
-    with suppress(OSError):
-        stored = path.read_bytes()
-        checksum, binary = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-        if hashlib.sha256(binary).digest() == checksum:
-            return binary
-    start = time.perf_counter()
-    binary = compile_kernel()
-    compilations.count += 1
-    compilations.seconds += time.perf_counter() - start
+    binary = read(key)
+    if binary is None:
+        start = time.perf_counter()
+        binary = compile_kernel()
+        compilations.count += 1
+        compilations.seconds += time.perf_counter() - start
+        write(key, binary)
+    return binary
+
+
+def read(key: str) -> bytes | None:
+    """What was stored, if it is there and whole."""
+    try:
+        stored = _path(key).read_bytes()
+    except OSError:
+        return None
+    checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    return content if hashlib.sha256(content).digest() == checksum else None
+
+
+def write(key: str, content: bytes) -> None:
     # A cache that cannot be written costs only a recompile.
     with suppress(OSError):
-        write_atomically(path, hashlib.sha256(binary).digest() + binary)
-    return binary
+        write_atomically(_path(key), hashlib.sha256(content).digest() + content)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

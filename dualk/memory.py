@@ -6,13 +6,18 @@ again as soon as Python drops it: its next user is queued behind its last.
 
 from __future__ import annotations
 
-import threading
+import gc
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from dualk import forks
 
 if TYPE_CHECKING:
     from dualk.backend import Device
+
+Result = TypeVar("Result")
 
 ALIGNMENT = 256
 SLAB_BYTES = 32 << 20
@@ -68,7 +73,7 @@ class Pool:
 
     def __init__(self, device: Device):
         self._device = device
-        self._lock = threading.Lock()
+        self._lock = forks.new_lock()
         self._returns: deque[tuple[Place, int]] = deque()
         self._exported_returns: deque[tuple[Place, int]] = deque()
         self._free: defaultdict[int, list[Place]] = defaultdict(list)
@@ -87,7 +92,26 @@ class Pool:
                 f"{nbytes:,} bytes do not fit on {self._device.name}, "
                 f"whose largest allocation is {limit:,} bytes"
             )
-        size = min(_size_class(nbytes), limit)
+        return self.with_room(self._take, min(_size_class(nbytes), limit))
+
+    def with_room(self, attempt: Callable[..., Result], *arguments: Any) -> Result:
+        """Call what allocates on the device. If that fails, free all that can go, and retry."""
+        try:
+            return attempt(*arguments)
+        except MemoryError:
+            self._make_room()
+        return attempt(*arguments)
+
+    def _make_room(self) -> None:
+        from dualk.dispatch import forget_plans
+
+        forget_plans()
+        # Arrays may be held by cycles, and other libraries' by work that is still queued.
+        gc.collect()
+        self._device.synchronize()
+        self.release()
+
+    def _take(self, size: int) -> Block:
         with self._lock:
             self._collect()
             if self._exported_returns and not self._free[size] and not self._has_room(size):
@@ -135,9 +159,11 @@ class Pool:
         self._release_idle(keep=max(IDLE_ALLOWANCE, busy))
         try:
             buffer = self._device.allocate(size)
-        except MemoryError:
-            self._release_idle(keep=0)
-            buffer = self._device.allocate(size)
+        except MemoryError as error:
+            raise MemoryError(
+                f"{self._device.name} has no room for {size:,} more bytes, "
+                f"with {busy:,} held for dualk's arrays: {error}"
+            ) from error
         self._buffers.append(buffer)
         return Place(buffer, buffer.address)
 

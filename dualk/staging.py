@@ -13,7 +13,7 @@ from dualk import discovery, dtypes, recording
 from dualk.arrays.array import Array
 from dualk.arrays.borrower import Borrower
 from dualk.arrays.creation import allocate, upload, upload_items
-from dualk.arrays.layout import Layout, Shape, axis_order
+from dualk.arrays.layout import Layout, Shape, axis_order, without_repeats
 from dualk.arrays.ragged import Ragged
 from dualk.backend import Device
 from dualk.memory import LARGEST_IN_SLAB
@@ -21,7 +21,7 @@ from dualk.planning.overlap import Footprint, first_overlapping_item, first_twin
 
 Operand = TypeVar("Operand", Array, Ragged)
 
-_LEAST_BORROWED_ITEM = 1 << 20
+_LARGE_ITEM = 1 << 20
 _twins: WeakKeyDictionary[Ragged, np.ndarray] = WeakKeyDictionary()
 
 
@@ -78,7 +78,7 @@ class Stage:
     def constant(self, name: str, values: np.ndarray) -> Array:
         """Host values that are copied now, even in a recording."""
         self.repeatable = False
-        return upload(_without_repeats(values), self.device, name).broadcast_to(values.shape)
+        return upload(without_repeats(values), self.device, name).broadcast_to(values.shape)
 
     def read_now(self, value: Any) -> Any:
         """For values that plans are made from: on the host, even in a recording."""
@@ -166,7 +166,7 @@ class Stage:
         """A copy of an input, made before the call, for one that an output overlaps."""
         dtype = operand.dtype if dtype is None else dtype
         if isinstance(operand, Array):
-            distinct = _without_repeats(operand)
+            distinct = without_repeats(operand)
             copy = self.empty(distinct.shape, dtype, axis_order(operand.strides))
             self._snapshots.append((distinct, copy))
             return copy.broadcast_to(operand.shape)
@@ -205,7 +205,7 @@ class Stage:
             return values
         items = list(values)
         for index, item in enumerate(values):
-            if isinstance(item, np.ndarray) and item.nbytes >= _LEAST_BORROWED_ITEM:
+            if isinstance(item, np.ndarray) and _is_large(item):
                 borrowed = self._borrow(f"{name}[{index}]", item)
                 items[index] = item if borrowed is None else borrowed
         return items
@@ -257,7 +257,7 @@ class Stage:
         footprint = Footprint.of_host(arrays)
         distinct, positions = np.unique(first_twins(footprint), return_inverse=True)
         chosen = (arrays[index] for index in distinct)
-        stored = [_without_repeats(array) if 0 in array.strides else array for array in chosen]
+        stored = [without_repeats(array) if 0 in array.strides else array for array in chosen]
         items = upload_items(stored, self.device, name).take(positions)
         return items.broadcast_to(footprint.ranks, footprint.shapes)
 
@@ -311,6 +311,10 @@ def _check_writeable(name: str, writeable: bool) -> None:
         raise ValueError(f"{name} is an output, and is read-only")
 
 
+def _is_large(item: np.ndarray) -> bool:
+    return item.nbytes >= _LARGE_ITEM and without_repeats(item).nbytes >= _LARGE_ITEM
+
+
 def _to_numpy(result: Array | Ragged) -> Any:
     """A large result has a buffer to itself, which the host can keep if it can reach it."""
     if isinstance(result, Array) and result.device.shares_host and result.nbytes > LARGEST_IN_SLAB:
@@ -328,11 +332,6 @@ def host_array(name: str, value: Any) -> np.ndarray:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from None
-
-
-def _without_repeats(array: Any) -> Any:
-    """A broadcast view cut down to the elements that it really has."""
-    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
 def _gather(name: str, views: Sequence[Array]) -> Ragged:

@@ -1,4 +1,4 @@
-"""OpenCL devices: the only code that touches the driver."""
+"""OpenCL devices: their contexts, queues and buffers."""
 
 from __future__ import annotations
 
@@ -10,31 +10,34 @@ import threading
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 import numpy as np
 import pyopencl as cl
 
-from dualk import discovery
+from dualk import discovery, forks
 from dualk.arrays.layout import VECTOR_BYTES, view_of_address
 from dualk.backend import Command, Device, DeviceError, Result
 from dualk.memory import ALIGNMENT, Buffer, Place
 from dualk.plans import Signature
-from kernels_cl.compiler import Kernel, build
+from kernels_cl import health
+from kernels_cl.commands import SharedKernel, copy_rectangle, fill_rectangle, filler
+from kernels_cl.compiler import Kernel
 
-if TYPE_CHECKING:
-    from dualk.planning.moves.rectangles import Rectangle
+__all__ = ["OpenCLDevice", "copy_rectangle", "device_in", "discover", "fill_rectangle"]
 
-_FILL_WINDOW = 1 << 30
-"""NVIDIA's fill fails from byte 2^31 of a buffer, so a large one is filled through windows."""
 _OWN_QUEUE = object()
 """Stands for the device's queue, which is not made until it is needed."""
+_COMMANDS_IN_FLIGHT = 1024
+"""Some runtimes queue without limit, so the host waits if it gets further ahead than this."""
+_PATIENCE_SECONDS = 10
+"""For the first command after a fork, which a runtime that has lost its threads never runs."""
 _MADE_UP_ADDRESSES = 1 << 58
 """Buffers have no addresses, so each gets a range from here, beyond any of the host's."""
 
 _in_context: dict[tuple[Any, Any], OpenCLDevice] = {}
-_in_context_lock = threading.Lock()
+_in_context_lock = forks.new_lock()
 
 
 class OpenCLDevice(Device):
@@ -59,9 +62,13 @@ class OpenCLDevice(Device):
             self.capability = handle.compute_capability_major_nv, handle.compute_capability_minor_nv
         # On Intel's runtime, a queue does not keep its context alive.
         self._context = context
-        self._kernels: dict[tuple[Kernel, Signature, int], _SharedKernel] = {}
+        self._kernels: dict[tuple[Kernel, Signature, int], SharedKernel] = {}
         self._buffers: WeakValueDictionary[int, Buffer] = WeakValueDictionary()
         self._next_address = _MADE_UP_ADDRESSES
+        self._commands = 0
+        self._pacer: Any = None
+        self._is_judged = False
+        self._fault: str | None = None
 
     @property
     def queue(self) -> Any:
@@ -76,9 +83,16 @@ class OpenCLDevice(Device):
         memory = np.zeros(4 * VECTOR_BYTES, np.uint8)
         low = memory.ctypes.data + -memory.ctypes.data % (2 * VECTOR_BYTES) + VECTOR_BYTES
         place = Place(self.wrap(low, low + VECTOR_BYTES), low)
-        self.submit(_filler(place, VECTOR_BYTES, np.uint8(1)))
+        self.submit(filler(place, VECTOR_BYTES, np.uint8(1)))
         self.synchronize()
         return bool(memory.any())
+
+    def fault(self, afresh: bool = False) -> str | None:
+        # NVIDIA's compiler comes with its driver, and a GPU may admit only one process.
+        is_trusted = self.kind == "simulator" or self.capability != (0, 0) or self.is_inherited
+        if (afresh or not self._is_judged) and not is_trusted:
+            self._fault, self._is_judged = health.fault_of(self.handle, afresh), True
+        return self._fault
 
     def use_queue(self, queue: Any) -> None:
         """Run on the user's queue from now on."""
@@ -126,14 +140,14 @@ class OpenCLDevice(Device):
         self.submit(lambda queue: cl.enqueue_copy(queue, data, handle, src_offset=offset))
 
     def clear(self, place: Place, nbytes: int) -> None:
-        self.submit(_filler(place, nbytes, np.uint8(0)))
+        self.submit(filler(place, nbytes, np.uint8(0)))
 
     def load(
         self, kernel: Kernel, signature: Signature, groups: tuple[int, ...], threads: int
     ) -> Callable[..., Command]:
         key = kernel, signature, threads
         if key not in self._kernels:
-            self._kernels[key] = self.submit(lambda queue: _SharedKernel(queue, *key))
+            self._kernels[key] = self.pool.with_room(self.submit, partial(SharedKernel, *key))
         local_size = (threads, 1, 1)[: len(groups)]
         return partial(self._kernels[key].bind, (groups[0] * threads, *groups[1:]), local_size)
 
@@ -153,17 +167,30 @@ class OpenCLDevice(Device):
         with self._lock, _in_context_lock:
             if "_made_queue" not in vars(self):
                 self._context = self._context or cl.Context([self.handle])
+                queue = cl.CommandQueue(self._context, self.handle)
+                if forks.may_be_child() and not _responds(queue):
+                    raise DeviceError(f"{self!r} does not respond: {forks.ADVICE}")
                 _in_context[self._context, self.handle] = self
-                vars(self)["_made_queue"] = cl.CommandQueue(self._context, self.handle)
+                vars(self)["_made_queue"] = queue
             return vars(self)["_made_queue"]
 
     def _run(self, command: Callable[[Any], Result], stream: Any) -> Result:
         try:
-            return command(self._queue_of(stream))
+            queue = self._queue_of(stream)
+            self._commands += 1
+            if self._commands % _COMMANDS_IN_FLIGHT == 0:
+                self._keep_pace(queue)
+            return command(queue)
         except cl.MemoryError as error:
             raise MemoryError(f"{self.name} is out of memory: {error}") from error
         except cl.Error as error:
-            raise DeviceError(f"{self!r} failed: {error}") from error
+            advice = f"; {forks.ADVICE}" if forks.may_be_child() else ""
+            raise DeviceError(f"{self!r} failed: {error}{advice}") from error
+
+    def _keep_pace(self, queue: Any) -> None:
+        earlier, self._pacer = self._pacer, self.mark(queue)
+        if earlier is not None:
+            earlier.wait()
 
     def _queue_of(self, stream: Any) -> Any:
         return self._made_queue if stream is _OWN_QUEUE else stream
@@ -210,6 +237,17 @@ def device_in(context: Any, handle: Any, queue: Any) -> OpenCLDevice:
         return device
 
 
+def _responds(queue: Any) -> bool:
+    def fill() -> None:
+        cl.enqueue_fill_buffer(queue, buffer, np.uint8(0), 0, 1).wait()
+
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 1)
+    thread = threading.Thread(target=fill, daemon=True)
+    thread.start()
+    thread.join(_PATIENCE_SECONDS)
+    return not thread.is_alive()
+
+
 def _is_in_order(queue: Any) -> bool:
     return not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
@@ -218,7 +256,7 @@ def _is_in_order(queue: Any) -> bool:
 def _finish_on_cpus() -> None:
     """Their buffers are NumPy's memory, which must outlive the kernels."""
     for device in list(_in_context.values()):
-        if device.kind == "cpu":
+        if device.kind == "cpu" and not device.is_inherited:
             device.synchronize()
 
 
@@ -238,77 +276,6 @@ def _host_buffer(queue: Any, nbytes: int) -> Any:
 def _buffer_over(queue: Any, memory: np.ndarray) -> Any:
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
     return cl.Buffer(queue.context, flags, hostbuf=memory)
-
-
-def fill_rectangle(rectangle: Rectangle, dst: Place, bits: np.unsignedinteger) -> Command:
-    """OpenCL fills only a rectangle of one run."""
-    return _filler(dst, rectangle.width, bits)
-
-
-def copy_rectangle(rectangle: Rectangle, dst: Place, src: Place) -> Command:
-    """The last row goes by itself: NVIDIA wants a whole pitch for each row of a rectangle."""
-    buffers = dst.buffer.handle, src.buffer.handle
-    dst_offset, src_offset = dst.offset, src.offset
-    rows, (dst_pitch, src_pitch) = rectangle.height - 1, rectangle.pitches
-
-    def copy(queue: Any) -> None:
-        if rows:
-            cl.enqueue_copy(
-                queue,
-                *buffers,
-                dst_origin=divmod(dst_offset, dst_pitch)[::-1],
-                src_origin=divmod(src_offset, src_pitch)[::-1],
-                region=(rectangle.width, rows),
-                dst_pitches=(dst_pitch,),
-                src_pitches=(src_pitch,),
-            )
-        cl.enqueue_copy(
-            queue,
-            *buffers,
-            dst_offset=dst_offset + rows * dst_pitch,
-            src_offset=src_offset + rows * src_pitch,
-            byte_count=rectangle.width,
-        )
-
-    return copy
-
-
-def _filler(place: Place, nbytes: int, pattern: np.unsignedinteger) -> Command:
-    handle, offset, end = place.buffer.handle, place.offset, place.offset + nbytes
-
-    def fill(queue: Any) -> None:
-        for origin in range(offset - offset % _FILL_WINDOW, end, _FILL_WINDOW):
-            start, stop = max(offset - origin, 0), min(end - origin, _FILL_WINDOW)
-            window = handle.get_sub_region(origin, stop) if origin else handle
-            cl.enqueue_fill_buffer(queue, window, pattern, start, stop - start)
-
-    return fill
-
-
-class _SharedKernel:
-    """A kernel holds one set of arguments, so it is told them again only when they change."""
-
-    def __init__(self, queue: Any, kernel: Kernel, signature: Signature, threads: int):
-        self._kernel = cl.Kernel(build(queue.context, kernel, threads, queue.device), kernel.name)
-        kinds = [(None, np.int64) if is_pointer else (dtype,) for dtype, is_pointer in signature]
-        self._kernel.set_arg_types([kind for parameter in kinds for kind in parameter])
-        self._held: list[Any] | None = None
-
-    def bind(
-        self, global_size: tuple[int, ...], local_size: tuple[int, ...], *arguments: Any
-    ) -> Command:
-        values: list[Any] = []
-        for value in arguments:
-            values += (value.buffer.handle, value.offset) if isinstance(value, Place) else (value,)
-
-        def launch(queue: Any) -> None:
-            if self._held is not values:
-                self._held = None
-                self._kernel.set_args(*values)
-                self._held = values
-            cl.enqueue_nd_range_kernel(queue, self._kernel, global_size, local_size)
-
-        return launch
 
 
 def _kind(handle: Any) -> Literal["gpu", "cpu", "simulator"]:

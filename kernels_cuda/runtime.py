@@ -114,11 +114,14 @@ class CudaDevice(Device):
     def _function(self, key: tuple[Kernel, Signature, int]) -> Any:
         """Compiled at its first use, when the other kernels of its plan are known too."""
         if key not in self._functions:
+            self.refuse_if_inherited()
             awaited, self._awaited = dict.fromkeys(self._awaited), []
             precompile([(*each, self.capability) for each in awaited])
             entry, cubin = compile_kernel(*key, self.capability)
-            module = self._in_context(driver.cuModuleLoadData, cubin)
-            function = self._in_context(driver.cuModuleGetFunction, module, entry)
+            module = self.pool.with_room(self._in_context, driver.cuModuleLoadData, cubin)
+            function = self.pool.with_room(
+                self._in_context, driver.cuModuleGetFunction, module, entry
+            )
             if shared_bytes := key[0].shared_bytes:
                 limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 self._in_context(driver.cuFuncSetAttribute, function, limit, shared_bytes)
@@ -126,7 +129,7 @@ class CudaDevice(Device):
         return self._functions[key]
 
     def record(self, commands: Sequence[Command]) -> Command:
-        graph = self.submit(lambda _: _capture(chain(commands)))
+        graph = self.pool.with_room(self.submit, lambda _: _capture(chain(commands)))
 
         def replay(stream: Any) -> None:
             checked(driver.cuGraphLaunch(graph, stream))

@@ -149,7 +149,17 @@ class Array(Named):
         return exports.dlpack_device(self.device)
 
     def __reduce__(self) -> Any:
-        raise TypeError(f"{self!r} cannot be pickled; pickle its .numpy()")
+        from dualk.arrays import pickling
+
+        return pickling.load_array, (pickling.array_state(self),)
+
+    def __copy__(self) -> Array:
+        from dualk.arrays.creation import asarray
+
+        return asarray(self, copy=True)
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self.__copy__()
 
     def __getitem__(self, key: Any) -> Array:
         parts = [_basic_index(part) for part in (key if isinstance(key, tuple) else (key,))]

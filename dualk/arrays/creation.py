@@ -99,6 +99,17 @@ def upload_items(
     if dtype is None:
         dtype = items[0].dtype if items else np.float32
     dtype = dtypes.supported(dtype, device, name)
+    layout, packed = pack_items(items, dtype, name)
+    result = Ragged.allocate(device, dtype, layout)
+    if packed.size:
+        device.upload(result.bases[0], packed)
+    return result
+
+
+def pack_items(
+    items: Sequence[np.ndarray], dtype: np.dtype, name: str
+) -> tuple[Layout, np.ndarray]:
+    """Host arrays in one, each with its axes in the same order in memory."""
     ranks, shapes = tabulate([item.shape for item in items], padding=1)
     if shapes.shape[1] > MAX_RANK:
         raise ValueError(f"{name}[{ranks.argmax()}] has more than {MAX_RANK} axes")
@@ -112,13 +123,10 @@ def upload_items(
             strides[index, -item.ndim :] = dense_strides(item.shape, order)
             items[index] = item.transpose(order)
     layout = Layout.packed(ranks, shapes, dtype.itemsize, strides)
-    result = Ragged.allocate(device, dtype, layout)
     packed = np.zeros(layout.extents[1].max(initial=0), dtype)
     for item, offset in zip(items, layout.offsets.tolist(), strict=True):
         packed[offset : offset + item.size] = item.ravel()
-    if packed.size:
-        device.upload(result.bases[0], packed)
-    return result
+    return layout, packed
 
 
 def _memory_order(data: np.ndarray) -> list[int]:

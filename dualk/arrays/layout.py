@@ -164,6 +164,11 @@ def axis_order(strides: Shape) -> list[int]:
     return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
 
 
+def without_repeats(array: Any) -> Any:
+    """A broadcast view cut down to the elements that it really has."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
 def byte_bounds(address: int, shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
     """The address of a view's lowest byte, and one past its highest."""
     if 0 in shape:

@@ -113,7 +113,17 @@ class Ragged(Named):
         return (self[index] for index in range(len(self)))
 
     def __reduce__(self) -> Any:
-        raise TypeError(f"{self!r} cannot be pickled; pickle its .numpy()")
+        from dualk.arrays import pickling
+
+        return pickling.load_ragged, (pickling.ragged_state(self),)
+
+    def __copy__(self) -> Ragged:
+        from dualk.arrays import pickling
+
+        return pickling.load_ragged(pickling.ragged_state(self), self.device)
+
+    def __deepcopy__(self, memo: Any) -> Ragged:
+        return self.__copy__()
 
     @overload
     def __getitem__(self, index: int) -> Array: ...

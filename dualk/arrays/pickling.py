@@ -1,0 +1,98 @@
+"""Arrays as plain values, which other processes and later releases can load.
+
+Pickles name the functions `load_array` and `load_ragged` of this module, so those stay. A change
+to what a state holds needs a new VERSION, and the old ones must go on loading.
+"""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from dualk import discovery, dtypes
+from dualk.arrays.array import Array
+from dualk.arrays.creation import pack_items
+from dualk.arrays.layout import Layout, without_repeats
+from dualk.arrays.ragged import Ragged
+from dualk.backend import Device, DeviceError
+from dualk.memory import Block
+from dualk.planning.overlap import Footprint, first_twins
+
+VERSION = 1
+_TABLES = "ranks", "shapes", "strides", "offsets"
+
+State = dict[str, Any]
+
+
+def array_state(array: Array) -> State:
+    """Only the view's own elements, each once, in their order in memory."""
+    values = without_repeats(array).numpy()
+    steps = zip(array.strides, values.strides, strict=True)
+    strides = tuple(dense // values.itemsize if own else 0 for own, dense in steps)
+    return _state(array, values.ravel("K"), shape=array.shape, strides=strides)
+
+
+def ragged_state(items: Ragged) -> State:
+    """Items that are the same view stay so, and are stored once."""
+    layout = items.layout
+    distinct, positions = np.unique(first_twins(Footprint.of(items)), return_inverse=True)
+    steps = layout.strides != 0
+    shapes = np.where(steps, layout.shapes, np.minimum(layout.shapes, 1))
+    stored = items.broadcast_to(layout.ranks, shapes).take(distinct)
+    packed, values = pack_items(stored.numpy(), items.dtype, "items")
+    packed = packed.take(positions)
+    width = packed.shapes.shape[1]
+    shapes, strides = layout.shapes[:, -width:], packed.strides * steps[:, -width:]
+    tables = zip(_TABLES, (layout.ranks, shapes, strides, packed.offsets), strict=True)
+    return _state(items, values, **dict(tables))
+
+
+def load_array(state: State, device: Device | None = None) -> Array:
+    device, dtype, block = _load(state, device)
+    strides = tuple(stride * dtype.itemsize for stride in state["strides"])
+    return Array(device, block, block.place, state["shape"], strides, dtype)
+
+
+def load_ragged(state: State, device: Device | None = None) -> Ragged:
+    device, dtype, block = _load(state, device)
+    ranks, shapes, strides, offsets = (np.array(state[name], np.int64) for name in _TABLES)
+    layout = Layout(ranks, shapes, strides, offsets, np.zeros_like(offsets))
+    return Ragged(device, dtype, layout, (block.place,), [block], layout.buffers)
+
+
+def _state(operand: Array | Ragged, values: np.ndarray, **layout: Any) -> State:
+    return {
+        "version": VERSION,
+        "device": operand.device.description,
+        "dtype": operand.dtype.name,
+        # An ndarray, so that pickle's protocol 5 can send it without a further copy.
+        "bits": values.view(dtypes.bits(values.dtype)),
+        **layout,
+    }
+
+
+def _load(state: State, device: Device | None) -> tuple[Device, np.dtype, Block]:
+    if state["version"] != VERSION:
+        raise ValueError(
+            f"this pickle has format version {state['version']}, and this dualk reads "
+            f"{VERSION}; upgrade dualk"
+        )
+    device = device or _home(state["device"])
+    dtype = dtypes.supported(state["dtype"], device, "the pickled array")
+    bits = np.ascontiguousarray(state["bits"], dtypes.bits(dtype))
+    block = device.pool.take(bits.nbytes)
+    if bits.size:
+        device.upload(block.place, bits)
+    return device, dtype, block
+
+
+def _home(description: tuple[str, str, int]) -> Device:
+    try:
+        return discovery.device_like(*description)
+    except DeviceError as error:
+        device = discovery.device()
+        message = f"a pickled array is loaded on {device.name}, since {error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        return device

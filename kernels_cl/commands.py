@@ -1,0 +1,106 @@
+"""What goes on an OpenCL queue: launches, fills and copies.
+
+Commands are cached, so they hold handles, never a Buffer, which would keep borrowed memory.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyopencl as cl
+
+from dualk.backend import Command
+from dualk.memory import Place
+from dualk.plans import Signature
+from kernels_cl.compiler import Kernel, build
+
+if TYPE_CHECKING:
+    from dualk.planning.moves.rectangles import Rectangle
+
+_FILL_WINDOW = 1 << 30
+"""NVIDIA's fill fails from byte 2^31 of a buffer, so a large one is filled through windows."""
+
+
+def fill_rectangle(rectangle: Rectangle, dst: Place, bits: np.unsignedinteger) -> Command:
+    """OpenCL fills only a rectangle of one run."""
+    return filler(dst, rectangle.width, bits)
+
+
+def copy_rectangle(rectangle: Rectangle, dst: Place, src: Place) -> Command:
+    """The last row goes by itself: NVIDIA wants a whole pitch for each row of a rectangle."""
+    buffers = dst.buffer.handle, src.buffer.handle
+    dst_offset, src_offset = dst.offset, src.offset
+    rows, (dst_pitch, src_pitch) = rectangle.height - 1, rectangle.pitches
+
+    def copy(queue: Any) -> None:
+        if rows:
+            cl.enqueue_copy(
+                queue,
+                *buffers,
+                dst_origin=divmod(dst_offset, dst_pitch)[::-1],
+                src_origin=divmod(src_offset, src_pitch)[::-1],
+                region=(rectangle.width, rows),
+                dst_pitches=(dst_pitch,),
+                src_pitches=(src_pitch,),
+            )
+        cl.enqueue_copy(
+            queue,
+            *buffers,
+            dst_offset=dst_offset + rows * dst_pitch,
+            src_offset=src_offset + rows * src_pitch,
+            byte_count=rectangle.width,
+        )
+
+    return copy
+
+
+def filler(place: Place, nbytes: int, pattern: np.unsignedinteger) -> Command:
+    handle, offset, end = place.buffer.handle, place.offset, place.offset + nbytes
+
+    def fill(queue: Any) -> None:
+        for origin in range(offset - offset % _FILL_WINDOW, end, _FILL_WINDOW):
+            start, stop = max(offset - origin, 0), min(end - origin, _FILL_WINDOW)
+            window = handle.get_sub_region(origin, stop) if origin else handle
+            cl.enqueue_fill_buffer(queue, window, pattern, start, stop - start)
+
+    return fill
+
+
+class SharedKernel:
+    """A kernel holds one set of arguments, so it is told them again only when they change."""
+
+    def __init__(self, kernel: Kernel, signature: Signature, threads: int, queue: Any):
+        program = build(queue.context, kernel, threads, queue.device)
+        try:
+            self._kernel = _typed_kernel(program, kernel.name, signature)
+        except cl.Error:
+            raise
+        except Exception:
+            # PyOpenCL keeps a database of its own here, and fails if that is damaged or read-only.
+            cl._PYOPENCL_NO_CACHE = True
+            self._kernel = _typed_kernel(program, kernel.name, signature)
+        self._held: list[Any] | None = None
+
+    def bind(
+        self, global_size: tuple[int, ...], local_size: tuple[int, ...], *arguments: Any
+    ) -> Command:
+        values: list[Any] = []
+        for value in arguments:
+            values += (value.buffer.handle, value.offset) if isinstance(value, Place) else (value,)
+
+        def launch(queue: Any) -> None:
+            if self._held is not values:
+                self._held = None
+                self._kernel.set_args(*values)
+                self._held = values
+            cl.enqueue_nd_range_kernel(queue, self._kernel, global_size, local_size)
+
+        return launch
+
+
+def _typed_kernel(program: Any, name: str, signature: Signature) -> Any:
+    kernel = cl.Kernel(program, name)
+    kinds = [(None, np.int64) if is_pointer else (dtype,) for dtype, is_pointer in signature]
+    kernel.set_arg_types([kind for parameter in kinds for kind in parameter])
+    return kernel
