@@ -52,22 +52,27 @@ def source_of(kernel: Kernel, threads: int) -> str:
     return "".join([*macros, _read("prelude.cl"), _read(kernel.file)])
 
 
-def build(context: Any, kernel: Kernel, threads: int) -> Any:
-    (device,) = context.devices
+def build(context: Any, kernel: Kernel, threads: int, device: Any = None) -> Any:
+    """`device` must be given if the context has several."""
+    (device,) = context.devices if device is None else (device,)
     source, options = source_of(kernel, threads), [*_OPTIONS, *kernel.options]
 
     def compile_now() -> bytes:
-        return _built(cl.Program(context, source), options).get_info(cl.program_info.BINARIES)[0]
+        # Runtimes differ in how they list the binaries of a context with several devices.
+        alone = context if context.num_devices == 1 else cl.Context([device])
+        program = _built(cl.Program(alone, source), options, device)
+        return program.get_info(cl.program_info.BINARIES)[0]
 
     key = str((device.platform.version, device.name, device.driver_version, options, source))
-    return _built(cl.Program(context, [device], [kernel_cache.compiled(key, compile_now)]), options)
+    binary = kernel_cache.compiled(key, compile_now)
+    return _built(cl.Program(context, [device], [binary]), options, device)
 
 
-def _built(program: Any, options: list[str]) -> Any:
+def _built(program: Any, options: list[str], device: Any) -> Any:
     with warnings.catch_warnings():
         # Some compilers write a log even when all is well.
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        return program.build(options, cache_dir=False)
+        return program.build(options, [device], cache_dir=False)
 
 
 @cache

@@ -49,7 +49,7 @@ def tune(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tuning:
     stage, call = dispatch.prepare_call(name, *args, **kwargs)
     if call.problem is None:
         raise ValueError(f"this call of {name} has nothing to do, and so nothing to tune")
-    device, arguments = stage.device, dispatch.bind(name, *args, **kwargs)[1]
+    device, arguments = stage.device, stage.arguments
     candidates = [variant.name for variant in dispatch.ranked_variants(name, call.problem, device)]
     del stage, call
     expected, allowed = _reference(name, arguments)
@@ -136,13 +136,15 @@ def _on_host(result: Any) -> list[np.ndarray]:
 
 
 def _copy(value: Any, device: Device) -> Any:
-    """Arguments with each device array replaced by a copy. Host arrays are never written back."""
+    """Arguments with a copy in place of each array that a kernel could write."""
     if isinstance(value, dict):
         return {name: _copy(item, device) for name, item in value.items()}
     if isinstance(value, Ragged):
         return ragged(value.numpy(), value.dtype, device=device)
     if isinstance(value, Array):
         return _copy_with_gaps(value, device)
+    if isinstance(value, np.ndarray) and value.flags.writeable:
+        return value.copy("K")
     if isinstance(value, list | tuple):
         copies = [_copy(item, device) for item in value]
         return copies if isinstance(value, list) else tuple(copies)
