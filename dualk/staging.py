@@ -17,7 +17,13 @@ from dualk.arrays.layout import Layout, Shape, axis_order, without_repeats
 from dualk.arrays.ragged import Ragged
 from dualk.backend import Device
 from dualk.memory import LARGEST_IN_SLAB
-from dualk.planning.overlap import Footprint, first_overlapping_item, first_twins, overlaps_itself
+from dualk.planning.overlap import (
+    Footprint,
+    first_overlapping_item,
+    first_twins,
+    is_nested,
+    overlaps_itself,
+)
 
 Operand = TypeVar("Operand", Array, Ragged)
 
@@ -129,11 +135,11 @@ class Stage:
         """An array to write, checked not to overlap itself."""
         if isinstance(value, Array):
             _check_writeable(name, value.writeable)
-            if not _is_nested(value):
+            if not is_nested(value):
                 _check_disjoint(name, Footprint.of(value))
             return value
         self._check_host_output(name, value)
-        if not _is_nested(value):
+        if not is_nested(value):
             _check_disjoint(name, Footprint.of_host([value]))
         if (array := self._borrow(name, value)) is None:
             array = self._stand_in(name, value, is_read)
@@ -294,16 +300,6 @@ def _twins_of_disjoint(name: str, footprint: Footprint) -> np.ndarray:
 def _check_disjoint(name: str, footprint: Footprint) -> None:
     if overlaps_itself(footprint):
         raise ValueError(f"{name} is an output, and overlaps itself")
-
-
-def _is_nested(array: Array | np.ndarray) -> bool:
-    """A quick proof that an array is clear of itself: each stride steps over the smaller ones."""
-    covered = array.dtype.itemsize
-    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if length > 1 and stride < covered:
-            return False
-        covered += (length - 1) * stride
-    return True
 
 
 def _check_writeable(name: str, writeable: bool) -> None:

@@ -7,7 +7,7 @@ import dualk
 
 
 def counting(*shape, dtype=np.float32):
-    return np.arange(np.prod(shape), dtype=np.int64).reshape(shape).astype(dtype)
+    return np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
 
 
 def assert_same(actual, expected):

@@ -1,11 +1,19 @@
+import gc
+import os
+import threading
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 import dualk
-from dualk import memory
+from dualk import dispatch, memory, ops
 from dualk.bounded import BoundedCache
 from dualk.host import NumpyDevice
+from dualk.planning import overlap
+from dualk.plans import Plan
+from tests import long_run
+from tests.interchange import keep_busy
 
 MIB = 1 << 20
 
@@ -40,21 +48,98 @@ def test_idle_memory_stays_bounded_as_sizes_change(fresh):
     assert fresh.pool.reserved == 0
 
 
-def test_out_of_memory_frees_the_pool_and_tries_again(fresh, monkeypatch):
-    allocate = fresh.allocate
+@pytest.fixture
+def scarce(device, monkeypatch):
+    """The device, with 100 MiB left."""
+    dispatch.forget_plans()
+    gc.collect()
+    device.pool.release()
+    allocate, limit = device.allocate, device.pool.reserved + 100 * MIB
 
-    def scarce(nbytes):
-        if fresh.pool.reserved + nbytes > 100 * MIB:
+    def allocate_within_limit(nbytes):
+        if device.pool.reserved + nbytes > limit:
             raise MemoryError
         return allocate(nbytes)
 
-    monkeypatch.setattr(fresh, "allocate", scarce)
-    dualk.empty(60 * MIB, "u1", device=fresh)
-    kept = dualk.empty(80 * MIB, "u1", device=fresh)
-    with pytest.raises(MemoryError):
-        dualk.empty(30 * MIB, "u1", device=fresh)
+    monkeypatch.setattr(device, "allocate", allocate_within_limit)
+    return device
+
+
+def test_out_of_memory_frees_idle_buffers_and_tries_again(scarce):
+    dualk.empty(60 * MIB, "u1", device=scarce)
+    kept = dualk.empty(80 * MIB, "u1", device=scarce)
+    with pytest.raises(MemoryError, match=f"{scarce.name} has no room for 31,457,280 more bytes"):
+        dualk.empty(30 * MIB, "u1", device=scarce)
     del kept
-    assert dualk.empty(30 * MIB, "u1", device=fresh).size == 30 * MIB
+    assert not dualk.zeros(30 * MIB, "u1", device=scarce).numpy().any()
+
+
+def test_out_of_memory_drops_plans_and_cycles(scarce):
+    plan = Plan(scarce)
+    plan.steps.append(plan.table(np.zeros(30 * MIB, "u1")))
+    dispatch._plans.put("a plan with a table", plan, plan.table_bytes)
+    cycle = [dualk.empty(30 * MIB, "u1", device=scarce)]
+    cycle.append(cycle)
+    del plan, cycle
+    assert dualk.empty(80 * MIB, "u1", device=scarce).size == 80 * MIB
+
+
+def test_a_call_that_runs_out_writes_nothing(scarce):
+    array = dualk.zeros(15 * MIB, device=scarce)
+    scarce.upload(array.place, np.float32([1]))
+    with pytest.raises(MemoryError):
+        ops.copy(array[::-1], array)
+    assert (float(array[0]), float(array[-1])) == (1, 0)
+    assert float(ops.copy(array[:1], array[-1:])[0]) == 1
+
+
+def test_a_gpu_that_is_really_full(accelerator):
+    if accelerator.kind != "gpu" or not os.environ.get("DUALK_TEST_FILL_GPU"):
+        pytest.skip("it takes all of a GPU's memory: set DUALK_TEST_FILL_GPU=1, and run it alone")
+    arrays = []
+    with pytest.raises(MemoryError):
+        for _ in range(1000):
+            arrays.append(dualk.zeros(accelerator.max_allocation // 8, "u1", device=accelerator))
+            accelerator.synchronize()
+    size = arrays[0].size
+    arrays.clear()
+    assert int(dualk.zeros(2 * size, "u1", device=accelerator)[-1]) == 0
+    accelerator.pool.release()
+
+
+def test_arrays_may_be_dropped_while_launches_use_them(device):
+    results = []
+    keep_busy(device)
+    for value in range(20):
+        source = ops.reset(dualk.empty(2 * MIB, device=device), value)
+        results.append(ops.copy(source[-100:], dualk.empty(100, device=device)))
+        del source
+        if value == 10:
+            device.pool.release()
+    assert [set(result.numpy()) for result in results] == [{value} for value in range(20)]
+
+
+def test_changing_shapes_leave_memory_and_kernels_bounded(accelerator, monkeypatch):
+    """With small caches, which fill at once. `python -m tests.long_run` does it at length."""
+    for cache in dispatch._plans, dispatch._repeats, overlap._verdicts:
+        monkeypatch.setattr(cache, "_max_entries", 20)
+    dispatch.forget_plans()
+    workloads = long_run.moves, long_run.reductions
+    halfway, last = long_run.run(accelerator, 1600, stages=2, workloads=workloads)
+    assert last.device_bytes <= halfway.device_bytes + memory.SLAB_BYTES
+    assert last.objects < halfway.objects + 500
+    assert last.kernels <= min(halfway.kernels + 3, 30)
+
+
+def test_the_host_does_not_run_far_ahead_of_opencl(opencl):
+    import pyopencl as cl
+
+    gate = cl.UserEvent(opencl.queue.context)
+    opencl.submit(lambda queue: cl.enqueue_barrier(queue, [gate]))
+    threading.Timer(0.3, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
+    for _ in range(3000):
+        opencl.submit(lambda queue: None)
+    assert gate.command_execution_status == cl.command_execution_status.COMPLETE
 
 
 def test_bounded_cache_drops_its_oldest():

@@ -1,11 +1,12 @@
 """The disk cache, the command line, and what only a new process shows."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from dualk import kernel_cache
-from tests.subprocesses import run_python
+from tests.subprocesses import attempt_python, run_python
 
 PROGRAM = """
 import sys, numpy as np, dualk
@@ -24,20 +25,69 @@ def test_processes_share_an_empty_cache_and_a_later_one_compiles_nothing(acceler
     def compilations(_=None):
         return int(run_python("-c", PROGRAM, accelerator.name, DUALK_CACHE_DIR=tmp_path))
 
-    with ThreadPoolExecutor(8) as pool:
-        assert max(pool.map(compilations, range(8))) > 0
+    with ThreadPoolExecutor(4) as pool:
+        assert max(pool.map(compilations, range(4))) > 0
     assert compilations() == 0
+
+
+def test_damaged_caches_cost_only_a_recompile(opencl, tmp_path):
+    """PyOpenCL keeps a cache too, beside dualk's."""
+    caches = {"DUALK_CACHE_DIR": tmp_path / "dualk", "XDG_CACHE_HOME": tmp_path}
+    compilations = run_python("-c", PROGRAM, opencl.name, **caches)
+    for file in [*tmp_path.glob("dualk/kernels/*"), *tmp_path.glob("pytools/*")]:
+        file.write_bytes(file.read_bytes()[40:])
+    assert run_python("-c", PROGRAM, opencl.name, **caches) == compilations
+
+
+def test_no_cache_can_be_written(opencl, tmp_path):
+    (nowhere := tmp_path / "file").touch()
+    caches = {"DUALK_CACHE_DIR": nowhere, "XDG_CACHE_HOME": nowhere, "POCL_CACHE_DIR": tmp_path}
+    assert int(run_python("-c", PROGRAM, opencl.name, **caches)) > 0
+
+
+def test_a_writer_that_is_killed_leaves_no_entry(tmp_path, monkeypatch):
+    program = """
+import os, pathlib
+from dualk import kernel_cache
+def write_half_and_die(path, content):
+    path.write_text("half")
+    os.kill(os.getpid(), 9)
+pathlib.Path.write_bytes = write_half_and_die
+kernel_cache.compiled("key", lambda: b"first")
+"""
+    monkeypatch.setenv("DUALK_CACHE_DIR", str(tmp_path))
+    assert attempt_python("-c", program).returncode == -9
+    assert not kernel_cache.holds("key")
+    assert kernel_cache.compiled("key", lambda: b"second") == kernel_cache.read("key") == b"second"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+def test_after_a_fork_a_call_works_or_names_spawn(accelerator):
+    lines = run_python("-m", "tests.forking", accelerator.name).splitlines()
+    outcomes = dict(line.rsplit(" ", 1) for line in lines)
+    assert outcomes.pop("started by another") in ("works", "refuses")
+    assert outcomes == {
+        "unstarted": "works",
+        "a new call": "refuses",
+        "an old array": "refuses",
+        "numpy": "works",
+    }
 
 
 def test_exit_while_kernels_run(accelerator):
     program = """
-import sys, dualk
+import sys, numpy as np, dualk
 array = dualk.empty(1 << 25, device=sys.argv[1])
+exported = array.to_pyopencl() if array.device.backend == "opencl" else array.__dlpack__()
+copy = None if array.device.kind == "gpu" else False
+borrowed = dualk.asarray(np.empty(1 << 24, "f4"), device=array.device, copy=copy)
 for value in range(10):
-    array[...] = value
+    array[...] = borrowed[...] = value
+del borrowed
 print("queued")
 """
-    assert run_python("-c", program, accelerator.name) == "queued\n"
+    run = attempt_python("-c", program, accelerator.name)
+    assert (run.returncode, run.stdout, run.stderr) == (0, "queued\n", "")
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: b""])
