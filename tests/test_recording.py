@@ -1,5 +1,7 @@
 import gc
+import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -96,3 +98,61 @@ def test_other_threads_are_not_recorded(device, pair):
         worker.join()
     assert step.launches == 0
     assert pair[1].numpy().tolist() == [0, 1, 2, 3]
+
+
+def test_queued_replays_outlive_their_recording_and_its_arrays(device):
+    total = dualk.zeros(4, device=device)
+    with dualk.record(device) as step:
+        for term in 1, 2:
+            ops.copy(dualk.asarray([term] * 4, np.float32, device=device), total, inc=True)
+    step(times=3)
+    del step
+    gc.collect()
+    for _ in range(20):
+        dualk.zeros(4, device=device)
+    assert total.numpy().tolist() == [9] * 4
+
+
+def test_ctrl_c_stops_a_long_replay_and_the_recording_runs_again(device):
+    count = dualk.zeros((), device=device)
+    with dualk.record(device) as step:
+        ops.reset(count, 1, inc=True)
+    step()
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+        step(times=10**9)
+    stopped_at = float(count)
+    step(times=10)
+    assert float(count) == stopped_at + 10
+
+
+def test_few_slow_replays_are_queued_at_once(monkeypatch):
+    """Here a replay takes 20 ms, which pass only when the host waits."""
+    device, queued, bursts = dualk.device("numpy"), [], []
+    with dualk.record(device) as step:
+        ops.reset(dualk.zeros(1, device=device))
+        dualk.call_on_host(lambda: queued.append(0.02))
+
+    def wait():
+        time.sleep(sum(queued))
+        bursts.append(len(queued))
+        queued.clear()
+
+    monkeypatch.setattr(device, "synchronize", wait)
+    step(times=12)
+    assert sum(bursts) + len(queued) == 12
+    assert max(*bursts, len(queued)) <= 4
+
+
+def test_profile_times_each_launch_and_counts_as_one_replay(device):
+    x, seen = dualk.zeros((3, 50), device=device), []
+    with dualk.record(device) as step:
+        for row in x[0], x[1], x[1]:
+            ops.reset(row, 1, inc=True)
+        dualk.call_on_host(seen.append, ops.reduce(x))
+    rows = step.profile()
+    assert [(row.op, row.calls) for row in rows] == [("reset", 3), ("reduce", 1), ("host", 1)]
+    assert rows[1].gb_per_second == pytest.approx(604 / rows[1].seconds / 1e9)
+    assert sum(row.launches for row in rows) == step.launches
+    assert "GB/s" in str(rows) and "append" in str(step)
+    assert seen == [150] and x.numpy()[:, 0].tolist() == [1, 2, 0]
