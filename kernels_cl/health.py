@@ -11,6 +11,7 @@ import secrets
 import shutil
 import subprocess
 import sys
+import textwrap
 import time
 import zlib
 from pathlib import Path
@@ -24,7 +25,7 @@ _TRIAL = Path(__file__).with_name("trial.py")
 _TRIAL_SECONDS = 120
 _FAULT_SECONDS = 3600
 """How long a failure is believed. Its cause may pass, or be mended."""
-_MOST_WORDS = 60
+_LONGEST_REPORT = 400
 
 
 def fault_of(handle: Any, afresh: bool) -> str | None:
@@ -60,6 +61,7 @@ def _try(*arguments: int) -> str:
         return f"a trial kernel did not finish in {_TRIAL_SECONDS} seconds"
     if not run.returncode:
         return ""
-    report = " ".join(run.stderr.split()[:_MOST_WORDS])
+    lines = dict.fromkeys(filter(None, map(str.strip, run.stderr.splitlines())))
+    report = textwrap.shorten(" ".join(lines), _LONGEST_REPORT)
     outcome = "crashed" if run.returncode < 0 else "failed"
     return f"a trial kernel {outcome} ({report or f'status {run.returncode}'})"

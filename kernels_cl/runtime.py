@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import atexit
 import mmap
-import os
-import sysconfig
 import threading
 from collections.abc import Callable
 from functools import cached_property, partial
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -21,7 +18,7 @@ from dualk.arrays.layout import VECTOR_BYTES, view_of_address
 from dualk.backend import Command, Device, DeviceError, Result
 from dualk.memory import ALIGNMENT, Buffer, Place
 from dualk.plans import Signature
-from kernels_cl import health
+from kernels_cl import health, platforms
 from kernels_cl.commands import SharedKernel, copy_rectangle, fill_rectangle, filler
 from kernels_cl.compiler import Kernel
 
@@ -52,7 +49,7 @@ class OpenCLDevice(Device):
         self.index = index
         self.name = f"opencl:{index}" + ("" if context is None else f"@{context.int_ptr:x}")
         self.hardware = f"{handle.name.strip()} ({handle.platform.name})"
-        self.kind = _kind(handle)
+        self.kind = platforms.kind_of(handle)
         self.compute_units = handle.max_compute_units
         self.max_threads = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
         self.local_memory = handle.local_mem_size
@@ -252,7 +249,6 @@ def _is_in_order(queue: Any) -> bool:
     return not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
 
-@atexit.register
 def _finish_on_cpus() -> None:
     """Their buffers are NumPy's memory, which must outlive the kernels."""
     for device in list(_in_context.values()):
@@ -278,30 +274,8 @@ def _buffer_over(queue: Any, memory: np.ndarray) -> Any:
     return cl.Buffer(queue.context, flags, hostbuf=memory)
 
 
-def _kind(handle: Any) -> Literal["gpu", "cpu", "simulator"]:
-    if "Oclgrind" in handle.platform.name:
-        return "simulator"
-    return "cpu" if handle.type & cl.device_type.CPU else "gpu"
-
-
-def _announce_intel_runtime() -> None:
-    """The runtime of the `cpu` extra is not registered with the OpenCL loader by its install."""
-    root = Path(sysconfig.get_path("data"))
-    known = os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
-    for library in (root / "lib/libintelocl.so", root / "Library/bin/intelocl64.dll"):
-        if library.exists() and str(library) not in known:
-            os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, [*known, str(library)]))
-
-
 def discover() -> list[Device]:
-    _announce_intel_runtime()
-    try:
-        # A driver that is registered twice lists its devices twice.
-        handles = dict.fromkeys(
-            handle for platform in cl.get_platforms() for handle in platform.get_devices()
-        )
-    except cl.Error as error:
-        raise DeviceError(f"no OpenCL runtime was found ({error})") from error
-    usable = [handle for handle in handles if handle.available and handle.compiler_available]
-    usable.sort(key=lambda h: (("gpu", "cpu", "simulator").index(_kind(h)), -h.max_compute_units))
-    return [OpenCLDevice(index, handle) for index, handle in enumerate(usable)]
+    handles = platforms.listed_devices()
+    # Registered last, so that it runs before anything of the runtimes' is taken down.
+    atexit.register(_finish_on_cpus)
+    return [OpenCLDevice(index, handle) for index, handle in enumerate(handles)]

@@ -1,12 +1,14 @@
 """An OpenCL runtime that is listed, and does not work."""
 
 import time
+from types import SimpleNamespace
 
+import pyopencl as cl
 import pytest
 
 import dualk
 from dualk import __main__, discovery
-from kernels_cl import health
+from kernels_cl import health, platforms
 from kernels_cl.runtime import OpenCLDevice
 
 TRIAL = health._TRIAL.read_text("utf-8")
@@ -72,3 +74,15 @@ def test_a_failure_is_not_believed_for_ever(start, monkeypatch):
     tomorrow = time.time() + 86_400
     monkeypatch.setattr(time, "time", lambda: tomorrow)
     assert start("").fault() is None
+
+
+def test_a_runtime_that_cannot_list_its_devices_hides_no_other(opencl, monkeypatch):
+    def fail():
+        raise cl.RuntimeError("no memory")
+
+    broken = SimpleNamespace(name="Broken", get_devices=fail)
+    monkeypatch.setattr(cl, "get_platforms", lambda: [broken, opencl.handle.platform])
+    assert opencl.handle in platforms.listed_devices()
+    monkeypatch.setattr(cl, "get_platforms", lambda: [broken])
+    with pytest.raises(dualk.DeviceError, match="Broken cannot list its devices"):
+        platforms.listed_devices()

@@ -150,6 +150,8 @@ def test_exports_that_need_a_copy(device):
 def test_a_read_only_array_is_exported_as_one(sharing):
     x = np.broadcast_to(counting(3), (2, 3))
     array = dualk.asarray(x, device=sharing, copy=False)
+    with pytest.raises(ValueError, match="read-only"), dualk.record(sharing):
+        ops.reset(array[0])
     assert not np.from_dlpack(array).flags.writeable
     assert not np.asarray(array, copy=False).flags.writeable
     assert not np.shares_memory(np.from_dlpack(OldDLPack(array)), x)
@@ -179,6 +181,9 @@ def test_tensors_that_are_refused(device):
     for tensor in torch.eye(2).to_sparse(), torch.ones(3, device="meta"), negated:
         with pytest.raises(TypeError, match="plain strided"):
             ops.reduce(tensor, device=device)
+    (emptied := torch.ones(3)).untyped_storage().resize_(0)
+    with pytest.raises(TypeError, match="no memory"):
+        ops.reduce(emptied, device=device)
     with pytest.raises(ValueError, match="overlaps itself"):
         ops.reset(torch.ones(1).expand(3), device=device)
 

@@ -39,9 +39,10 @@ def test_damaged_caches_cost_only_a_recompile(opencl, tmp_path):
     assert run_python("-c", PROGRAM, opencl.name, **caches) == compilations
 
 
-def test_no_cache_can_be_written(opencl, tmp_path):
+def test_no_cache_can_be_written(opencl, tmp_path, monkeypatch):
+    monkeypatch.delenv("POCL_CACHE_DIR", raising=False)
     (nowhere := tmp_path / "file").touch()
-    caches = {"DUALK_CACHE_DIR": nowhere, "XDG_CACHE_HOME": nowhere, "POCL_CACHE_DIR": tmp_path}
+    caches = {"DUALK_CACHE_DIR": nowhere, "XDG_CACHE_HOME": nowhere}
     assert int(run_python("-c", PROGRAM, opencl.name, **caches)) > 0
 
 

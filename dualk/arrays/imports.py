@@ -112,6 +112,8 @@ def _from_torch(tensor: Any, name: str) -> Any:
     if tensor.layout is not torch.strided or tensor.is_neg() or not (is_cuda or tensor.is_cpu):
         raise TypeError(f"{name} must be a plain strided tensor on the CPU or a CUDA device")
     address, shape, itemsize = tensor.data_ptr(), tuple(tensor.shape), dtype.itemsize
+    if not address and 0 not in shape:
+        raise TypeError(f"{name} is a tensor with no memory of its own")
     strides = tuple([step * itemsize for step in tensor.stride()])
     # The storage, since a tensor can be given another.
     owner = tensor.untyped_storage()
