@@ -50,3 +50,18 @@ def pytest_generate_tests(metafunc):
     for name, devices in fixtures.items():
         if name in metafunc.fixturenames:
             metafunc.parametrize(name, devices, ids=lambda device: device.name)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the tests that take long")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "thorough: runs only with --thorough")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--thorough"):
+        left_out = [item for item in items if item.get_closest_marker("thorough")]
+        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
+        config.hook.pytest_deselected(items=left_out)

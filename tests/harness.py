@@ -1,14 +1,15 @@
-"""Runs a sample on a device with every byte watched, and compares it with the reference."""
+"""Runs a call on a device with every byte watched, and compares it with the reference."""
 
 from contextlib import ExitStack, contextmanager, nullcontext
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 
 import dualk
-from dualk import dispatch, ops, specs
+from dualk import dispatch, dtypes, ops, specs
 from dualk.arrays.array import Array
-from dualk.arrays.layout import VECTOR_BYTES
+from dualk.arrays.layout import VECTOR_BYTES, view_of_address
 from dualk.host import on_host
 from dualk.memory import ALIGNMENT, Block, Place
 from dualk.specs.checking import flatten, wrong_elements
@@ -23,33 +24,56 @@ def no_fence(place, nbytes):
 
 
 @contextmanager
-def guarded_pool(device, fence=no_fence):
-    """Each block is a poisoned buffer of its own, whose margins must stay as they were."""
-    blocks, fences = [], ExitStack()
+def _own_buffers(device, cut):
+    """The pool's blocks each get a buffer, which `cut(nbytes)` allocates."""
+    blocks = []
 
     def take(nbytes):
-        buffer = device.allocate(-(-nbytes // GUARD) * GUARD + 2 * GUARD)
-        start = Place(buffer, buffer.address)
-        device.upload(start, np.full(buffer.nbytes, POISON, np.uint8))
-        blocks.append(Block(start.moved(GUARD), nbytes))
-        for first, count in gaps([(GUARD, GUARD + nbytes)], buffer.nbytes):
-            fences.enter_context(fence(start.moved(first), count))
+        blocks.append(Block(cut(nbytes), nbytes))
         return blocks[-1]
 
     dispatch.forget_plans()
     try:
-        with mock.patch.object(device.pool, "take", take), fences:
+        with mock.patch.object(device.pool, "take", take):
+            yield blocks
+    finally:
+        dispatch.forget_plans()
+        device.synchronize()
+        for block in blocks:
+            device.free(block.place.buffer)
+
+
+@contextmanager
+def guarded_pool(device, fence=no_fence):
+    """Each block is a poisoned buffer of its own, whose margins must stay as they were."""
+    fences = ExitStack()
+
+    def cut(nbytes):
+        buffer = device.allocate(-(-nbytes // GUARD) * GUARD + 2 * GUARD)
+        start = Place(buffer, buffer.address)
+        device.upload(start, np.full(buffer.nbytes, POISON, np.uint8))
+        for first, count in gaps([(GUARD, GUARD + nbytes)], buffer.nbytes):
+            fences.enter_context(fence(start.moved(first), count))
+        return start.moved(GUARD)
+
+    with _own_buffers(device, cut) as blocks:
+        with fences:
             yield
         for block in blocks:
             for margin_place in block.place.moved(-GUARD), block.place.moved(block.nbytes):
                 margin = np.empty(GUARD, np.uint8)
                 device.download(margin_place, margin)
                 assert (margin == POISON).all(), "a kernel wrote beside a buffer"
-    finally:
-        dispatch.forget_plans()
-        device.synchronize()
-        for block in blocks:
-            device.free(block.place.buffer)
+
+
+def exact_pool(device):
+    """Each block is an untouched buffer of its very size, as a checker of memory needs."""
+
+    def cut(nbytes):
+        buffer = device.allocate(max(nbytes, 1))
+        return Place(buffer, buffer.address)
+
+    return _own_buffers(device, cut)
 
 
 def gaps(spans, nbytes):
@@ -61,6 +85,30 @@ def gaps(spans, nbytes):
         covered = max(covered, high + -high % VECTOR_BYTES)
 
 
+def map_leaves(function, value):
+    """Arguments, with `function` applied to all that is no dict, list or tuple."""
+    if isinstance(value, dict):
+        return {name: map_leaves(function, item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)([map_leaves(function, item) for item in value])
+    return function(value)
+
+
+def trimmed(sampler, arguments):
+    """A stand-in for the sampler, whose arenas are its arrays with no margins but their phases."""
+    whole = Mirror(sampler, "numpy")
+    whole.of(arguments)
+    arenas = []
+    for arena, spans in zip(sampler.arenas, whole.spans, strict=True):
+        merged = []
+        for low, high in sorted(spans):
+            if not merged or low - low % VECTOR_BYTES >= merged[-1][1]:
+                merged.append([low - low % VECTOR_BYTES, low + 1])
+            merged[-1][1] = max(merged[-1][1], high)
+        arenas += [arena[low:high] for low, high in merged]
+    return SimpleNamespace(arenas=arenas)
+
+
 class Mirror:
     """A sampler's arenas on a device, where its arrays keep their strides, phases and overlap."""
 
@@ -68,20 +116,21 @@ class Mirror:
         self.originals = sampler.arenas
         self.arenas = [dualk.asarray(arena, device=device) for arena in self.originals]
         self.spans = [[] for _ in self.arenas]
+        self._starts = [arena.ctypes.data for arena in self.originals]
 
     def locate(self, value):
         """The arena and byte at which a host array starts, if it is in one."""
         if isinstance(value, np.ndarray):
-            for index, arena in enumerate(self.originals):
-                if 0 <= (offset := value.ctypes.data - arena.ctypes.data) < arena.nbytes:
-                    return index, offset
+            address = value.ctypes.data
+            for index, start in enumerate(self._starts):
+                if 0 <= address - start < self.originals[index].nbytes:
+                    return index, address - start
         return None
 
-    def of(self, value):
-        if isinstance(value, dict):
-            return {name: self.of(item) for name, item in value.items()}
-        if isinstance(value, list | tuple):
-            return type(value)([self.of(item) for item in value])
+    def of(self, arguments):
+        return map_leaves(self._mirrored, arguments)
+
+    def _mirrored(self, value):
         if (location := self.locate(value)) is None:
             return value
         arena = self.arenas[location[0]]
@@ -100,19 +149,45 @@ class Mirror:
                     fences.enter_context(fence(arena.place.moved(first), count))
             yield
 
-    def bytes_outside(self, outputs):
-        """The arenas' contents, with the bytes of the outputs set to zero."""
+    def read(self, outputs):
+        """The outputs' values, and the arenas' contents with the outputs' bytes set to zero."""
         contents = [arena.numpy() for arena in self.arenas]
-        for output in outputs:
-            for arena, content in zip(self.arenas, contents, strict=True):
-                if output.block is arena.block and output.size:
-                    offset = output.place.address - arena.place.address
-                    np.ndarray(output.shape, output.dtype, content, offset, output.strides)[...] = 0
-        return contents
+        views = [self._within(contents, output) for output in outputs]
+        values = [np.array(view) for view in views]
+        for view in views:
+            view[...] = 0
+        return values, contents
+
+    def _within(self, contents, output):
+        """An output as a view of the contents; or as a copy, if the call allocated it."""
+        address = output.place.address if isinstance(output, Array) else output.ctypes.data
+        for arena, content in zip(self.arenas, contents, strict=True):
+            if output.size and 0 <= (offset := address - arena.place.address) < arena.nbytes:
+                return np.ndarray(output.shape, output.dtype, content, offset, output.strides)
+        return np.array(output)
+
+    def restore(self):
+        for arena, original in zip(self.arenas, self.originals, strict=True):
+            arena.device.upload(arena.place, original)
 
     def assert_unchanged(self):
-        for content, original in zip(self.bytes_outside([]), self.originals, strict=True):
-            np.testing.assert_array_equal(content, original)
+        for arena, original in zip(self.arenas, self.originals, strict=True):
+            assert np.array_equal(arena.numpy(), original), "an operand was written"
+
+
+class HostMirror(Mirror):
+    """The arenas as NumPy's own memory, for calls that take and give ndarrays."""
+
+    def __init__(self, sampler):
+        super().__init__(sampler, "numpy")
+
+    def _mirrored(self, value):
+        if (array := super()._mirrored(value)) is value:
+            return value
+        view = view_of_address(array.place.address, array.shape, array.strides, array.dtype)
+        if not value.flags.writeable:
+            view.flags.writeable = False
+        return view
 
 
 def assert_close(actual, expected, allowed=None):
@@ -125,42 +200,103 @@ def assert_close(actual, expected, allowed=None):
     )
 
 
+def with_one_nan(values):
+    """Arithmetic on a NaN gives a NaN, and each device has its own idea of which."""
+    if values.dtype in dtypes.FLOATS:
+        values[values != values] = np.nan
+    return values
+
+
+class Reference:
+    """A call on the numpy device, ready to run on what its operands hold at the time."""
+
+    def __init__(self, op, operands):
+        self._spec = specs.get(op)
+        self._stage, self._call = dispatch.prepare_call(op, **operands, device="numpy")
+        self._views = on_host(self._call.arguments)
+        self.outputs = flatten(self._call.result)
+        self.has_work = self._call.problem is not None
+
+    def allowed_errors(self):
+        """For each output; None for one that must have the same bits."""
+        if self._spec.tolerance is None:
+            return [None] * len(self.outputs)
+        self._stage.take_snapshots()
+        with np.errstate(all="ignore"):
+            return self._spec.tolerance(**self._views)
+
+    def run(self):
+        if self.has_work:
+            self._stage.take_snapshots()
+            with np.errstate(all="ignore"):
+                self._spec.reference(**self._views)
+
+
+class Trial:
+    """A call on a sampler's arrays, with what it must give and what it must leave alone."""
+
+    def __init__(self, op, sampler, arguments, *, any_nan=False):
+        self.op, self.sampler, self.arguments = op, sampler, arguments
+        self._tidy = with_one_nan if any_nan else np.asarray
+        truth, before = Mirror(sampler, "numpy"), Mirror(sampler, "numpy")
+
+        def operand(value):
+            # Read-only arrays come from a copy, so this does not rest on dualk's finding overlap.
+            is_input = isinstance(value, np.ndarray) and not value.flags.writeable
+            return (before if is_input else truth).of(value)
+
+        reference = Reference(op, map_leaves(operand, arguments))
+        self.has_work, self._allowed = reference.has_work, reference.allowed_errors()
+        reference.run()
+        expected, self._untouched = truth.read(reference.outputs)
+        self._expected = list(map(self._tidy, expected))
+
+    def variants(self, device):
+        with guarded_pool(device):
+            operands = Mirror(self.sampler, device).of(self.arguments)
+            return ops.variants(self.op, **operands, device=device)
+
+    def run(self, mirror, device, variant, *, fence=no_fence, times=1):
+        """The call gives the reference's outputs, writes nothing else, and repeats its bits."""
+        operands = mirror.of(self.arguments)
+
+        def outcome():
+            with mirror.fenced(fence):
+                result = getattr(ops, self.op)(**operands, device=device, variant=variant)
+            return mirror.read(flatten(result))
+
+        try:
+            values, contents = outcome()
+            bits = [each.tobytes() for each in values]
+            self._compare(values, contents)
+            for count in range(2, times + 1):
+                mirror.restore()
+                again, _ = outcome()
+                assert [each.tobytes() for each in again] == bits, f"run {count} has other bits"
+        except Exception as error:
+            error.add_note(f"variant {variant} on {device}")
+            raise
+
+    def _compare(self, values, contents):
+        for got, wanted, allowed in zip(values, self._expected, self._allowed, strict=True):
+            assert_close(self._tidy(got), wanted, allowed)
+        for got, wanted in zip(contents, self._untouched, strict=True):
+            assert np.array_equal(got, wanted), "a kernel wrote outside its outputs"
+
+
 def check(op, make_arguments, dtype, device, seed=0, fence=no_fence):
     """Every variant that serves the call gives the reference's outputs, and writes nothing else.
 
     Returns the variants that had work to do.
     """
-    spec, function = specs.get(op), getattr(ops, op)
     sampler = Sampler(dtype, seed)
-    arguments = make_arguments(sampler)
-    truth = Mirror(sampler, "numpy")
-    allowed = None
-    stage, call = dispatch.prepare_call(op, **truth.of(arguments), device="numpy")
-    if spec.tolerance:
-        stage.take_snapshots()
-        with np.errstate(all="ignore"):
-            allowed = spec.tolerance(**on_host(call.arguments))
-    expected = flatten(function(**truth.of(arguments), device="numpy"))
-    untouched = truth.bytes_outside(expected)
-    with guarded_pool(device):
-        variants = ops.variants(op, **Mirror(sampler, device).of(arguments), device=device)
+    trial = Trial(op, sampler, make_arguments(sampler))
+    variants = trial.variants(device)
     assert variants
     for variant in variants:
-        try:
-            with guarded_pool(device, fence):
-                mirror = Mirror(sampler, device)
-                operands = mirror.of(arguments)
-                with mirror.fenced(fence):
-                    actual = flatten(function(**operands, device=device, variant=variant))
-                assert len(actual) == len(expected)
-                for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
-                    assert_close(got.numpy(), wanted.numpy(), allowed and allowed[index])
-                for got, wanted in zip(mirror.bytes_outside(actual), untouched, strict=True):
-                    assert np.array_equal(got, wanted), "a kernel wrote outside its outputs"
-        except Exception as error:
-            error.add_note(f"variant {variant} on {device}")
-            raise
-    return [] if call.problem is None else variants
+        with guarded_pool(device, fence):
+            trial.run(Mirror(sampler, device), device, variant, fence=fence)
+    return variants if trial.has_work else []
 
 
 def every_sample():

@@ -1,4 +1,7 @@
-"""Puts a faulty kernel in the place of an op's variants, and runs it as any other is run."""
+"""Puts a faulty kernel in the place of an op's variants, and runs it as any other is run.
+
+No fault changes the result, so only a checker can see it.
+"""
 
 import sys
 from pathlib import Path
@@ -6,24 +9,77 @@ from unittest import mock
 
 import numpy as np
 
+import dualk
 from dualk import specs
 from dualk.plans import Operand, Plan, Variant
 from dualk.specs.base import Sample
-from kernels_cl.compiler import Kernel
-from kernels_cl.runtime import OpenCLDevice
-from tests.under_oclgrind import run_samples
+from tests import under_checker
 
-FAULTS = ["none", "stray read", "global race", "divergent barrier", "local race", "idle variant"]
-SIZE, THREADS = 20, 32
+FAULTS = [
+    "none",
+    "stray read",
+    "global race",
+    "divergent barrier",
+    "local race",
+    "stale scratch",
+    "idle variant",
+    "b2",
+    "b3",
+]
+SIZE, THREADS = 20, 64
 
 
-def run_with(fault):
+def staged_copy(fault):
+    """For CUDA, as planted_faults.cl is for OpenCL."""
+    from numba import cuda
+
+    from kernels_cuda.primitives import barrier, shared, thread
+
+    real, number = np.dtype(np.float32), FAULTS.index(fault)
+
+    def kernel(src, dst, scratch, size):
+        staged, me = shared(real, THREADS), thread()
+        staged[me] = 0
+        if me < size + (number == 1):
+            staged[me] = src[me]
+        if number == 5:
+            staged[me] = staged[me] if scratch[0] != 12345 else 0
+        if number == 3 and me >= size:
+            return
+        if number == 7:
+            if me & 1:
+                barrier()
+                staged[me] += 0
+            else:
+                scratch[1 + me] = 1
+                barrier()
+        if number == 8:
+            cuda.syncwarp(1)
+        barrier()
+        if me < size:
+            dst[me] = staged[size - 1 - (size - 1 - me) % size]
+        if number == 4 and 32 <= me < 32 + size:
+            staged[me - 32] = src[me - 32]
+
+    return kernel
+
+
+def _kernel(fault, device):
+    if device.backend == "cuda":
+        from kernels_cuda.compiler import Kernel
+
+        return Kernel(staged_copy, (fault,))
+    from kernels_cl.compiler import Kernel
+
+    source = str(Path(__file__).with_suffix(".cl"))
+    return Kernel.of(source, "staged_copy", FAULT=FAULTS.index(fault))
+
+
+def run_with(fault, device_name, *options):
     def plan_staged(problem, device):
         plan, dtype = Plan(device), np.dtype(np.float32)
-        source = str(Path(__file__).with_suffix(".cl"))
-        kernel = Kernel.of(source, "staged_copy", FAULT=FAULTS.index(fault))
-        operands = Operand("x", dtype), Operand("out", dtype)
-        plan.launch(kernel, 1, THREADS, *operands, np.int32(SIZE))
+        pointers = Operand("x", dtype), Operand("out", dtype), plan.scratch(100, dtype)
+        plan.launch(_kernel(fault, device), 1, THREADS, *pointers, np.int32(SIZE))
         return plan
 
     variants = [Variant("staged", plan_staged)]
@@ -36,11 +92,11 @@ def run_with(fault):
     ]
     spec = specs.get("reduce")._replace(samples=samples)
     with (
-        mock.patch.object(OpenCLDevice, "variants", return_value=variants),
+        mock.patch.object(dualk.device(device_name), "variants", return_value=variants),
         mock.patch.object(specs, "get", return_value=spec),
     ):
-        run_samples("reduce")
+        under_checker.main([device_name, "reduce", *options])
 
 
 if __name__ == "__main__":
-    run_with(sys.argv[1])
+    run_with(*sys.argv[1:])
