@@ -1,0 +1,1 @@
+"""A differential fuzzer: numbered random calls and recordings, against the specs' references."""

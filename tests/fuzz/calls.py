@@ -1,0 +1,276 @@
+"""For each op, a function of its name that draws the arguments of a valid call."""
+
+import math
+
+import numpy as np
+
+from dualk import dtypes
+from dualk.specs.convolution.layer import (
+    ACTIVATIONS,
+    CHANNELS_FIRST,
+    CHANNELS_LAST,
+    PRECISIONS,
+    checked_layer,
+)
+from dualk.specs.reduce.problem import EXTREMES, OPS, POSITIONS, result_dtype
+
+F32 = np.dtype(np.float32)
+
+
+def _float(draw):
+    return draw.compiled("float", F32, F32, *dtypes.FLOATS)
+
+
+def _any_dtype(draw):
+    return _float(draw) if draw.exact else draw.compiled("dtype", F32, *dtypes.FLOATS, *dtypes.ALL)
+
+
+def _inc(draw):
+    return draw.chance(0.5) if draw.exact else draw.compiled("inc", False, True)
+
+
+def _shape(draw, least_rank=0, budget=None):
+    shape = draw.earlier_shape()
+    if shape is None or len(shape) < least_rank:
+        rank = draw.pick(0, 1, 1, 2, 2, 2, 2, 3, 3, 4, draw.between(5, 9))
+        return draw.shape(max(rank, least_rank), budget)
+    return shape
+
+
+def _count(draw):
+    return draw.between(5, 40) if draw.chance(0.08) else draw.between(1, 4)
+
+
+def _move(draw, dtype, draw_item, *, is_read, may_repeat, least_rank=0, values="extreme"):
+    """The arguments for one output, or lists of them. `draw_item(output)` gives one's own."""
+    count = _count(draw) if draw.chance(0.4) else None
+    outputs = []
+    for _ in range(count or 1):
+        if outputs and may_repeat and draw.chance(0.3):
+            outputs.append(draw.pick(*outputs))
+        else:
+            shape = _shape(draw, least_rank, draw.budget / (count or 1))
+            outputs.append(draw.output(shape, dtype, values=values if is_read else None))
+    items = list(map(draw_item, outputs))
+    return {name: [item[name] for item in items] for name in items[0]} if count else items[0]
+
+
+def reset(draw):
+    dtype, inc = _any_dtype(draw), _inc(draw)
+    scalars = [0, 1, 7]
+    if dtype in dtypes.FLOATS and not draw.exact:
+        scalars += [-0.0, 0.1, np.nan, -np.inf, 1e-40]
+    kind = draw.pick("one scalar", "one scalar", "scalars", "arrays")
+
+    def item(x):
+        if kind == "arrays":
+            return {
+                "x": x,
+                "value": draw.input(draw.broadcastable(x.shape), dtype, values="extreme"),
+            }
+        return {"x": x, "value": float(draw.pick(*scalars))}
+
+    arguments = _move(draw, dtype, item, is_read=inc, may_repeat=inc) | {"inc": inc}
+    return arguments | {"value": draw.pick(*scalars)} if kind == "one scalar" else arguments
+
+
+def copy(draw):
+    dtype, inc = _any_dtype(draw), _inc(draw)
+    castable = [each for each in dtypes.ALL if np.can_cast(each, dtype, "same_kind")]
+    src_dtype = dtype if draw.exact else draw.compiled("src", *[dtype] * len(castable), *castable)
+    options = {"inc": inc}
+    if draw.compiled("triangle", False, False, True) and draw.chance(0.7):
+        options |= {
+            "triangle": draw.pick("lower", "upper"),
+            "k": draw.pick(-1, 1) * draw.length(70),
+        }
+    is_indexed = draw.chance(0.3)
+    least_rank = 2 if "triangle" in options else int(is_indexed)
+
+    def item(dst):
+        shape, src_index, dst_index = dst.shape, None, None
+        if is_indexed and draw.chance(0.6):
+            dst_index = _index(draw, len(dst), may_repeat=inc)
+            shape = dst[dst_index].shape
+        shape = draw.broadcastable(shape, least_rank)
+        if is_indexed and draw.chance(0.6):
+            rows = draw.length(2 * shape[0]) or 1
+            src_index = draw.sampler.rng.integers(-rows, rows, shape[0])
+            shape = (rows, *shape[1:])
+        src = draw.input(shape, src_dtype, values="extreme")
+        indices = {"src_index": src_index, "dst_index": dst_index} if is_indexed else {}
+        return {"src": src, "dst": dst, **indices}
+
+    is_read = inc or is_indexed
+    return options | _move(
+        draw, dtype, item, is_read=is_read, may_repeat=inc, least_rank=least_rank
+    )
+
+
+def _index(draw, length, may_repeat):
+    rng = draw.sampler.rng
+    if not length or draw.chance(0.25):
+        return rng.random(length) < 0.5
+    count = draw.length(2 * length)
+    rows = rng.integers(0, length, count) if may_repeat else rng.permutation(length)[:count]
+    return rows - length * (rng.random(len(rows)) < 0.3)
+
+
+def elementwise_inc(draw):
+    dtype = _float(draw)
+
+    def item(y):
+        a, x = (draw.input(draw.broadcastable(y.shape), dtype) for _ in "ax")
+        return {"a": a, "x": x, "y": y}
+
+    arguments = _move(draw, dtype, item, is_read=True, may_repeat=True, values="any")
+    count = len(arguments["y"]) if isinstance(arguments["y"], list) else None
+    if draw.chance(0.1):
+        arguments[draw.pick("a", "x")] = draw.pick(2, -1)
+    return arguments | {"alpha": draw.coefficient(dtype, count)}
+
+
+def reduce(draw):
+    dtype = _any_dtype(draw)
+    op = draw.compiled("op", "sum", *(("min", "max") if draw.exact else OPS))
+    shape = _shape(draw)
+    axes = draw.shuffled(range(len(shape)))[: 1 if op in POSITIONS else draw.pick(0, 1, 1, 1, 2, 3)]
+    axis = tuple(each - len(shape) * draw.chance(0.3) for each in axes)
+    if draw.chance(0.2) or (op in POSITIONS and not axes):
+        axes, axis = range(len(shape)), None
+    elif len(axes) == 1:
+        (axis,) = axis
+    if op in EXTREMES:
+        shape = tuple(max(n, each in axes) for each, n in enumerate(shape))
+    # A partial sum or product may overflow where the whole does not.
+    values = {"sum": "any", "mean": "any", "prod": "near one"}.get(op, "extreme")
+    x, keepdims = draw.input(shape, dtype, values=values), draw.chance(0.3)
+    arguments = {"x": x, "op": op, "axis": axis, "keepdims": keepdims}
+    if draw.chance(0.6):
+        kept = [1 if each in axes else n for each, n in enumerate(shape)]
+        kept = [n for each, n in enumerate(kept) if keepdims or each not in axes]
+        arguments["out"] = draw.output(tuple(kept), result_dtype(op, dtype))
+    return arguments
+
+
+def multi_gemv(draw):
+    dtype = _float(draw)
+    batch = draw.compiled("batch", (), (), (), (1,), (3,), (4,), (7,), (16,), (33,))
+    budget = 4 * draw.budget / math.prod(batch)
+    draw_operands = _stack_of_products if draw.chance(0.2) else _list_of_products
+    arguments, shapes = draw_operands(draw, dtype, batch, budget)
+    beta = draw.coefficient(dtype, len(shapes), usual=draw.pick(0, 1))
+    is_read = not np.isscalar(beta) or beta != 0
+    if draw.chance(0.2):
+        arguments["y_in"], is_read = [draw.input(shape, dtype) for shape in shapes], False
+    if is_read or "terms" in arguments or draw.chance(0.6):
+        values = "any" if is_read else None
+        if len(set(shapes)) == 1 and draw.chance(0.5):
+            arguments["y"] = draw.output((len(shapes), *shapes[0]), dtype, values=values)
+        else:
+            arguments["y"] = [draw.output(shape, dtype, values=values) for shape in shapes]
+    alpha, gamma = (draw.coefficient(dtype, len(shapes), usual) for usual in (1, 0))
+    return arguments | {"alpha": alpha, "beta": beta, "gamma": gamma}
+
+
+def _stack_of_products(draw, dtype, batch, budget):
+    count = _count(draw)
+    rows, columns = draw.shape(2, budget / count)
+    A, x = draw.input((count, rows, columns), dtype), draw.input((count, columns, *batch), dtype)
+    return {"A": A, "x": x}, [(rows, *batch)] * count
+
+
+def _list_of_products(draw, dtype, batch, budget):
+    """Outputs with any number of terms, some of which share a matrix or a vector."""
+    count = _count(draw)
+    is_plain = draw.chance(0.4)
+    A, x, terms, shapes = [], [], [], []
+
+    def position(items, shape):
+        alike = [index for index, item in enumerate(items) if item.shape == shape]
+        if alike and not is_plain and draw.chance(0.5):
+            return draw.pick(*alike)
+        items.append(draw.input(shape, dtype))
+        return len(items) - 1
+
+    for output in range(count):
+        rows, columns = draw.shape(2, budget / count)
+        shapes.append((rows, *batch))
+        for _ in range(1 if is_plain else draw.pick(int(not A), 1, 1, 2, 6)):
+            matrix = (rows, columns, *batch * draw.chance(0.15))
+            terms.append((output, position(A, matrix), position(x, (columns, *batch))))
+            columns = draw.pick(columns, draw.length(columns))
+    table = {} if is_plain else {"terms": np.array(draw.shuffled(terms))}
+    return {"A": A, "x": x} | table, shapes
+
+
+def _convolution(draw):
+    """The options of a layer, and the shapes of its x, w and y."""
+    taps = draw.compiled("taps", (3, 3), (3, 3), (1, 1), (2, 2), (5, 5), (7, 7), (1, 4), (3, 2))
+    stride = draw.compiled("stride", (1, 1), (1, 1), (1, 1), (2, 2), (1, 2), (3, 1))
+    dilation = draw.compiled("dilation", *[(1, 1)] * 6, (2, 2), (1, 3))
+    if draw.chance(0.4):
+        # These are compiled for each geometry.
+        draw.avoided |= {"strips"}
+        taps = draw.between(1, 7), draw.between(1, 7)
+        stride, dilation = (tuple(draw.pick(1, 1, 1, 2, 3, 4) for _ in "hw") for _ in "sd")
+    if draw.special:
+        draw.avoided |= {"fft"}
+    padding = draw.pick(0, "same", tuple((draw.between(0, 4), draw.between(0, 4)) for _ in "hw"))
+    groups = draw.pick(1, 1, 1, 2, 3, draw.length(40) or 1)
+    most = 3 if groups > 3 else min(draw.budget**0.55 / groups, 200)
+    channels, filters = draw.length(most), draw.length(most)
+    pixels = min(8 * draw.budget, 200_000) / (groups * max(channels, filters, 1))
+    batch = draw.length(min(pixels**0.4, 20))
+    image = [
+        extra + (length - 1) * step + (padding == 0 or extra == 0)
+        for extra, length, step in zip(
+            draw.shape(2, pixels / max(batch, 1)), taps, dilation, strict=True
+        )
+    ]
+    x = batch, groups * channels, *(n + draw.chance(0.9) for n in image)
+    w = groups * filters, channels, *taps
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    activations = (None, "relu") if draw.exact else ACTIVATIONS
+    options = {
+        "activation": draw.compiled("activation", None, None, *activations),
+        "precision": draw.compiled("precision", *PRECISIONS),
+    }
+    return geometry | options, x, w, checked_layer(x, w, **geometry).y_shape
+
+
+def conv2d(draw):
+    dtype, order = _float(draw), draw.pick(CHANNELS_FIRST, CHANNELS_LAST)
+    arguments, x, w, y = _convolution(draw)
+    # A weight that is not finite may or may not meet the padding's zeros.
+    arguments["x"] = draw.input(x, dtype, order=order)
+    arguments["w"] = draw.input(w, dtype, order=order, values="finite")
+    if draw.chance(0.6):
+        arguments["bias"] = draw.input(w[:1], dtype)
+    if draw.chance(0.7):
+        arguments["out"] = draw.output(y, dtype, order=order)
+    return arguments
+
+
+def conv2d_backward(draw):
+    dtype, order = _float(draw), draw.pick(CHANNELS_FIRST, CHANNELS_LAST)
+    arguments, x, w, y = _convolution(draw)
+    wrt = draw.pick(("x",), ("w",), ("x", "w", "bias"), ("w", "bias"), ("bias", "x"))
+    arguments |= {
+        "grad_y": draw.input(y, dtype, order=order, values="finite" if "w" in wrt else "any"),
+        "x": draw.input(x, dtype, order=order) if "w" in wrt else x,
+        "w": draw.input(w, dtype, order=order, values="finite") if "x" in wrt else w,
+        "wrt": wrt,
+        "alpha": draw.coefficient(dtype),
+    }
+    if arguments["activation"]:
+        arguments["y"] = draw.input(y, dtype, order=order, values="finite")
+    if draw.chance(0.7):
+        beta = arguments["beta"] = draw.coefficient(dtype, usual=0)
+        values = None if np.isscalar(beta) and beta == 0 else "any"
+        outputs = {"x": (x, order), "w": (w, order), "bias": (w[:1], None)}
+        arguments["out"] = tuple(
+            draw.output(shape, dtype, values=values, order=axes) if name in wrt else None
+            for name, (shape, axes) in outputs.items()
+        )
+    return arguments

@@ -1,0 +1,114 @@
+"""Running the case of some number on a device."""
+
+from itertools import compress
+
+import numpy as np
+
+import dualk
+from dualk import ops, specs
+from dualk.specs.checking import flatten
+from tests.fuzz import calls
+from tests.fuzz.draw import Draw
+from tests.harness import (
+    HostMirror,
+    Mirror,
+    Reference,
+    Trial,
+    assert_close,
+    guarded_pool,
+    map_leaves,
+)
+
+
+def run_case(number, device):
+    """Raises if the device gets it wrong. Returns what ran, such as "copy tiled"."""
+    draw = Draw(number)
+    try:
+        with np.errstate(all="ignore"):
+            return (_run_recording if draw.exact else _run_call)(draw, device)
+    except Exception as error:
+        error.add_note(f"python -m tests.fuzz --device {device.name} --case {number}")
+        raise
+
+
+def _run_call(draw, device):
+    op = draw.subject
+    arguments = getattr(calls, op)(draw)
+    on_host, times = draw.chance(0.15), draw.pick(1, 1, 1, 1, 1, 3)
+    try:
+        trial = Trial(op, draw.sampler, arguments, any_nan=True)
+        with guarded_pool(device):
+            mirror = HostMirror(draw.sampler) if on_host else Mirror(draw.sampler, device)
+            variant = _variant(draw, op, mirror.of(arguments), device)
+            trial.run(mirror, device, variant, times=times)
+    except Exception as error:
+        error.add_note(_describe(op, arguments, draw) + " on the host" * on_host)
+        raise
+    return f"{op} {variant if trial.has_work else '(empty)'}"
+
+
+def _variant(draw, op, operands, device):
+    names = ops.variants(op, **operands, device=device)
+    return draw.pick(*(name for name in names if name not in draw.avoided))
+
+
+def _run_recording(draw, device):
+    """Calls on shared memory, replayed, must give what NumPy gives when it makes them in order.
+
+    All values are whole numbers, so the order of a sum does not show, and errors cannot grow.
+    """
+    cheap = [op for op in specs.names() if not op.startswith("conv2d")]
+    subjects = [*cheap, draw.compiled("further op", *cheap, *specs.names())]
+    subjects = draw.shuffled(subjects)[: draw.between(1, len(subjects))]
+    program = []
+    for op in (draw.pick(*subjects) for _ in range(draw.between(2, 8))):
+        draw.next_call()
+        program.append((op, getattr(calls, op)(draw)))
+    program, times, expected = _exact_part(draw, program)
+    try:
+        with guarded_pool(device):
+            mirror = Mirror(draw.sampler, device)
+            with dualk.record(device) as step:
+                results = [getattr(ops, op)(**mirror.of(arguments)) for op, arguments in program]
+            mirror.assert_unchanged()
+            step(times)
+            for actual, wanted in zip(mirror.read(flatten(results)), expected, strict=True):
+                for got, value in zip(actual, wanted, strict=True):
+                    assert_close(got, value, 0)
+    except Exception as error:
+        error.add_note("\n".join(_describe(*call, draw) for call in program) + f"\n{times} times")
+        raise
+    return "recording"
+
+
+def _exact_part(draw, program):
+    """The calls whose results are exact, how often they can run and stay so, and the outcome."""
+    truth = Mirror(draw.sampler, "numpy")
+    references = [Reference(op, truth.of(arguments)) for op, arguments in program]
+    kept = list(map(_run_if_exact, references))
+    program, references = list(compress(program, kept)), list(compress(references, kept))
+    outputs = [output for reference in references for output in reference.outputs]
+    once = truth.read(outputs)
+    if draw.chance(0.3) and all(map(_run_if_exact, references)):
+        return program, 2, truth.read(outputs)
+    return program, 1, once
+
+
+def _run_if_exact(reference):
+    """A sum of whole numbers that may not be half a unit off is too small to be rounded."""
+    is_exact = all(each is None or np.all(each < 0.5) for each in reference.allowed_errors())
+    if is_exact:
+        reference.run()
+    return is_exact
+
+
+def _describe(op, arguments, draw):
+    mirror = Mirror(draw.sampler, "numpy")
+
+    def describe(value):
+        if (location := mirror.locate(value)) is None:
+            return value
+        return "<{0.dtype} {0.shape} strides {0.strides} at {1}:{2}>".format(value, *location)
+
+    with np.printoptions(threshold=12):
+        return f"{op}: {map_leaves(describe, arguments)}".replace("'", "")
