@@ -7,7 +7,7 @@ from dualk.backend import Device
 from dualk.planning.moves.rectangles import Rectangle, is_aligned_run, plan_rectangle
 from dualk.plans import Variant
 from dualk.specs.moves.problem import Problem
-from kernels_cl.runtime import copy_rectangle, fill_rectangle
+from kernels_cl.commands import copy_rectangle, fill_rectangle
 
 _LARGEST_FILL = {"gpu": 2 << 20, "cpu": 16 << 10}
 _LARGEST_COPY = {"gpu": 32 << 20, "cpu": 256 << 10}
