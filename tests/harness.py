@@ -33,6 +33,8 @@ def _own_buffers(device, cut):
         return blocks[-1]
 
     dispatch.forget_plans()
+    # The device keeps this block, so it must not be one of these.
+    assert device.vacancy
     try:
         with mock.patch.object(device.pool, "take", take):
             yield blocks
