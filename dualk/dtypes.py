@@ -1,32 +1,53 @@
 """The element types that dualk holds."""
 
-import ml_dtypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
 from dualk.backend import Device, DeviceError
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-NARROW_FLOATS = (np.dtype(np.float16), BFLOAT16)
-FLOATS = (*NARROW_FLOATS, np.dtype(np.float32), np.dtype(np.float64))
 FLOAT_NAMES = "float16, bfloat16, float32 or float64"
 INTEGERS = tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
-ALL = (np.dtype(bool), *INTEGERS, *FLOATS)
-_NATIVE = {order: dtype for dtype in ALL for order in (dtype, dtype.newbyteorder())}
 
-float_limits = ml_dtypes.finfo
+# These get their values on first use: ml_dtypes would make `import dualk` a fifth slower.
+BFLOAT16: np.dtype
+NARROW_FLOATS: tuple[np.dtype, ...]
+FLOATS: tuple[np.dtype, ...]
+ALL: tuple[np.dtype, ...]
+float_limits: Callable[[np.dtype], Any]
 """`np.finfo`, which in older releases does not know bfloat16."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("BFLOAT16", "NARROW_FLOATS", "FLOATS", "ALL", "float_limits"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import ml_dtypes
+
+    floats = tuple(map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)))
+    globals().update(BFLOAT16=floats[1], NARROW_FLOATS=floats[:2], FLOATS=floats)
+    globals().update(ALL=(np.dtype(bool), *INTEGERS, *floats), float_limits=ml_dtypes.finfo)
+    return globals()[name]
+
+
+@cache
+def _native() -> dict[np.dtype, np.dtype]:
+    return {order: each for each in __getattr__("ALL") for order in (each, each.newbyteorder())}
 
 
 def kind(dtype: np.dtype) -> str:
     """NumPy's letter for it, but "f" for bfloat16 too."""
-    return "f" if dtype.type is BFLOAT16.type else dtype.kind
+    return "f" if dtype.kind == "V" and dtype in _native() else dtype.kind
 
 
 def supported(dtype: DTypeLike, device: Device, name: str) -> np.dtype:
     """`dtype` in the host's byte order, if the argument `name` may have it on `device`."""
+    # NumPy knows the name "bfloat16" only after this.
+    natives = _native()
     given = np.dtype(dtype)
-    native = _NATIVE.get(given)
+    native = natives.get(given)
     if native is None:
         raise TypeError(f"{name} has dtype {given}; dualk holds bool, integers, {FLOAT_NAMES}")
     if native == np.float64 and not device.has_float64:
@@ -36,7 +57,7 @@ def supported(dtype: DTypeLike, device: Device, name: str) -> np.dtype:
 
 def accumulator(dtype: np.dtype) -> np.dtype:
     """What kernels compute in, and get when they read an element: narrow floats widen."""
-    return np.dtype(np.float32) if dtype in NARROW_FLOATS else dtype
+    return np.dtype(np.float32) if dtype.itemsize == 2 and kind(dtype) == "f" else dtype
 
 
 def bits(dtype: np.dtype) -> np.dtype:
