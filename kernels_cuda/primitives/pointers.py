@@ -22,6 +22,7 @@ __all__ = [
     "load_or",
     "load_unless",
     "pinned",
+    "prefetch",
     "prefetch_if_cut",
     "registers",
     "shared",
@@ -251,6 +252,15 @@ def store(typing: Any, target: Pointer, values: Pointer, count: Any) -> Typed:
             builder.store(vector, address, align=len(indices) * target.itemsize)
 
     return types.void(target, values, count), emit
+
+
+@intrinsic
+def prefetch(typing: Any, source: Pointer) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.ptrtoint(arguments[0], I64)
+        ptx(builder, ir.VoidType(), "prefetch.global.L2 [$0];", "l", address, pure=False)
+
+    return types.void(source), emit
 
 
 @intrinsic

@@ -29,6 +29,7 @@ __all__ = [
     "load_or",
     "load_unless",
     "pinned",
+    "prefetch",
     "prefetch_if_cut",
     "quotient",
     "registers",
@@ -211,6 +212,10 @@ def store(target: Pointer, values: Pointer, count: int) -> None:
     _check_aligned(target, count)
     for index in range(count):
         target[index] = values[index]
+
+
+def prefetch(source: Pointer) -> None:
+    """A hint that this place in global memory will be read soon: fetch it to L2."""
 
 
 def prefetch_if_cut(edge: Pointer) -> None:
