@@ -32,6 +32,8 @@ class Kernel(NamedTuple):
     """Of `dynamic_shared` memory, which may pass the 48 KB that `shared` arrays can have."""
     is_specific: bool = False
     """Whether it has instructions that later GPUs lack, and so is compiled for, say, sm_90a."""
+    fetches_lines: bool = False
+    """Whether a load that misses L2 fetches its whole line, for neighbours that read it later."""
 
 
 class Binary(NamedTuple):
@@ -80,6 +82,9 @@ def to_ptx(kernel: Kernel, signature: Signature, threads: int, capability: tuple
         cc=(*capability, "a") if kernel.is_specific else capability,
         launch_bounds=(threads, kernel.resident_groups),
     )
+    if kernel.fetches_lines and capability >= (7, 5):
+        # LLVM cannot say this, and loads written in inline PTX cost it registers.
+        return re.sub(r"\bld\.global(\.nc)?", r"\g<0>.L2::128B", ptx)
     return ptx
 
 
