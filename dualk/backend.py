@@ -57,7 +57,7 @@ class Device(ABC):
     max_allocation: int
     has_float64: bool = True
     shares_host: bool = False
-    """Whether its addresses are the host's, so that kernels can use NumPy's memory in place."""
+    """Whether its kernels can use the host's memory in place. `Array.is_on_host` is the reverse."""
 
     def __init__(self, own_stream: Any = None):
         self.pool = Pool(self)

@@ -28,7 +28,7 @@ def may_be_child() -> bool:
     """Whether a driver may have been started before a fork, if only by another library."""
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process():
-        return bool(depth) or multiprocessing.get_start_method() != "spawn"
+        return bool(depth) or multiprocessing.get_start_method() == "fork"
     return bool(depth)
 
 

@@ -23,6 +23,8 @@ ALIGNMENT = 256
 SLAB_BYTES = 32 << 20
 LARGEST_IN_SLAB = 4 << 20
 IDLE_ALLOWANCE = 256 << 20
+MADE_UP_ADDRESSES = 1 << 58
+"""A buffer whose driver hides its address gets a range from here, beyond any real one."""
 
 
 @dataclass(eq=False)

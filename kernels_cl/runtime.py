@@ -16,13 +16,11 @@ import pyopencl as cl
 from dualk import discovery, forks
 from dualk.arrays.layout import VECTOR_BYTES, view_of_address
 from dualk.backend import Command, Device, DeviceError, Result
-from dualk.memory import ALIGNMENT, Buffer, Place
+from dualk.memory import ALIGNMENT, MADE_UP_ADDRESSES, Buffer, Place
 from dualk.plans import Signature
 from kernels_cl import health, platforms
-from kernels_cl.commands import SharedKernel, copy_rectangle, fill_rectangle, filler
+from kernels_cl.commands import SharedKernel, filler
 from kernels_cl.compiler import Kernel
-
-__all__ = ["OpenCLDevice", "copy_rectangle", "device_in", "discover", "fill_rectangle"]
 
 _OWN_QUEUE = object()
 """Stands for the device's queue, which is not made until it is needed."""
@@ -30,8 +28,6 @@ _COMMANDS_IN_FLIGHT = 1024
 """Some runtimes queue without limit, so the host waits if it gets further ahead than this."""
 _PATIENCE_SECONDS = 10
 """For the first command after a fork, which a runtime that has lost its threads never runs."""
-_MADE_UP_ADDRESSES = 1 << 58
-"""Buffers have no addresses, so each gets a range from here, beyond any of the host's."""
 
 _in_context: dict[tuple[Any, Any], OpenCLDevice] = {}
 _in_context_lock = forks.new_lock()
@@ -61,7 +57,7 @@ class OpenCLDevice(Device):
         self._context = context
         self._kernels: dict[tuple[Kernel, Signature, int], SharedKernel] = {}
         self._buffers: WeakValueDictionary[int, Buffer] = WeakValueDictionary()
-        self._next_address = _MADE_UP_ADDRESSES
+        self._next_address = MADE_UP_ADDRESSES
         self._commands = 0
         self._pacer: Any = None
         self._is_judged = False

@@ -49,7 +49,7 @@ def start_driver_without_dualk():
         return driver.cuInit(0)
     import pyopencl as cl
 
-    return [cl.CommandQueue(cl.Context(each.get_devices()[:1])) for each in cl.get_platforms()]
+    return [cl.Context(each.get_devices()[:1]) for each in cl.get_platforms()]
 
 
 def hold_locks(device, held, finished):

@@ -16,8 +16,13 @@ SIZE = 1 << 16
 
 
 @cache
+def users_context(device):
+    return cl.Context([device.handle])
+
+
+@cache
 def users_queue(device):
-    return cl.CommandQueue(cl.Context([device.handle]))
+    return cl.CommandQueue(users_context(device))
 
 
 @pytest.fixture(params=["its own context", "dualk's context"])
@@ -76,6 +81,15 @@ def test_an_export_is_the_same_memory_and_keeps_it(opencl):
     opencl.synchronize()
     dualk.zeros(SIZE, device=opencl)
     assert_same(view.get(), counting(SIZE)[1:])
+
+
+def test_a_plain_buffer_reaches_the_host_only_as_a_copy(queue):
+    array = dualk.asarray(cla.to_device(queue, counting(4)))
+    with pytest.raises(ValueError, match="without a copy"):
+        np.asarray(array, copy=False)
+    with pytest.raises(BufferError, match="to_pyopencl"):
+        np.from_dlpack(array)
+    assert_same(np.from_dlpack(array, device="cpu"), counting(4))
 
 
 def test_a_dropped_array_is_given_back(queue):

@@ -9,6 +9,7 @@ import pytest
 
 import dualk
 from dualk import dispatch, ops
+from tests.test_interchange_opencl import users_queue
 from tests.test_streams import new_stream
 
 THREADS, TURNS = 4, 25
@@ -50,9 +51,7 @@ def test_threads_add_to_one_array(device):
 
 
 def test_all_devices_work_at_once(opencl):
-    import pyopencl as cl
-
-    second = dualk.device(cl.CommandQueue(cl.Context([opencl.handle])))
+    second = dualk.device(users_queue(opencl))
     devices = [second, *(each for each in dualk.devices() if each.kind != "simulator")]
     with ThreadPoolExecutor(len(devices)) as pool:
         list(pool.map(sums, devices, range(0, 8 * len(devices), 8)))

@@ -12,7 +12,7 @@ import numpy as np
 
 from dualk.arrays.layout import MAX_RANK, VECTOR_BYTES, Shape, View, byte_bounds, view_of_address
 from dualk.backend import Device
-from dualk.memory import Block, Place
+from dualk.memory import MADE_UP_ADDRESSES, Block, Place
 
 _tokens = itertools.count()
 
@@ -99,6 +99,11 @@ class Array(Named):
         return byte_bounds(self.place.address, self._shape, self._strides, self._dtype.itemsize)
 
     @property
+    def is_on_host(self) -> bool:
+        """Whether its address is one of the host's, which NumPy can use."""
+        return self.device.shares_host and self.place.address < MADE_UP_ADDRESSES
+
+    @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         from dualk.arrays import exports
 
@@ -146,7 +151,7 @@ class Array(Named):
     def __dlpack_device__(self) -> tuple[int, int]:
         from dualk.arrays import exports
 
-        return exports.dlpack_device(self.device)
+        return exports.dlpack_device(self)
 
     def __reduce__(self) -> Any:
         from dualk.arrays import pickling

@@ -11,7 +11,6 @@ from dualk.arrays.array import Array
 from dualk.arrays.creation import asarray
 from dualk.arrays.layout import view_of_address
 from dualk.arrays.transfer import refuse_while_recording
-from dualk.backend import Device
 
 _HOST = dlpack.CPU, 0
 _NO_STREAM = -1
@@ -20,16 +19,17 @@ _NO_STREAM = -1
 
 def host_view(array: Array) -> np.ndarray:
     """Wait for the device, and give its memory to NumPy."""
-    if not array.device.shares_host:
+    if not array.is_on_host:
         raise ValueError(f"{array!r} cannot become a NumPy array without a copy")
     refuse_while_recording()
     array.device.synchronize()
     return _view(array)
 
 
-def dlpack_device(device: Device) -> tuple[int, int]:
-    if device.shares_host:
+def dlpack_device(array: Array) -> tuple[int, int]:
+    if array.is_on_host:
         return _HOST
+    device = array.device
     return dlpack.CUDA if device.backend == "cuda" else dlpack.OPENCL, device.index
 
 
@@ -40,7 +40,7 @@ def to_dlpack(
     wanted: tuple[int, int] | None,
     copy: bool | None,
 ) -> Any:
-    home = dlpack_device(array.device)
+    home = dlpack_device(array)
     target = home if wanted is None else (int(wanted[0]), int(wanted[1]))
     if target not in (home, _HOST) or target[0] == dlpack.OPENCL:
         raise BufferError(
