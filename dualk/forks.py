@@ -24,6 +24,11 @@ def new_lock(kind: Callable[[], Any] = threading.Lock) -> Any:
     return lock
 
 
+def before(action: Callable[[], None]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=action)
+
+
 def may_be_child() -> bool:
     """Whether a driver may have been started before a fork, if only by another library."""
     multiprocessing = sys.modules.get("multiprocessing")

@@ -246,10 +246,16 @@ def _is_in_order(queue: Any) -> bool:
 
 
 def _finish_on_cpus() -> None:
-    """Their buffers are NumPy's memory, which must outlive the kernels."""
+    """Before an exit, since their buffers are NumPy's memory, which must outlive the kernels.
+
+    Before a fork too, since Intel's runtime would wait for those kernels when the child exits.
+    Another thread may hold a device's lock, so this does without.
+    """
     for device in list(_in_context.values()):
-        if device.kind == "cpu" and not device.is_inherited:
-            device.synchronize()
+        stream = device.last_stream
+        queue = vars(device).get("_made_queue") if stream is _OWN_QUEUE else stream
+        if queue is not None and device.kind == "cpu" and not device.is_inherited:
+            queue.finish()
 
 
 def _device_buffer(queue: Any, nbytes: int) -> Any:
@@ -274,4 +280,5 @@ def discover() -> list[Device]:
     handles = platforms.listed_devices()
     # Registered last, so that it runs before anything of the runtimes' is taken down.
     atexit.register(_finish_on_cpus)
+    forks.before(_finish_on_cpus)
     return [OpenCLDevice(index, handle) for index, handle in enumerate(handles)]

@@ -60,7 +60,15 @@ def test_float64_is_refused_where_the_device_lacks_it(device, monkeypatch):
 
 def test_import_starts_no_back_end():
     loaded = run_python("-c", "import sys, dualk; print(*sys.modules)").split()
-    assert not {"numba", "pyopencl", "cuda", "kernels_cuda", "kernels_cl"} & set(loaded)
+    assert not {"ml_dtypes", "numba", "pyopencl", "cuda", "kernels_cuda", "kernels_cl"} & set(
+        loaded
+    )
+
+
+@pytest.mark.parametrize("make", ["asarray", "ragged"])
+def test_bfloat16_can_be_named_before_anything_has_loaded_it(make):
+    program = f"import dualk; print(dualk.{make}([[1, 2]], 'bfloat16', device='numpy').dtype)"
+    assert run_python("-c", program) == "bfloat16\n"
 
 
 def test_falling_back_to_numpy_warns_once():

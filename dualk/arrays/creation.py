@@ -59,6 +59,8 @@ def asarray(
     target = discovery.device(data.device if isinstance(data, Array) and device is None else device)
     if isinstance(data, Array) and data.device is target:
         return _convert(data, dtype, copy)
+    if dtype is not None:
+        dtype = dtypes.supported(dtype, target, "data")
     if copy is False:
         return _share(data, dtype, target)
     return upload(np.asarray(data, dtype), target, "data")
@@ -71,8 +73,10 @@ def ragged(
     items = [imported(item, "arrays") for item in arrays]
     if device is None and items and isinstance(items[0], Array):
         device = items[0].device
-    hosted = [np.asarray(item, dtype) for item in items]
-    return upload_items(hosted, discovery.device(device), "arrays", dtype)
+    target = discovery.device(device)
+    if dtype is not None:
+        dtype = dtypes.supported(dtype, target, "arrays")
+    return upload_items([np.asarray(item, dtype) for item in items], target, "arrays", dtype)
 
 
 def allocate(
