@@ -2,46 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
 import inspect
-import struct
-from array import array
 from collections.abc import Hashable
-from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from dualk import discovery, recording, specs
-from dualk.arrays.array import Array, Named
-from dualk.backend import Command, Device, chain
+from dualk.backend import Device, chain
 from dualk.bounded import BoundedCache
-from dualk.memory import Block
 from dualk.merging.entries import Entry, Launch
 from dualk.plans import Plan, Variant
+from dualk.repeats import Repeat, fingerprint
 from dualk.specs.base import Call
 from dualk.specs.merging import Part
 from dualk.staging import Stage
 
-
-class _Repeat:
-    """A call that was seen before, with its arguments packed."""
-
-    def __init__(self, plan: Plan, commands: list[Command], scratch: Block | None, output: str):
-        self.device = plan.device
-        self.output = output
-        """The argument to return."""
-        self._commands = commands
-        self._keeps = plan, scratch
-
-    @cached_property
-    def command(self) -> Command:
-        """Recorded once the call does come again: a graph starts sooner than even one launch."""
-        return self.device.record(self._commands)
-
-
 _plans: BoundedCache[Plan] = BoundedCache(max_entries=2048, max_bytes=256 << 20)
-_repeats: BoundedCache[_Repeat] = BoundedCache(max_entries=4096, max_bytes=256 << 20)
+_repeats: BoundedCache[Repeat] = BoundedCache(max_entries=4096, max_bytes=256 << 20)
 _LARGEST_KEPT_SCRATCH = 32 << 20
 
 
@@ -49,24 +25,27 @@ def run(op: str, device: Any, variant: str | None, /, **arguments: Any) -> Any:
     """Run an op, or add it to this thread's recording."""
     if (into := recording.active.recording) is not None:
         return _record(into, op, device, variant, arguments)
-    key = _fingerprint((op, device, variant, *arguments.values()))
+    key = fingerprint((op, device, variant, *arguments.values()))
     repeat = _repeats.get(key)
-    if repeat is not None:
-        repeat.device.submit(repeat.command)
-        return arguments[repeat.output]
+    if repeat is not None and (result := repeat.run(arguments)) is not None:
+        return result
     stage, call = _prepare(op, device, arguments)
     tuned = _tuned_variant(stage.device, op, arguments) if variant is None else None
     plan = plan_for(op, call.problem, stage.device, variant, tuned)
     stage.take_snapshots()
-    scratch = stage.device.pool.take(plan.scratch_bytes) if plan.scratch_bytes else None
+    if repeat is not None and repeat.plan is plan:
+        scratch = repeat.scratch
+    else:
+        repeat = None
+        scratch = stage.device.pool.take(plan.scratch_bytes) if plan.scratch_bytes else None
     commands = plan.bind(call.arguments, scratch)
     stage.device.submit(chain(commands))
     stage.write_back()
     result = stage.returned(call.result)
-    if key is not None and stage.repeatable and plan.scratch_bytes <= _LARGEST_KEPT_SCRATCH:
-        for name in (name for name, value in arguments.items() if value is result):
-            repeat = _Repeat(plan, commands, scratch, name)
-            _repeats.put(key, repeat, plan.table_bytes + plan.scratch_bytes)
+    is_kept = key is not None and stage.repeatable and plan.scratch_bytes <= _LARGEST_KEPT_SCRATCH
+    if is_kept and (repeat := repeat or Repeat.of(plan, scratch, stage, result)):
+        repeat.learn(stage.allocated, commands)
+        _repeats.put(key, repeat, plan.table_bytes + plan.scratch_bytes)
     return result
 
 
@@ -165,28 +144,3 @@ def forget_plans() -> None:
     """Drop every cached plan, and with it the device memory that it holds."""
     _repeats.clear()
     _plans.clear()
-
-
-def _fingerprint(values: Any) -> tuple[Hashable, ...] | None:
-    """A key that is equal only for the same operands and values; None if they can change."""
-    key: list[Any] = []
-    for value in values:
-        kind = type(value)
-        if value is None or kind is int or kind is str:
-            key.append(value)
-        elif isinstance(value, Named):
-            key.append((Named, value.token))
-        elif kind is float:
-            # Not the value, since 0.0 == -0.0 and 1.0 == 1.
-            key.append(struct.pack("d", value))
-        elif kind is bool or isinstance(value, Device):
-            key.append((kind, value))
-        elif isinstance(value, np.generic):
-            key.append((kind, value.tobytes()))
-        elif kind is list and all(type(item) is Array for item in value):
-            key.append(hashlib.sha256(array("q", [item.token for item in value])).digest())
-        elif kind is tuple and (inner := _fingerprint(value)) is not None:
-            key.append((kind, inner))
-        else:
-            return None
-    return tuple(key)

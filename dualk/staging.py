@@ -63,7 +63,8 @@ class Stage:
             raise ValueError(f"a call runs on one device, but {places}")
         self.device = next(iter(homes), None) or discovery.device()
         self.repeatable = True
-        """Whether the call touches only memory that its arguments own."""
+        """Whether the call touches only memory that its arguments own, and what it `allocated`."""
+        self.allocated: list[Array | Ragged] = []
         self._snapshots: list[tuple[Any, Any]] = []
         self._recording = recording_on is not None
         self._given: dict[Array | Ragged, Any] = {}
@@ -161,12 +162,14 @@ class Stage:
     def empty(
         self, shape: Shape, dtype: Any, order: Sequence[int] | None = None, name: str = "the result"
     ) -> Array:
-        self.repeatable = False
-        return allocate(self.device, shape, dtypes.supported(dtype, self.device, name), order)
+        array = allocate(self.device, shape, dtypes.supported(dtype, self.device, name), order)
+        self.allocated.append(array)
+        return array
 
     def empty_items(self, layout: Layout, dtype: np.dtype) -> Ragged:
-        self.repeatable = False
-        return Ragged.allocate(self.device, dtype, layout)
+        items = Ragged.allocate(self.device, dtype, layout)
+        self.allocated.append(items)
+        return items
 
     def snapshot(self, operand: Operand, dtype: np.dtype | None = None) -> Operand:
         """A copy of an input, made before the call, for one that an output overlaps."""

@@ -1,0 +1,131 @@
+"""Calls that come again with the very same arguments, and so need no checks and no binding."""
+
+from __future__ import annotations
+
+import hashlib
+import operator
+import struct
+from array import array
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dualk.arrays.array import Array, Named
+from dualk.arrays.ragged import Ragged
+from dualk.backend import Command, Device
+from dualk.memory import Block, Place
+from dualk.plans import Plan
+from dualk.staging import Stage
+
+_MOST_PLACES = 4
+"""The pool gives a loop that drops its results the same few blocks in turn."""
+
+Getter = Callable[[Mapping[Any, Any]], Any]
+"""Finds a result among a call's arguments, by name, and its new arrays, by number."""
+
+
+class Repeat:
+    """It keeps none of the call's arrays alive, and is found only while they are."""
+
+    def __init__(
+        self, plan: Plan, scratch: Block | None, makers: list[Callable[[], Any]], result: Getter
+    ):
+        self.plan = plan
+        self.scratch = scratch
+        self._makers = makers
+        self._result = result
+        self._commands: dict[tuple[Place, ...], list[Command] | Command] = {}
+        """By where the new arrays lie. A list has not yet come again."""
+
+    @classmethod
+    def of(cls, plan: Plan, scratch: Block | None, stage: Stage, result: Any) -> Repeat | None:
+        """None if the call made temporaries, which are gone."""
+        results = result if isinstance(result, tuple) else [result]
+        if not all(any(new is each for each in results) for new in stage.allocated):
+            return None
+        getter = _getter({**stage.arguments, **dict(enumerate(stage.allocated))}, result)
+        return getter and cls(plan, scratch, [*map(_maker, stage.allocated)], getter)
+
+    def learn(self, allocated: Sequence[Array | Ragged], commands: list[Command]) -> None:
+        newest = [*self._commands.items()][1 - _MOST_PLACES :]
+        self._commands = dict([*newest, (_places(allocated), commands)])
+
+    def run(self, arguments: dict[Any, Any]) -> Any:
+        """The result; or None, with nothing run, if the new arrays lie elsewhere this time."""
+        places: tuple[Place, ...] = ()
+        if self._makers:
+            allocated = [make() for make in self._makers]
+            places, arguments = _places(allocated), arguments | dict(enumerate(allocated))
+        known = self._commands
+        command = known.get(places)
+        if command is None:
+            return None
+        if isinstance(command, list):
+            # A graph starts sooner than even one launch.
+            command = known[places] = self.plan.device.record(command)
+        self.plan.device.submit(command)
+        return self._result(arguments)
+
+
+def _places(allocated: Sequence[Array | Ragged]) -> tuple[Place, ...]:
+    return tuple([each.bases[0] for each in allocated])
+
+
+def _maker(new: Array | Ragged) -> Callable[[], Array | Ragged]:
+    device, dtype = new.device, new.dtype
+    if isinstance(new, Ragged):
+        return partial(Ragged.allocate, device, dtype, new.layout)
+    shape, strides, nbytes = new.shape, new.strides, new.nbytes
+
+    def make() -> Array:
+        block = device.pool.take(nbytes)
+        return Array(device, block, block.place, shape, strides, dtype)
+
+    return make
+
+
+def _getter(values: Mapping[Any, Any], result: Any) -> Getter | None:
+    if result is None:
+        return lambda _: None
+    for name, value in values.items():
+        if value is result:
+            return operator.itemgetter(name)
+        for index, item in enumerate(value if isinstance(value, tuple) else ()):
+            if item is result:
+                return partial(_item, name, index)
+    if isinstance(result, tuple):
+        kind = type(result)
+        getters: list[Any] = [_getter(values, each) for each in result]
+        return (lambda values: kind(*[get(values) for get in getters])) if all(getters) else None
+    return None
+
+
+def _item(name: str, index: int, values: Mapping[Any, Any]) -> Any:
+    return values[name][index]
+
+
+def fingerprint(values: Any) -> tuple[Hashable, ...] | None:
+    """A key that is equal only for the same operands and values; None if they can change."""
+    key: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if value is None or kind is int or kind is str:
+            key.append(value)
+        elif isinstance(value, Named):
+            key.append((Named, value.token))
+        elif kind is float:
+            # Not the value, since 0.0 == -0.0 and 1.0 == 1.
+            key.append(struct.pack("d", value))
+        elif kind is bool or isinstance(value, Device):
+            key.append((kind, value))
+        elif isinstance(value, np.generic):
+            key.append((kind, value.tobytes()))
+        elif kind is list and all(type(item) is Array for item in value):
+            key.append(hashlib.sha256(array("q", [item.token for item in value])).digest())
+        elif isinstance(value, tuple) and (inner := fingerprint(value)) is not None:
+            key.append((kind, inner))
+        else:
+            return None
+    return tuple(key)
