@@ -11,7 +11,7 @@ from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dualk import discovery
+from dualk import discovery, forks
 from dualk.backend import Device
 from dualk.memory import Block
 from dualk.merging.entries import Entry, Launch
@@ -47,7 +47,7 @@ class Recording:
         self._stages: list[Callable[[], object]] | None = None
         self._burst = _FIRST_BURST
         """How many replays are queued before a long run waits."""
-        self._lock = threading.RLock()
+        self._lock = forks.new_lock(threading.RLock)
 
     @property
     def launches(self) -> int:

@@ -117,3 +117,17 @@ def test_threads_that_share_a_recording_take_turns(device, x):
     for thread in threads:
         thread.join()
     assert float(x[0, 0]) == 200
+
+
+def test_borrowed_arrays_that_overlap(device):
+    if not device.shares_host:
+        pytest.skip("it cannot use the host's memory")
+    values = np.zeros(3000, np.float32)
+    views = values[:2000], values[1000:]
+    head, tail = (dualk.asarray(view, device=device, copy=False) for view in views)
+    with dualk.record(device) as step:
+        call_on_host(lambda: 1, [], head)
+        call_on_host(lambda part: part + 2, tail, tail)
+    step()
+    device.synchronize()
+    assert values[::1000].tolist() == [1, 3, 2]

@@ -14,7 +14,7 @@ from dualk.arrays.creation import allocate
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.arrays.ragged import Ragged
 from dualk.backend import Device
-from dualk.memory import Place
+from dualk.memory import Block, Place
 from dualk.merging.entries import HOST, Entry
 from dualk.planning.combs import unions
 from dualk.planning.overlap import is_nested
@@ -28,8 +28,8 @@ Operand = Array | list[Array]
 
 def call_on_host(
     function: Callable[..., Any],
-    inputs: Array | Sequence[Array | Ragged] = (),
-    outputs: Array | Sequence[Array | Ragged] = (),
+    inputs: Any = (),
+    outputs: Any = (),
     *,
     ordered: bool = True,
 ) -> None:
@@ -40,13 +40,15 @@ def call_on_host(
     """
     if not callable(function):
         raise TypeError(f"function must be callable, not {type(function).__name__}")
-    reads, writes = _named("inputs", inputs), _named("outputs", outputs)
     into = recording.active.recording
-    stage = Stage(reads | writes, None, into.device if into else None)
+    operands = {"inputs": _listed(inputs), "outputs": _listed(outputs)}
+    stage = Stage(operands, None, into.device if into else None)
+    reads, writes = (_named(*each) for each in stage.arguments.items())
     if into is None:
         with recording.record(stage.device) as step:
-            call_on_host(function, inputs, outputs, ordered=ordered)
+            call_on_host(function, *stage.arguments.values())
         step()
+        stage.write_back()
         return
     for name, output in writes.items():
         (stage.output if isinstance(output, Array) else stage.outputs)(name, output)
@@ -58,10 +60,13 @@ def call_on_host(
     _copy_where_distinct(targets, [*writes.values()])
 
 
-def _named(name: str, operands: Any) -> dict[str, Any]:
+def _listed(operands: Any) -> Sequence[Any]:
+    return operands if isinstance(operands, list | tuple) else [operands]
+
+
+def _named(name: str, operands: Sequence[Any]) -> dict[str, Any]:
     """Each Array by its name, and the items of each Ragged as a list."""
-    given = operands if isinstance(operands, list | tuple) else [operands]
-    named = {f"{name}[{index}]": operand for index, operand in enumerate(given)}
+    named = {f"{name}[{index}]": operand for index, operand in enumerate(operands)}
     for label, operand in named.items():
         if not isinstance(operand, Array | Ragged):
             raise TypeError(f"{label} must be an Array or a Ragged, not {type(operand).__name__}")
@@ -80,8 +85,9 @@ def _as_dense(operands: list[Operand]) -> list[Operand]:
 
 
 def _is_dense(array: Array) -> bool:
+    """Borrowed arrays do not count: those that overlap may lie in different buffers."""
     low, high = array.bounds
-    return high - low == array.nbytes and is_nested(array)
+    return high - low == array.nbytes and is_nested(array) and type(array.block) is Block
 
 
 def _copy_where_distinct(sources: list[Operand], targets: list[Operand]) -> None:
