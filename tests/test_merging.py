@@ -9,6 +9,7 @@ import dualk
 from dualk import dtypes, ops
 from dualk.merging.dependence import dependences
 from dualk.planning.combs import Combs
+from dualk.planning.overlap import Footprint, overlaps, overlaps_itself
 from tests.programs import Program
 
 
@@ -135,6 +136,7 @@ def test_merging_changes_no_value_in_any_dtype(dtype):
                 ops.copy(x[7], x[row], inc=True)
                 if dtype in dtypes.FLOATS:
                     ops.elementwise_inc(0.7, x[7], x[row], alpha=value)
+                    ops.elementwise_inc(x[6], x[7], x[row], alpha=value)
                     ops.multi_gemv(x[6:].T, x[7, 1:], x[3 + row], alpha=value, gamma=0.1)
         step()
         return x.numpy().tobytes(), step.launches
@@ -245,3 +247,26 @@ def test_combs_meet_wherever_views_share_a_byte():
             interleaved = min(views[i]) < min(views[j]) < max(views[i])
             apart += interleaved and not listed[i] & listed[j]
     assert apart > 100
+
+
+def test_many_columns_are_told_apart_and_a_stray_one_is_found():
+    matrix = dualk.zeros((400, 200), device="numpy")
+    columns = [*matrix.T]
+    even, odd = (dualk.Ragged.from_views(columns[first::2]) for first in (0, 1))
+    assert not overlaps(even, odd) and not overlaps_itself(Footprint.of(even))
+    stray = dualk.Ragged.from_views([*columns[1::2], matrix[399, 6:8]])
+    assert overlaps(even, stray) and overlaps_itself(Footprint.of(stray))
+
+
+def test_large_calls_stay_apart_and_keep_their_place():
+    x = dualk.zeros((3, 300, 300), device="numpy")
+    rows = dualk.Ragged.from_stack(x[0])
+    with dualk.record("numpy") as step:
+        ops.reset(x[0, 0], 1)
+        ops.reset(rows, 2, inc=True)
+        ops.reset(x[0, 1], 5, inc=True)
+        for turned in x[1:]:
+            ops.copy(x[0].T, turned)
+    step()
+    assert [calls for _, calls in calls_of(step)] == [1] * 5
+    assert x.numpy()[2, 0, :3].tolist() == [3, 7, 2]

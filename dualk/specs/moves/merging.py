@@ -68,7 +68,7 @@ class _Kind(NamedTuple):
             dtype = dtypes.accumulator(dst.dtype) if self.scaled else dst.dtype
             scalar = gathered(scalars, dtype)
         if isinstance(scalar, np.ndarray):
-            values = stage.constant("values", scalar)
+            values = stage.constant("values", scalar.astype(dst.dtype))
             if self.scaled:
                 scalar, factors = dtype.type(1), values
             else:
@@ -96,7 +96,8 @@ def _part(items: tuple[_Item, ...], inc: bool, triangle: Triangle | None = None)
         reads += item.sources if item.factor is None else (*item.sources, item.factor)
     dst, sources, scalar, factor, picks = items[0]
     scaled = scalar is not None and bool(sources)
-    is_narrow = dtypes.accumulator(dst.dtype) != dst.dtype
+    is_narrow = dst.dtype in dtypes.NARROW_FLOATS
+    is_fixed = scaled and (factor is not None or (is_narrow and not _fits(scalar, dst.dtype)))
     kind = _Kind(
         (dst.dtype, *[source.dtype for source in sources]),
         inc,
@@ -104,10 +105,16 @@ def _part(items: tuple[_Item, ...], inc: bool, triangle: Triangle | None = None)
         picks is not None,
         scaled,
         factor is not None,
-        scalar if scaled and (is_narrow or factor is not None) else None,
+        scalar if is_fixed else None,
     )
     # A narrow sum is rounded once for each call, so two calls are not one.
     return Part(kind, items, reads, [item.dst for item in items], adds=inc and not is_narrow)
+
+
+def _fits(scale: Any, dtype: np.dtype) -> bool:
+    wide = np.frombuffer(scale, dtypes.accumulator(dtype))
+    with np.errstate(over="ignore"):
+        return wide.astype(dtype).astype(wide.dtype).tobytes() == scale
 
 
 def _is_large(item: _Item) -> bool:

@@ -35,7 +35,7 @@ _ONE_TERM = Terms(np.zeros((1, 3), np.int64))
 _PLAIN_SUM = {
     dtype: (dtype.type(1).tobytes(), dtype.type(0).tobytes())
     for dtype in dtypes.FLOATS
-    if dtypes.accumulator(dtype) == dtype
+    if dtype not in dtypes.NARROW_FLOATS
 }
 """The beta and gamma of a call that only adds. Narrow sums are rounded at each call instead."""
 
