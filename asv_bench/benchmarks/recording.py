@@ -86,7 +86,7 @@ class Replay(Timed):
         return seconds_per_call(back_to_back(step, step.device.synchronize))
 
 
-_MODELS = {"circular_convolution": 2 if SMALL else 32, "learned_channel": 1 if SMALL else 4}
+_MODELS = {"circular_convolution": 2 if SMALL else 16, "learned_channel": 1 if SMALL else 4}
 
 
 class NengoStep(Timed):
