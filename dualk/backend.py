@@ -160,7 +160,7 @@ class Device(ABC):
         return chain(commands)
 
     def wrap(self, low: int, high: int) -> Buffer:
-        """A buffer over addresses that dualk does not own. They are whole aligned vectors."""
+        """A buffer over addresses that dualk does not own."""
         return Buffer(None, low, high - low)
 
     @abstractmethod

@@ -14,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 
 from dualk import discovery, forks
-from dualk.arrays.layout import VECTOR_BYTES, view_of_address
+from dualk.arrays.layout import view_of_address
 from dualk.backend import Command, Device, DeviceError, Result
 from dualk.memory import ALIGNMENT, MADE_UP_ADDRESSES, Buffer, Place
 from dualk.plans import Signature
@@ -55,6 +55,7 @@ class OpenCLDevice(Device):
             self.capability = handle.compute_capability_major_nv, handle.compute_capability_minor_nv
         # On Intel's runtime, a queue does not keep its context alive.
         self._context = context
+        self._made_queue: Any = None
         self._kernels: dict[tuple[Kernel, Signature, int], SharedKernel] = {}
         self._buffers: WeakValueDictionary[int, Buffer] = WeakValueDictionary()
         self._next_address = MADE_UP_ADDRESSES
@@ -73,12 +74,11 @@ class OpenCLDevice(Device):
         """OpenCL lets a runtime work on a copy of the host's memory, so it is put to the test."""
         if self.kind != "cpu":
             return False
-        memory = np.zeros(4 * VECTOR_BYTES, np.uint8)
-        low = memory.ctypes.data + -memory.ctypes.data % (2 * VECTOR_BYTES) + VECTOR_BYTES
-        place = Place(self.wrap(low, low + VECTOR_BYTES), low)
-        self.submit(filler(place, VECTOR_BYTES, np.uint8(1)))
+        memory = np.ones(1, np.uint8)
+        address = memory.ctypes.data
+        self.clear(Place(self.wrap(address, address + 1), address), 1)
         self.synchronize()
-        return bool(memory.any())
+        return not memory[0]
 
     def fault(self, afresh: bool = False) -> str | None:
         # NVIDIA's compiler comes with its driver, and a GPU may admit only one process.
@@ -91,7 +91,7 @@ class OpenCLDevice(Device):
         """Run on the user's queue from now on."""
         if queue is not self._own_stream:
             self._own_stream = self._adopt(queue)
-            if self.last_stream is _OWN_QUEUE and "_made_queue" not in vars(self):
+            if self.last_stream is _OWN_QUEUE and self._made_queue is None:
                 self.last_stream = queue
 
     def allocate(self, nbytes: int) -> Buffer:
@@ -155,17 +155,16 @@ class OpenCLDevice(Device):
             marker.wait()
         return marker.command_execution_status <= cl.command_execution_status.COMPLETE
 
-    @cached_property
-    def _made_queue(self) -> Any:
+    def _make_queue(self) -> Any:
         with self._lock, _in_context_lock:
-            if "_made_queue" not in vars(self):
+            if self._made_queue is None:
                 self._context = self._context or cl.Context([self.handle])
                 queue = cl.CommandQueue(self._context, self.handle)
                 if forks.may_be_child() and not _responds(queue):
                     raise DeviceError(f"{self!r} does not respond: {forks.ADVICE}")
                 _in_context[self._context, self.handle] = self
-                vars(self)["_made_queue"] = queue
-            return vars(self)["_made_queue"]
+                self._made_queue = queue
+            return self._made_queue
 
     def _run(self, command: Callable[[Any], Result], stream: Any) -> Result:
         try:
@@ -186,7 +185,7 @@ class OpenCLDevice(Device):
             earlier.wait()
 
     def _queue_of(self, stream: Any) -> Any:
-        return self._made_queue if stream is _OWN_QUEUE else stream
+        return (self._made_queue or self._make_queue()) if stream is _OWN_QUEUE else stream
 
     def _wait(self, stream: Any) -> None:
         stream.finish()
@@ -253,7 +252,7 @@ def _finish_on_cpus() -> None:
     """
     for device in list(_in_context.values()):
         stream = device.last_stream
-        queue = vars(device).get("_made_queue") if stream is _OWN_QUEUE else stream
+        queue = device._made_queue if stream is _OWN_QUEUE else stream
         if queue is not None and device.kind == "cpu" and not device.is_inherited:
             queue.finish()
 

@@ -61,7 +61,7 @@ def to_dlpack(
 
 def cuda_array_interface(array: Array) -> dict[str, Any]:
     device: Any = array.device
-    if device.backend != "cuda":
+    if device.backend != "cuda" or device.shares_host:
         raise AttributeError(f"{array!r} is not on a CUDA device, so it has no CUDA interface")
     device.pool.export(array.block)
     return {

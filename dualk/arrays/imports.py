@@ -6,6 +6,7 @@ the host becomes an ndarray.
 
 from __future__ import annotations
 
+import mmap
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -39,7 +40,7 @@ def borrow_host(data: np.ndarray, device: Device, name: str) -> Array | None:
         return None
     address, strides = data.ctypes.data, data.strides
     low, high = byte_bounds(address, data.shape, strides, dtype.itemsize)
-    if high - low + 2 * VECTOR_BYTES > device.max_allocation:
+    if high - low + 2 * mmap.PAGESIZE > device.max_allocation:
         return None
     place, writeable = _place(device, address, data.shape, strides, dtype), data.flags.writeable
     loan = HostLoan(device, place, data)
