@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import math
 from typing import Any, ClassVar
 
 from . import libraries
@@ -17,7 +18,7 @@ class _Training(Timed):
     def seconds(self, case: str, precision: str, swapped: bool) -> float:
         torch = libraries.Torch().torch
         torch.backends.cudnn.allow_tf32 = precision == "tf32"
-        torch.backends.cudnn.benchmark = not (swapped or libraries.rehearsing)
+        torch.backends.cudnn.benchmark = True
         torch.manual_seed(0)
         with torch.device("cuda"):
             # Without the zeros, an untrained network's gradients are too chaotic to compare.
@@ -32,7 +33,8 @@ class _Training(Timed):
             return network.conv1.weight.grad
 
         if swapped:
-            expected = differentiate(model).cpu().numpy()
+            with torch.backends.cudnn.flags(enabled=False):
+                expected = differentiate(model).cpu().numpy()
             model = _dualk_torch().convert(copy.deepcopy(model), precision=precision)
             tolerance = 0.2 if precision == "tf32" else 0.02
             assert_near(differentiate(model).cpu().numpy(), expected, tolerance)
@@ -60,7 +62,8 @@ class TrainingPeers(_Training):
     param_names: ClassVar = ["case", "precision", "peer"]
 
     def measure(self, case: str, precision: str, peer: str) -> float:
-        return self.seconds(case, precision, swapped=False)
+        # PyTorch would keep the kernels that cuDNN chose while other cases shared the GPU.
+        return math.nan if libraries.rehearsing else self.seconds(case, precision, swapped=False)
 
 
 def _dualk_torch() -> Any:
