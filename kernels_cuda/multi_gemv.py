@@ -21,6 +21,7 @@ from dualk.planning.gemv.teams import (
     SCALARS,
     Style,
     Teams,
+    most_sums,
     registers_needed,
     styles,
 )
@@ -36,6 +37,8 @@ from kernels_cuda.primitives import (
     group,
     int32,
     load,
+    pinned,
+    prefetch,
     registers,
     shared,
     shuffle_xor,
@@ -64,8 +67,11 @@ def multiplier(build: Build, style: Style) -> Callable[..., None]:
     ) -> None:
         my_rows, my_batch = place
         a_row, a_column, x_column, length = product[1], product[2], product[4], product[5]
-        A += product[0] + (my_batch * product[7] if batched else 0)
-        x += product[3] + (my_batch * product[8] if batched else 0)
+        if batched:
+            A = pinned(A + cast(index, product[0] + my_batch * product[7]))
+            x = pinned(x + cast(index, product[3] + my_batch * product[8]))
+        else:
+            A, x = A + product[0], x + product[3]
         start, spacing = cast(index, lane * column_vector), cast(index, lanes * column_vector)
         if column_vector > 1:
             a_column = cast(index, 1)
@@ -137,7 +143,11 @@ def tile_runner(build: Build, style: Style) -> Callable[..., None]:
                 for r in unrolled(row_loads):
                     if column_lane == 0 and beta != 0 and cast(index, row + r * spacing) < end_row:
                         source = y_in + cast(index, y_in_offset + my_rows[r] * task[3])
-                        load(before + r * y_vector, source, y_vector)
+                        # A minibatch has no registers in which y_in could wait.
+                        if batched:
+                            prefetch(source)
+                        else:
+                            load(before + r * y_vector, source, y_vector)
                 place = my_rows, my_batch
                 while True:
                     multiply(sums, A, x, product, place, column_lane, 1 << column_bits)
@@ -147,8 +157,14 @@ def tile_runner(build: Build, style: Style) -> Callable[..., None]:
                 if has_later:
                     load(product, head, width)
             add_across_lanes(sums, count, exchange, column_shift, column_bits)
+            writes = is_active and column_lane == 0
+            if batched:
+                for r in unrolled(row_loads):
+                    if writes and beta != 0 and cast(index, row + r * spacing) < end_row:
+                        source = y_in + cast(index, y_in_offset + my_rows[r] * task[3])
+                        load(before + r * y_vector, source, y_vector)
             for r in unrolled(row_loads):
-                if is_active and column_lane == 0 and cast(index, row + r * spacing) < end_row:
+                if writes and cast(index, row + r * spacing) < end_row:
                     offset = cast(index, y_offset + my_rows[r] * task[1])
                     mine, old = sums + r * y_vector, before + r * y_vector
                     if task[4] == PARTIAL:
@@ -201,7 +217,7 @@ def teams_kernel(build: Build) -> Callable[..., None]:
     output, index = build.output, build.offset
     batched, batch = build.batch > 0, max(build.batch, 1)
     width, total = record_width(batched), accumulator(output)
-    exchange_size = THREADS * max(4 * batch, 8)
+    exchange_size = THREADS * most_sums(build)
     runners = [tile_runner(build, style) for style in styles(build)]
     scalars, across, down, dot, scalar_dot, comb, column = runners + [unused] * (7 - len(runners))
 
@@ -265,6 +281,7 @@ def plan_teams(problem: Problem, device: Device) -> Plan:
             teams_kernel,
             (build,),
             resident_groups=REGISTER_FILE // (THREADS * registers_needed(build)),
+            fetches_lines=True,
         )
 
     return plan_launches(problem, device, Teams(THREADS, device.compute_units), kernel)

@@ -7,7 +7,7 @@ from dualk.planning.gemv.launches import UNIFORM, Build, plan_launches
 from dualk.planning.gemv.products import PARTIAL
 from dualk.planning.gemv.strips import STRIP, Strips
 from dualk.planning.gemv.tasks import LAST, UNIT
-from dualk.planning.gemv.teams import MOST_SUMS, Teams, registers_needed, styles
+from dualk.planning.gemv.teams import MOST_SUMS, Teams, most_sums, registers_needed, styles
 from dualk.planning.sizes import power_of_two_up_to
 from dualk.plans import Plan, Variant
 from dualk.specs.multi_gemv.problem import Problem
@@ -43,7 +43,9 @@ def plan_teams(problem: Problem, device: OpenCLDevice) -> Plan:
 
     def kernel(build: Build) -> Kernel:
         cases = " ".join(f"STYLE{(number, *style)}" for number, style in enumerate(styles(build)))
-        teams = _kernel("teams", build, STYLES=cases, SHUFFLES=is_nvidia)
+        teams = _kernel(
+            "teams", build, STYLES=cases, MOST_SUMS=most_sums(build), IS_NVIDIA=is_nvidia
+        )
         options = (f"-cl-nv-maxrregcount={registers_needed(build) + _EXTRA_REGISTERS}",)
         return teams._replace(options=options) if is_nvidia else teams
 

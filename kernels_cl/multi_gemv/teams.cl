@@ -20,7 +20,6 @@ typedef struct {
 } Style;
 
 #define DEPTH (BATCH ? BATCH : 1)
-#define MOST_SUMS (BATCH ? 4 * DEPTH : 8)
 
 // `count` neighbours, as one vector.
 #define READ(T, into, source, count)                                              \
@@ -74,7 +73,7 @@ INLINE void multiply(const Style style, TOTAL *sums, const Operands *operands, c
     }
 }
 
-#if SHUFFLES
+#if IS_NVIDIA
 INLINE TOTAL shuffle_xor(const TOTAL value, const int mask)
 {
     union { TOTAL value; uint words[sizeof(TOTAL) / 4]; } both = {value};
@@ -85,13 +84,20 @@ INLINE TOTAL shuffle_xor(const TOTAL value, const int mask)
 }
 #endif
 
+INLINE void fetch_soon(__global const OUTPUT *source)
+{
+#if IS_NVIDIA
+    __asm__ volatile("prefetch.global.L2 [%0];" :: "l"(source));
+#endif
+}
+
 // Gives each work-item the totals of those that differ from it in some bits.
 INLINE void add_across_lanes(TOTAL *sums, const int count, __local TOTAL *exchange,
                              const int shift, const int bits)
 {
     const int me = get_local_id(0), end = 1 << (shift + bits);
     int distance = 1 << shift;
-#if SHUFFLES
+#if IS_NVIDIA
     for (; distance < min(end, 32); distance *= 2)
         UNROLL for (int i = 0; i < count; i++)
             sums[i] += shuffle_xor(sums[i], distance);
@@ -117,15 +123,19 @@ INLINE void run_tile(const Style style, const Tile tile, const Task task, Produc
     for (int pass = 0; pass < tile.passes; pass++, row += row_loads * spacing) {
         const bool is_active = lane.is_busy && row < task.end_row;
         TOTAL sums[MOST_SUMS] = {0}, before[MOST_SUMS] = {0};
-        INDEX my_rows[4];
+        INDEX my_rows[8];
         UNROLL for (int r = 0; r < row_loads; r++)
             my_rows[r] = min(row + r * spacing, task.end_row - style.row_vector);
+        const INDEX y_in = task.y_in + IF_BATCH(lane.batch * task.y_in_batch);
+#define ADDEND(r) (operands->y_in + (y_in + my_rows[r] * task.y_in_row))
+#define HAS_ADDEND(r) (lane.column == 0 && scales.beta != 0 && row + r * spacing < task.end_row)
         if (is_active) {
-            __global const OUTPUT *y_in = operands->y_in + IF_BATCH(lane.batch * task.y_in_batch);
+            // A minibatch has no registers in which y_in could wait.
             UNROLL for (int r = 0; r < row_loads; r++)
-                if (lane.column == 0 && scales.beta != 0 && row + r * spacing < task.end_row)
-                    READ(OUTPUT, before + r * y_vector,
-                         y_in + (task.y_in + my_rows[r] * task.y_in_row), y_vector)
+                if (HAS_ADDEND(r) && BATCH)
+                    fetch_soon(ADDEND(r));
+                else if (HAS_ADDEND(r))
+                    READ(OUTPUT, before + r * y_vector, ADDEND(r), y_vector)
             while (true) {
                 multiply(style, sums, operands, &product, my_rows, lane, 1 << tile.column_bits);
                 if (product.next == LAST)
@@ -136,6 +146,9 @@ INLINE void run_tile(const Style style, const Tile tile, const Task task, Produc
                 product = record->product;
         }
         add_across_lanes(sums, style.rows * DEPTH, exchange, lane.column_shift, tile.column_bits);
+        UNROLL for (int r = 0; r < row_loads; r++)
+            if (BATCH && is_active && HAS_ADDEND(r))
+                READ(OUTPUT, before + r * y_vector, ADDEND(r), y_vector)
         UNROLL for (int r = 0; r < row_loads; r++) {
             if (!is_active || lane.column != 0 || row + r * spacing >= task.end_row)
                 continue;

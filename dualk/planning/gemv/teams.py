@@ -22,11 +22,13 @@ from dualk.planning.sizes import WARP
 
 QUAD = 4
 """The length of a vector down a column, or along a minibatch."""
-MOST_SUMS = 4 * QUAD
-"""That one thread holds."""
+MOST_SUMS = 8 * QUAD
+"""That one thread holds, in any build."""
 COMB_LANES = 16
 _STEPS = 8
 """For a task of a large problem: enough to hide reading its record, few enough for a short tail."""
+_MINIBATCH_STEPS = 32
+"""A minibatch has fewer threads resident to hide that, and more sums to add across lanes."""
 _THREADS_TO_FILL_A_UNIT = 512
 _VECTOR_LANES = 8
 """Vectors side by side that fill a line of the cache."""
@@ -50,18 +52,23 @@ SCALARS, ACROSS, DOWN, DOT, SCALAR_DOT, COMB, COLUMN = range(7)
 def styles(build: Build) -> list[Style]:
     """Each has about 64 bytes in flight, which with 1,000 resident threads fills the memory bus."""
     vector = VECTOR_BYTES // build.factor.itemsize
-    across = Style(4, vector, column_vector=vector)
     if build.batch:
-        return [Style(4, 4), across]
+        # More rows share each load of x, but only float32 leaves the registers for them.
+        rows = 8 if build.factor == np.float32 else 4
+        return [Style(4, 4), Style(rows, vector, column_vector=vector)]
     return [
         Style(4, 3),
-        across,
+        Style(4, vector, column_vector=vector),
         Style(QUAD, 4, row_vector=QUAD),
         Style(1, 2 * vector, column_vector=vector),
         Style(1, 8),
         Style(4, 4, comb=COMB_LANES),
         Style(2 * QUAD, 1, row_vector=QUAD),
     ]
+
+
+def most_sums(build: Build) -> int:
+    return max(style.rows for style in styles(build)) * max(build.batch, 1)
 
 
 def registers_needed(build: Build) -> int:
@@ -131,7 +138,8 @@ class Teams(NamedTuple):
         width, widest = sums.total(widths), np.maximum.reduceat(widths, sums.first)
         # A small problem gets shorter tasks, until it fills the device.
         work = (height * depth * np.maximum(width, 1)).sum()
-        wanted_steps = np.clip(work // (self.compute_units * _THREADS_TO_FILL_A_UNIT), 1, _STEPS)
+        most = _MINIBATCH_STEPS if build.batch else _STEPS
+        wanted_steps = np.clip(work // (self.compute_units * _THREADS_TO_FILL_A_UNIT), 1, most)
 
         row_lanes = _least_row_lanes(build.batch > 0, sums.down, style == COLUMN)
         batch_bits, row_bits = self._reserve(depth, np.minimum(height, row_lanes))
