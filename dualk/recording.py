@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import operator
 import threading
 import time
@@ -156,7 +157,20 @@ def record(device: Device | str | None = None, *, merge: bool = True) -> Iterato
         raise RuntimeError("this thread is already recording")
     with diverted(Recording(discovery.device(device), merge)) as recording:
         yield recording
-    recording._finish()
+    with _collector_paused():
+        recording._finish()
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Planning makes many lasting objects, which the collector would search again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 Target = TypeVar("Target", bound=Recording | None)
