@@ -284,3 +284,9 @@ def test_a_variant_is_used_or_refused(device):
 def test_a_stack_can_be_tuned():
     A, x = np.ones((4, 5, 6), np.float32), np.ones((4, 6), np.float32)
     assert list(dualk.tune(ops.multi_gemv, A, x, device="numpy").seconds) == ["reference"]
+
+
+def test_endless_broadcast_products_are_refused(device):
+    one = dualk.zeros((), np.float32, device=device)
+    with pytest.raises(ValueError, match=r"2\.2e\+12 elements; the limit is 2\^40"):
+        ops.multi_gemv(one.broadcast_to((2, 2**40)), one.broadcast_to((2**40,)))

@@ -21,19 +21,25 @@ typedef struct {
 
 #define DEPTH (BATCH ? BATCH : 1)
 
-// `count` neighbours, as one vector.
+// `count` neighbours, as one vector. Operands are aligned to 16 bytes, so four doubles are two.
+#define IS_TWO_VECTORS(T, count) (count == 4 && sizeof(T) == 8)
 #define READ(T, into, source, count)                                              \
-    switch (count) {                                                              \
+    switch (IS_TWO_VECTORS(T, count) ? 0 : count) {                               \
     case 1: (into)[0] = LOAD(T, source, 0); break;                                \
+    case 0: vstore2(LOAD_VECTOR(T, 2, source + 2), 1, into); /* and the first */  \
     case 2: vstore2(LOAD_VECTOR(T, 2, source), 0, into); break;                   \
     case 4: vstore4(LOAD_VECTOR(T, 4, source), 0, into); break;                   \
     default: vstore8(LOAD_VECTOR(T, 8, source), 0, into);                         \
     }
 
 #define WRITE(T, target, values, count)                                           \
-    switch (count) {                                                              \
-    case 1: STORE(T, target, 0, (values)[0]); break;                              \
-    default: STORE_VECTOR(T, 4, target, vload4(0, values));                       \
+    if (count == 1) {                                                             \
+        STORE(T, target, 0, (values)[0]);                                         \
+    } else if (IS_TWO_VECTORS(T, count)) {                                        \
+        STORE_VECTOR(T, 2, target, vload2(0, values));                            \
+        STORE_VECTOR(T, 2, target + 2, vload2(1, values));                        \
+    } else {                                                                      \
+        STORE_VECTOR(T, 4, target, vload4(0, values));                            \
     }
 
 // Adds a work-item's share of one product to its sums, [row][batch].

@@ -169,6 +169,11 @@ SAMPLES = [
         lambda s: products(s, [(5, [8]), (1, [3, 1])], batch=(16,), beta=1),
         dtypes=_EACH_SIZE,
     ),
+    Sample(
+        "minibatch at 16 bytes",
+        lambda s: products(s, [(4, [6])], batch=(4,), offset=2, beta=1),
+        dtypes=[np.dtype("f8")],
+    ),
     Sample("mixed minibatches", _mixed_minibatches, dtypes=_EACH_SIZE),
     Sample("model", lambda s: products(s, _MODEL, beta=1), large=True),
     Sample("transposed model", lambda s: products(s, _MODEL, transposed=True), large=True),

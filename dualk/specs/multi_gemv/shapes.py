@@ -7,6 +7,9 @@ import numpy as np
 from dualk.arrays.layout import Layout
 from dualk.arrays.terms import Terms
 
+MOST_ELEMENTS = 1 << 40
+"""Of all the terms' matrices. Tables grow with this, and broadcast views could reach any size."""
+
 
 def columns_of(layout: Layout, table: np.ndarray, plain_rank: int, absent: int) -> list[np.ndarray]:
     """From shapes or strides, a column for each axis: the plain ones, then the minibatch's."""
@@ -37,6 +40,8 @@ def check_terms(A: Layout, x: Layout, terms: Terms, y: Layout | None, itemsize: 
     misfit = (columns != length) | ((matrix_batch >= 0) & (matrix_batch != batch))
     if (term := _first(misfit)) is not None:
         raise ValueError(f"{_describe(A, x, terms, term)} is not a product of matching shapes")
+    if (elements := (rows * columns.astype(float)).sum()) > MOST_ELEMENTS:
+        raise ValueError(f"the terms' matrices have {elements:.3g} elements; the limit is 2^40")
     if y is None:
         y = _new_outputs(i, rows, batch, itemsize)
     y_rows, y_batch = (axis[i] for axis in columns_of(y, y.shapes, 1, absent=-1))
