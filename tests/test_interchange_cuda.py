@@ -3,12 +3,13 @@
 import os
 import weakref
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import dualk
-from dualk import dtypes, ops
+from dualk import dispatch, dtypes, ops
 from tests.interchange import OldDLPack, OnlyDLPack, assert_same, counting
 
 SIZE = 1 << 16
@@ -49,6 +50,19 @@ def delay(torch, handle):
     stream = torch.cuda.ExternalStream(handle) if handle else torch.cuda.default_stream()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(DELAY_CYCLES)
+
+
+def test_calls_on_the_same_views_repeat(gpu, torch):
+    x, out = torch.ones(3, 4, device="cuda"), torch.zeros(4, device="cuda")
+    with mock.patch.object(dispatch, "_prepare", wraps=dispatch._prepare) as prepare:
+        for step in range(1, 5):
+            given = out[:]
+            assert ops.reduce(x.fill_(step)[:], axis=0, out=given) is given
+            assert out.tolist() == [3 * step] * 4
+        assert prepare.call_count == 1
+    assert ops.reduce(x[:2], axis=0, out=out).tolist() == [8] * 4
+    with pytest.raises(ValueError, match="requires grad"):
+        ops.reduce(x.requires_grad_(), axis=0, out=out)
 
 
 def test_tensors_are_shared(gpu, torch):
