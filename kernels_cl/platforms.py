@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import pyopencl as cl
 
+from dualk import forks
 from dualk.backend import DeviceError
 
 
@@ -29,8 +30,9 @@ def listed_devices() -> list[Any]:
         try:
             handles += platform.get_devices()
         except cl.Error as error:
-            failure = f"{platform.name} cannot list its devices ({error})"
-    if failure and not handles:
+            failure = f"an OpenCL runtime cannot list its devices ({error})"
+    # After a fork NVIDIA's fails so, and its devices' names must not pass to other devices.
+    if failure and (not handles or forks.may_be_child()):
         raise DeviceError(failure)
     # A driver that is registered twice lists its devices twice.
     usable = [each for each in dict.fromkeys(handles) if each.available and each.compiler_available]

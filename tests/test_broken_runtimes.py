@@ -7,7 +7,7 @@ import pyopencl as cl
 import pytest
 
 import dualk
-from dualk import __main__, discovery
+from dualk import __main__, discovery, forks
 from kernels_cl import health, platforms
 from kernels_cl.runtime import OpenCLDevice
 
@@ -80,9 +80,10 @@ def test_a_runtime_that_cannot_list_its_devices_hides_no_other(opencl, monkeypat
     def fail():
         raise cl.RuntimeError("no memory")
 
-    broken = SimpleNamespace(name="Broken", get_devices=fail)
+    broken = SimpleNamespace(get_devices=fail)
     monkeypatch.setattr(cl, "get_platforms", lambda: [broken, opencl.handle.platform])
     assert opencl.handle in platforms.listed_devices()
-    monkeypatch.setattr(cl, "get_platforms", lambda: [broken])
-    with pytest.raises(dualk.DeviceError, match="Broken cannot list its devices"):
-        platforms.listed_devices()
+    monkeypatch.setattr(forks, "may_be_child", lambda: True)
+    monkeypatch.setattr(discovery, "_surveys", {})
+    with pytest.raises(dualk.DeviceError, match=r"cannot list its devices.*'spawn'"):
+        dualk.device("opencl")
