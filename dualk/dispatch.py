@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from dualk import discovery, recording, specs
+from dualk.arrays.borrower import Borrower
 from dualk.backend import Device, chain
 from dualk.bounded import BoundedCache
 from dualk.merging.entries import Entry, Launch
@@ -18,7 +19,6 @@ from dualk.staging import Stage
 
 _plans: BoundedCache[Plan] = BoundedCache(max_entries=2048, max_bytes=256 << 20)
 _repeats: BoundedCache[Repeat] = BoundedCache(max_entries=4096, max_bytes=256 << 20)
-_LARGEST_KEPT_SCRATCH = 32 << 20
 
 
 def run(op: str, device: Any, variant: str | None, /, **arguments: Any) -> Any:
@@ -26,6 +26,25 @@ def run(op: str, device: Any, variant: str | None, /, **arguments: Any) -> Any:
     if (into := recording.active.recording) is not None:
         return _record(into, op, device, variant, arguments)
     key = fingerprint((op, device, variant, *arguments.values()))
+    if key is not None:
+        return _run(key, op, device, variant, arguments)
+    # Once imported, other libraries' arrays may turn out to be the views of an earlier call.
+    borrower = Borrower()
+    borrower.import_arguments(arguments)
+    key = fingerprint((op, device, variant, *arguments.values()))
+    result = _run(key, op, device, variant, arguments, is_borrowed=True)
+    borrower.hand_back()
+    return borrower.original(result)
+
+
+def _run(
+    key: Hashable,
+    op: str,
+    device: Any,
+    variant: str | None,
+    arguments: dict[str, Any],
+    is_borrowed: bool = False,
+) -> Any:
     repeat = _repeats.get(key)
     if repeat is not None and (result := repeat.run(arguments)) is not None:
         return result
@@ -33,19 +52,17 @@ def run(op: str, device: Any, variant: str | None, /, **arguments: Any) -> Any:
     tuned = _tuned_variant(stage.device, op, arguments) if variant is None else None
     plan = plan_for(op, call.problem, stage.device, variant, tuned)
     stage.take_snapshots()
-    if repeat is not None and repeat.plan is plan:
-        scratch = repeat.scratch
-    else:
+    if repeat is not None and repeat.plan is not plan:
         repeat = None
-        scratch = stage.device.pool.take(plan.scratch_bytes) if plan.scratch_bytes else None
+    scratch = (repeat and repeat.scratch) or plan.take_scratch()
     commands = plan.bind(call.arguments, scratch)
     stage.device.submit(chain(commands))
     stage.write_back()
     result = stage.returned(call.result)
-    is_kept = key is not None and stage.repeatable and plan.scratch_bytes <= _LARGEST_KEPT_SCRATCH
-    if is_kept and (repeat := repeat or Repeat.of(plan, scratch, stage, result)):
-        repeat.learn(stage.allocated, commands)
-        _repeats.put(key, repeat, plan.table_bytes + plan.scratch_bytes)
+    is_kept = key is not None and stage.repeatable
+    if is_kept and (repeat := repeat or Repeat.of(plan, scratch, stage, result, is_borrowed)):
+        repeat.learn(stage.allocated, scratch, commands)
+        _repeats.put(key, repeat, repeat.nbytes)
     return result
 
 

@@ -14,43 +14,60 @@ import numpy as np
 
 from dualk.arrays.array import Array, Named
 from dualk.arrays.ragged import Ragged
-from dualk.backend import Command, Device
+from dualk.backend import Command, Device, chain
 from dualk.memory import Block, Place
 from dualk.plans import Plan
 from dualk.staging import Stage
 
 _MOST_PLACES = 4
 """The pool gives a loop that drops its results the same few blocks in turn."""
+_LARGEST_KEPT_SCRATCH = 1 << 20
+"""More is taken from the pool for each call."""
 
 Getter = Callable[[Mapping[Any, Any]], Any]
 """Finds a result among a call's arguments, by name, and its new arrays, by number."""
 
 
 class Repeat:
-    """It keeps none of the call's arrays alive, and is found only while they are."""
+    """It keeps none of the call's arrays alive, and is found only by those same views."""
 
     def __init__(
-        self, plan: Plan, scratch: Block | None, makers: list[Callable[[], Any]], result: Getter
+        self,
+        plan: Plan,
+        scratch: Block | None,
+        makers: list[Callable[[], Any]],
+        result: Getter,
+        is_borrowed: bool,
     ):
         self.plan = plan
-        self.scratch = scratch
+        self.scratch = scratch if plan.scratch_bytes <= _LARGEST_KEPT_SCRATCH else None
+        self.nbytes = plan.table_bytes + (plan.scratch_bytes if self.scratch else 0)
+        self._takes_scratch = self.scratch is not scratch
+        # A graph starts sooner than even one launch. But borrowed memory may be freed and
+        # allocated again between calls, which the driver's copies in a graph do not allow.
+        self._join = chain if is_borrowed else plan.device.record
         self._makers = makers
         self._result = result
         self._commands: dict[tuple[Place, ...], list[Command] | Command] = {}
-        """By where the new arrays lie. A list has not yet come again."""
+        """By where the new arrays and the scratch space lie. A list has not yet come again."""
 
     @classmethod
-    def of(cls, plan: Plan, scratch: Block | None, stage: Stage, result: Any) -> Repeat | None:
+    def of(
+        cls, plan: Plan, scratch: Block | None, stage: Stage, result: Any, is_borrowed: bool
+    ) -> Repeat | None:
         """None if the call made temporaries, which are gone."""
         results = result if isinstance(result, tuple) else [result]
         if not all(any(new is each for each in results) for new in stage.allocated):
             return None
         getter = _getter({**stage.arguments, **dict(enumerate(stage.allocated))}, result)
-        return getter and cls(plan, scratch, [*map(_maker, stage.allocated)], getter)
+        return getter and cls(plan, scratch, [*map(_maker, stage.allocated)], getter, is_borrowed)
 
-    def learn(self, allocated: Sequence[Array | Ragged], commands: list[Command]) -> None:
+    def learn(
+        self, allocated: Sequence[Array | Ragged], scratch: Block | None, commands: list[Command]
+    ) -> None:
+        places = _places(allocated) + ((scratch.place,) if scratch and self._takes_scratch else ())
         newest = [*self._commands.items()][1 - _MOST_PLACES :]
-        self._commands = dict([*newest, (_places(allocated), commands)])
+        self._commands = dict([*newest, (places, commands)])
 
     def run(self, arguments: dict[Any, Any]) -> Any:
         """The result; or None, with nothing run, if the new arrays lie elsewhere this time."""
@@ -58,13 +75,15 @@ class Repeat:
         if self._makers:
             allocated = [make() for make in self._makers]
             places, arguments = _places(allocated), arguments | dict(enumerate(allocated))
+        if self._takes_scratch:
+            scratch = self.plan.device.pool.take(self.plan.scratch_bytes)
+            places += (scratch.place,)
         known = self._commands
         command = known.get(places)
         if command is None:
             return None
         if isinstance(command, list):
-            # A graph starts sooner than even one launch.
-            command = known[places] = self.plan.device.record(command)
+            command = known[places] = self._join(command)
         self.plan.device.submit(command)
         return self._result(arguments)
 

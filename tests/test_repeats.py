@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dualk
-from dualk import dispatch, ops
+from dualk import dispatch, ops, repeats
 
 
 @pytest.fixture
@@ -72,3 +72,17 @@ def test_many_outputs_come_back_as_they_were_given(x, checks, container):
     rows = container(x)
     assert all(ops.reset(rows, 2) is rows for _ in range(3))
     assert checks.call_count == 1
+
+
+def test_large_scratch_space_goes_back_to_the_pool(accelerator, checks, monkeypatch):
+    monkeypatch.setattr(repeats, "_LARGEST_KEPT_SCRATCH", 0)
+    values = dualk.asarray(np.ones(4, np.float32), device=accelerator)
+    # An output that is also an input goes through scratch space.
+    matrix = dualk.asarray(2 * np.eye(4, dtype=np.float32), device=accelerator)
+    for _ in range(4):
+        ops.multi_gemv(matrix, values, values)
+    calls = checks.call_count
+    squatter = dualk.asarray(np.full(8, 7, np.float32), device=accelerator)
+    ops.multi_gemv(matrix, values, values)
+    assert (calls, checks.call_count) == (1, 2)
+    assert (values.numpy().tolist(), squatter.numpy().tolist()) == ([32] * 4, [7] * 8)
