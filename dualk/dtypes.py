@@ -1,6 +1,6 @@
 """The element types that dualk holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -53,6 +53,17 @@ def supported(dtype: DTypeLike, device: Device, name: str) -> np.dtype:
     if native == np.float64 and not device.has_float64:
         raise DeviceError(f"{name} is float64, which {device!r} lacks; use float32")
     return native
+
+
+def common_float(operands: Mapping[str, Any]) -> np.dtype:
+    """The dtype of the first of some arrays, by name, which all that are not None must have."""
+    (first, dtype), *others = ((name, a.dtype) for name, a in operands.items() if a is not None)
+    if kind(dtype) != "f":
+        raise TypeError(f"{first} is {dtype}; it must be {FLOAT_NAMES}")
+    for name, other in others:
+        if other != dtype:
+            raise TypeError(f"{name} is {other}, and {first} is {dtype}")
+    return dtype
 
 
 def accumulator(dtype: np.dtype) -> np.dtype:

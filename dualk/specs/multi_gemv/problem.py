@@ -173,16 +173,9 @@ def _allocate(stage: Stage, layout: Layout, dtype: np.dtype, form: _Form) -> tup
 
 
 def _common_dtype(**operands: Ragged | None) -> np.dtype:
-    given = {name: items for name, items in operands.items() if items is not None}
     # An empty list has no dtype of its own.
-    found = {name: items.dtype for name, items in given.items() if len(items)}
-    first, dtype = next(iter(found.items()), ("A", given["A"].dtype))
-    if dtype not in dtypes.FLOATS:
-        raise TypeError(f"{first} is {dtype}; multi_gemv takes {dtypes.FLOAT_NAMES}")
-    for name, other in found.items():
-        if other != dtype:
-            raise TypeError(f"{name} is {other}, and {first} is {dtype}")
-    return dtype
+    filled = {name: items for name, items in operands.items() if items}
+    return dtypes.common_float(filled or {"A": operands["A"]})
 
 
 @lru_cache(maxsize=4)
