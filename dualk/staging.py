@@ -22,6 +22,7 @@ from dualk.planning.overlap import (
     first_overlapping_item,
     first_twins,
     is_nested,
+    overlaps,
     overlaps_itself,
 )
 
@@ -183,6 +184,12 @@ class Stage:
         copies = self.empty_items(layout, dtype)
         self._snapshots.append((operand, copies))
         return copies
+
+    def clear_of(self, operand: Any, *outputs: Array | Ragged) -> Any:
+        """An input as it is, or its snapshot if it is an array that an output overlaps."""
+        is_array = isinstance(operand, Array | Ragged)
+        collides = is_array and any(overlaps(operand, output) for output in outputs)
+        return self.snapshot(operand) if collides else operand
 
     def take_snapshots(self) -> None:
         from dualk import ops

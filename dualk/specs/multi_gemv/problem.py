@@ -53,11 +53,9 @@ def prepare(
     if y is None and y_in is None and _may_be_nonzero(coefficients["beta"]):
         raise ValueError("beta must be 0 when there is neither y nor y_in")
     previous = outputs if addends is None else _fitted(addends, outputs.layout)
-    if not identical(previous, outputs) and overlaps(previous, outputs):
-        previous = stage.snapshot(previous)
-    for name, value in values.items():
-        if isinstance(value, Array) and overlaps(value, outputs):
-            values[name] = stage.snapshot(value)
+    if not identical(previous, outputs):
+        previous = stage.clear_of(previous, outputs)
+    values = {name: stage.clear_of(value, outputs) for name, value in values.items()}
     problem = Problem(
         dtype,
         matrices.layout,
