@@ -54,7 +54,9 @@ def _run(
     stage.take_snapshots()
     if repeat is not None and repeat.plan is not plan:
         repeat = None
-    scratch = (repeat and repeat.scratch) or plan.take_scratch()
+    scratch = repeat.scratch if repeat else None
+    if scratch is None and plan.scratch_bytes:
+        scratch = stage.device.pool.take_for_one_call(plan.scratch_bytes)
     commands = plan.bind(call.arguments, scratch)
     stage.device.submit(chain(commands))
     stage.write_back()

@@ -96,6 +96,15 @@ class Pool:
             )
         return self.with_room(self._take, min(_size_class(nbytes), limit))
 
+    def take_for_one_call(self, nbytes: int) -> Block:
+        """Any idle large block will do, so that layers of many sizes share one."""
+        if nbytes <= LARGEST_IN_SLAB:
+            return self.take(nbytes)
+        with self._lock:
+            self._collect()
+            idle = [size for size, places in self._free.items() if places and size >= nbytes]
+        return self.take(min(idle, default=nbytes))
+
     def with_room(self, attempt: Callable[..., Result], *arguments: Any) -> Result:
         """Call what allocates on the device. If that fails, free all that can go, and retry."""
         try:

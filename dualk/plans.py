@@ -115,9 +115,6 @@ class Plan:
 
         self.steps.append(step)
 
-    def take_scratch(self) -> Block | None:
-        return self.device.pool.take(self.scratch_bytes) if self.scratch_bytes else None
-
     def bind(self, arguments: Mapping[str, Any], scratch: Block | None) -> list[Command]:
         return [step(arguments, scratch.place if scratch else None) for step in self.steps]
 

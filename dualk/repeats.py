@@ -76,7 +76,7 @@ class Repeat:
             allocated = [make() for make in self._makers]
             places, arguments = _places(allocated), arguments | dict(enumerate(allocated))
         if self._takes_scratch:
-            scratch = self.plan.device.pool.take(self.plan.scratch_bytes)
+            scratch = self.plan.device.pool.take_for_one_call(self.plan.scratch_bytes)
             places += (scratch.place,)
         known = self._commands
         command = known.get(places)

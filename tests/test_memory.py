@@ -151,3 +151,10 @@ def test_bounded_cache_drops_its_oldest():
     assert [cache.get(key) for key in "bcde"] == [None, None, "d", "e"]
     cache.put("f", "f", 1000)
     assert [cache.get(key) for key in "def"] == [None, None, "f"]
+
+
+def test_scratch_space_of_many_sizes_shares_a_buffer():
+    pool = NumpyDevice().pool
+    sizes = [megabytes << 20 for megabytes in (300, 100, 200, 5)]
+    buffers = {pool.take_for_one_call(size).place.buffer for size in 2 * sizes}
+    assert len(buffers) == 1
