@@ -43,9 +43,8 @@ def plan_teams(problem: Problem, device: OpenCLDevice) -> Plan:
 
     def kernel(build: Build) -> Kernel:
         cases = " ".join(f"STYLE{(number, *style)}" for number, style in enumerate(styles(build)))
-        teams = _kernel(
-            "teams", build, STYLES=cases, MOST_SUMS=most_sums(build), IS_NVIDIA=is_nvidia
-        )
+        traits = {"IS_NVIDIA": is_nvidia, "IS_CPU": device.kind == "cpu"}
+        teams = _kernel("teams", build, STYLES=cases, MOST_SUMS=most_sums(build), **traits)
         options = (f"-cl-nv-maxrregcount={registers_needed(build) + _EXTRA_REGISTERS}",)
         return teams._replace(options=options) if is_nvidia else teams
 

@@ -3,6 +3,12 @@
 
 #include "multi_gemv/records.cl"
 
+// This is no CPU's default, and there its unrolled styles would take ten seconds to compile.
+#if IS_CPU
+#undef UNROLL
+#define UNROLL _Pragma("unroll 1")
+#endif
+
 typedef struct __attribute__((aligned(16))) {
     INDEX first_task, tasks, passes, style, batch_bits, column_bits, row_bits, down;
 } Tile;
@@ -14,7 +20,7 @@ typedef struct {
     bool is_busy;
 } Lane;
 
-// Always a constant, so that the loops over its members unroll and the arrays stay in registers.
+// On GPUs a constant, so that the loops over its members unroll and the arrays stay in registers.
 typedef struct {
     int rows, columns, row_vector, column_vector, comb;
 } Style;
@@ -200,10 +206,17 @@ __kernel void teams(GEMV_PARAMETERS)
     lane.is_busy = team < tile.tasks && !IF_BATCH(lane.batch >= task.end_batch);
 
     const Scales scales = SCALES(task.number);
+#if IS_CPU
+#define STYLE(number, rows, columns, row_vector, column_vector, comb)                   \
+    {rows, columns, row_vector, column_vector, comb},
+    const Style styles[] = {STYLES};
+    run_tile(styles[tile.style], tile, task, product, record, &operands, scales, lane, exchange);
+#else
 #define STYLE(number, rows, columns, row_vector, column_vector, comb)                   \
     case number:                                                                        \
         run_tile((Style){rows, columns, row_vector, column_vector, comb}, tile, task,   \
                  product, record, &operands, scales, lane, exchange);                   \
         break;
     switch (tile.style) { STYLES }
+#endif
 }
