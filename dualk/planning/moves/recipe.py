@@ -9,7 +9,7 @@ import numpy as np
 
 from dualk import dtypes
 from dualk.arrays.layout import View
-from dualk.plans import Argument, Operand, Scalar
+from dualk.plans import Argument, Null, Operand, Scalar
 from dualk.specs.moves.problem import SOURCES, Problem
 
 OPERANDS = 3
@@ -82,20 +82,19 @@ KernelFor = Callable[[str, Recipe], Any]
 def leading_arguments(
     problem: Problem, recipe: Recipe, buffers: Sequence[int] = (0, 0, 0)
 ) -> list[Argument]:
-    """dst, a, x, factors, factor_step, has_factors and scalar. dst stands in for what is absent.
+    """dst, a, x, factors, factor_step, has_factors and scalar.
 
     A pointer to an array is moved back by its phase, so that offsets show their alignment.
     """
-    pointers = []
+    pointers: list[Argument] = [Null(dtype) for dtype in recipe.stored]
     for operand, layout in enumerate((problem.dst, *problem.sources)):
         name, dtype = ("dst", *SOURCES)[operand], recipe.stored[operand]
         phase = layout.phase if isinstance(layout, View) else 0
-        pointers.append(Operand(name, dtype, buffers[operand], -phase * dtype.itemsize))
-    pointers += pointers[:1] * (OPERANDS - len(pointers))
+        pointers[operand] = Operand(name, dtype, buffers[operand], -phase * dtype.itemsize)
     factors = problem.factors
     return [
         *pointers,
-        pointers[0] if factors is None else Operand("factors", recipe.dst),
+        Null(recipe.dst) if factors is None else Operand("factors", recipe.dst),
         np.int64(0 if factors is None else sum(factors.strides)),
         np.int32(factors is not None),
         Scalar("scalar" if recipe.value.kind == "f" else "bits", recipe.scalar),

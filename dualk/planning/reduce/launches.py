@@ -12,7 +12,7 @@ from dualk.backend import Device
 from dualk.planning.reduce.contract import Axis, Fold, Job, Loads
 from dualk.planning.reduce.loops import arrange
 from dualk.planning.sizes import ceil_div, power_of_two_from, power_of_two_up_to
-from dualk.plans import Operand, Plan, Scratch
+from dualk.plans import Null, Operand, Plan, Scratch
 from dualk.specs.reduce.problem import Problem
 
 MOST_STEPS = 24
@@ -23,6 +23,10 @@ _LEAST_PART = 32
 MERGE = Loads(depth=16)
 _LOCAL_BYTES_FOR_A_THREAD = 72
 """The most that a kernel takes: `packed` stages 64 bytes for each thread, and pads them."""
+
+
+States = tuple[Scratch | Null, ...]
+"""Where a launch leaves its values and its tags for the next."""
 
 
 class Kit(NamedTuple):
@@ -95,14 +99,14 @@ class Launches:
 
     def _merge(
         self,
-        states: tuple[Scratch, ...],
+        states: States,
         parts: int,
         outputs: int,
         kept: Sequence[Axis],
         *,
         is_last: bool,
         across: bool = False,
-    ) -> tuple[Scratch, ...]:
+    ) -> States:
         """Leave one state of `parts` for each output. They lie part by part, unless `across`."""
         threads = self.threads("merge")
         while parts > 1:
@@ -129,17 +133,19 @@ class Launches:
         kept: Sequence[Axis],
         outer: Sequence[Axis],
         *inputs: Any,
-    ) -> tuple[Scratch, ...]:
-        """Returns the values and the tags that the launch stores, if it is not the last."""
+    ) -> States:
         plan, fold = self._plan, self.fold
         job = job._replace(terms=self._problem.terms, kept_rank=len(kept))
         table = plan.table(
             np.array([*job, *chain(*kept, *(outer or [Axis(1, 0, 0, 0)]))], fold.integer)
         )
-        count = 0 if job.is_last else parts * job.outputs
-        states = plan.scratch(count, fold.value), plan.scratch(count * fold.tagged, fold.integer)
+        states = tuple(
+            plan.scratch(parts * job.outputs, dtype) if is_used and not job.is_last else Null(dtype)
+            for dtype, is_used in ((fold.value, True), (fold.integer, fold.tagged))
+        )
+        out = self.out if job.is_last else Null(fold.result)
         threads = self.threads(name)
         kernel = self._kit.kernel(name, fold, loads, plan.device, threads)
-        arguments = *inputs, table, fold.neutral, self.out, *states
+        arguments = *inputs, table, fold.neutral, out, *states
         plan.launch(kernel, job.tiles * parts, threads, *arguments)
         return states
