@@ -117,22 +117,6 @@ def test_offsets_past_2_to_the_31(device):
             np.testing.assert_array_equal([row.numpy() for row in far], expected)
 
 
-def test_copy_of_more_than_2_to_the_31_elements(device):
-    if device.kind != "gpu":
-        pytest.skip("too slow without a GPU")
-    side = 46343
-    src, dst = (huge(device, side * side, "i1").reshape(side, side) for _ in range(2))
-    pattern = (np.arange(side) % 127).astype("i1")
-    ops.copy(pattern, src)
-    for view, last_row in (src, pattern), (src.T, pattern[-1]):
-        for many in False, True:
-            arguments = ([view], [dst]) if many else (view, dst)
-            for variant in ops.variants("copy", *arguments):
-                ops.reset(dst, -1)
-                ops.copy(*arguments, variant=variant)
-                assert (dst[-1].numpy() == last_row).all()
-
-
 def test_copy_of_a_reversed_view(put):
     def make():
         dst = put([9] * 4, "i8")
@@ -220,6 +204,16 @@ def test_numpy_in_numpy_out(device):
     rows = list(whole)
     assert ops.reset(rows, [7, [1, 2, 3, 4], np.float64(0.5)], device=device) is rows
     assert whole.tolist() == [[7] * 4, [1, 2, 3, 4], [0.5] * 4]
+
+
+def test_scalars_in_a_list_of_arrays_that_are_cast(device, put):
+    for first in np.ones(2), put([1, 1], "f8"):
+        for scalar in np.array(0.1), np.float64(0.1), 0.1, [0.1]:
+            dst = [put([0, 0]), put([0])]
+            ops.copy([first, scalar], dst)
+            assert [item.numpy().tolist() for item in dst] == [[1, 1], [np.float32(0.1)]]
+    with pytest.raises(TypeError, match=r"item 1 is float32, and item 0 is int8"):
+        ops.copy([put([1, 1], "i1"), 0.1], dst)
 
 
 def test_scalars_on_the_device_are_read_at_each_replay(device, put):

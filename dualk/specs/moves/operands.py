@@ -61,16 +61,30 @@ def source(
         if {*map(type, value)} in ({int}, {float}):
             # One upload, and no Python object for each.
             return Ragged.from_stack(stage.constant(name, convert(name, value, dst.dtype)))
-        items = [
-            item if isinstance(item, Array) else convert(f"{name}[{index}]", item, dst.dtype)
-            for index, item in enumerate(value)
-        ]
-        return stage.inputs(name, items)
+        return stage.inputs(name, _alike_items(name, value, dst.dtype, convert))
     if not isinstance(value, Array) and not (is_many(value) and len(value)):
         value = convert(name, [] if is_many(value) else value, dst.dtype)
         if not value.ndim:
             return value[()]
     return stage.input(name, value)
+
+
+def _alike_items(name: str, values: Any, dtype: np.dtype, convert: Convert) -> list[Any]:
+    """Items share a dtype. So what is cast to the output's joins those that kernels will cast."""
+    items = [
+        item if isinstance(item, Array) else convert(f"{name}[{index}]", item, dtype)
+        for index, item in enumerate(values)
+    ]
+    other = next((item.dtype for item in items if item.dtype != dtype), dtype)
+    if other == dtype:
+        return items
+    for index, (given, item) in enumerate(zip(values, items, strict=True)):
+        if isinstance(item, np.ndarray) and item.dtype == dtype:
+            with np.errstate(all="ignore"):
+                joined = np.asarray(given).astype(other)
+                if joined.astype(dtype).tobytes() == item.tobytes():
+                    items[index] = joined
+    return items
 
 
 def check_count(name: str, values: Any, dst: Ragged) -> None:
@@ -158,8 +172,10 @@ def move(
 
 
 def _is_empty(dst: Operand, selection: Selection | None) -> bool:
-    sizes = dst.size if isinstance(dst, Array) else dst.layout.sizes
-    return not np.any(sizes if selection is None else (sizes > 0) & (selection.counts > 0))
+    if isinstance(dst, Array):
+        return not dst.size or (selection is not None and not selection.counts.any())
+    sizes = dst.layout.sizes
+    return not (sizes if selection is None else (sizes > 0) & (selection.counts > 0)).any()
 
 
 def _is_same(src: Operand, dst: Operand) -> bool:
