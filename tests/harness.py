@@ -1,5 +1,6 @@
 """Runs a call on a device with every byte watched, and compares it with the reference."""
 
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest import mock
@@ -16,6 +17,10 @@ from dualk.specs.checking import flatten, wrong_elements
 from dualk.specs.sampler import POISON, Sampler
 
 GUARD = ALIGNMENT
+_LARGEST_SPARE = 32 << 10
+_spares = defaultdict(list)
+"""Buffers by device and size. A GPU takes longer to allocate one than to run a small call."""
+_never_freed = []
 
 
 def no_fence(place, nbytes):
@@ -24,58 +29,60 @@ def no_fence(place, nbytes):
 
 
 @contextmanager
-def _own_buffers(device, cut):
-    """The pool's blocks each get a buffer, which `cut(nbytes)` allocates."""
-    blocks = []
-
-    def take(nbytes):
-        blocks.append(Block(cut(nbytes), nbytes))
-        return blocks[-1]
-
+def _pool_that_takes(device, take):
     dispatch.forget_plans()
-    # The device keeps this block, so it must not be one of these.
+    # The device keeps this block, so it must be the real pool's.
     assert device.vacancy
     try:
         with mock.patch.object(device.pool, "take", take):
-            yield blocks
+            yield
     finally:
         dispatch.forget_plans()
         device.synchronize()
-        for block in blocks:
-            device.free(block.place.buffer)
 
 
 @contextmanager
 def guarded_pool(device, fence=no_fence):
     """Each block is a poisoned buffer of its own, whose margins must stay as they were."""
-    fences = ExitStack()
+    blocks, fences = [], ExitStack()
 
-    def cut(nbytes):
-        buffer = device.allocate(-(-nbytes // GUARD) * GUARD + 2 * GUARD)
+    def take(nbytes):
+        size = -(-nbytes // GUARD) * GUARD + 2 * GUARD
+        buffer = spares.pop() if (spares := _spares[device, size]) else device.allocate(size)
         start = Place(buffer, buffer.address)
-        device.upload(start, np.full(buffer.nbytes, POISON, np.uint8))
-        for first, count in gaps([(GUARD, GUARD + nbytes)], buffer.nbytes):
+        device.upload(start, np.full(size, POISON, np.uint8))
+        blocks.append(Block(start.moved(GUARD), nbytes))
+        for first, count in gaps([(GUARD, GUARD + nbytes)], size):
             fences.enter_context(fence(start.moved(first), count))
-        return start.moved(GUARD)
+        return blocks[-1]
 
-    with _own_buffers(device, cut) as blocks:
-        with fences:
+    try:
+        with _pool_that_takes(device, take), fences:
             yield
         for block in blocks:
-            for margin_place in block.place.moved(-GUARD), block.place.moved(block.nbytes):
-                margin = np.empty(GUARD, np.uint8)
-                device.download(margin_place, margin)
-                assert (margin == POISON).all(), "a kernel wrote beside a buffer"
+            content = np.empty(block.nbytes + 2 * GUARD, np.uint8)
+            device.download(block.place.moved(-GUARD), content)
+            margins = np.append(content[:GUARD], content[-GUARD:])
+            assert (margins == POISON).all(), "a kernel wrote beside a buffer"
+    finally:
+        for buffer in (block.place.buffer for block in blocks):
+            if buffer.nbytes <= _LARGEST_SPARE:
+                _spares[device, buffer.nbytes].append(buffer)
+            else:
+                device.free(buffer)
 
 
 def exact_pool(device):
-    """Each block is an untouched buffer of its very size, as a checker of memory needs."""
+    """Each block is an untouched buffer of its very size, as a checker of memory needs.
 
-    def cut(nbytes):
-        buffer = device.allocate(max(nbytes, 1))
-        return Place(buffer, buffer.address)
+    None is freed, or Oclgrind would mistake a new one for the one whose place it takes.
+    """
 
-    return _own_buffers(device, cut)
+    def take(nbytes):
+        _never_freed.append(buffer := device.allocate(max(nbytes, 1)))
+        return Block(Place(buffer, buffer.address), nbytes)
+
+    return _pool_that_takes(device, take)
 
 
 def gaps(spans, nbytes):

@@ -1,7 +1,4 @@
-"""Puts a faulty kernel in the place of an op's variants, and runs it as any other is run.
-
-No fault changes the result, so only a checker can see it.
-"""
+"""Puts a faulty kernel in the place of an op's variants, and runs it as any other is run."""
 
 import sys
 from pathlib import Path
@@ -23,43 +20,32 @@ FAULTS = [
     "local race",
     "stale scratch",
     "idle variant",
-    "b2",
-    "b3",
 ]
 SIZE, THREADS = 20, 64
 
 
 def staged_copy(fault):
-    """For CUDA, as planted_faults.cl is for OpenCL."""
-    from numba import cuda
-
+    """For CUDA, as planted_faults.cl is for OpenCL. The last warp reads, and the first writes."""
     from kernels_cuda.primitives import barrier, shared, thread
 
-    real, number = np.dtype(np.float32), FAULTS.index(fault)
+    real = np.dtype(np.float32)
+    strays, races = fault == "stray read", fault == "local race"
+    diverges, is_stale = fault == "divergent barrier", fault == "stale scratch"
 
     def kernel(src, dst, scratch, size):
         staged, me = shared(real, THREADS), thread()
-        staged[me] = 0
-        if me < size + (number == 1):
-            staged[me] = src[me]
-        if number == 5:
-            staged[me] = staged[me] if scratch[0] != 12345 else 0
-        if number == 3 and me >= size:
+        if THREADS - 1 - me < size + strays:
+            staged[THREADS - 1 - me] = src[THREADS - 1 - me]
+        if is_stale and scratch[0] == 12345:
             return
-        if number == 7:
-            if me & 1:
-                barrier()
-                staged[me] += 0
-            else:
-                scratch[1 + me] = 1
-                barrier()
-        if number == 8:
-            cuda.syncwarp(1)
-        barrier()
+        if diverges and me & 1:
+            scratch[me] = 1
+            barrier()
+            scratch[me] += 1
+        elif not races:
+            barrier()
         if me < size:
-            dst[me] = staged[size - 1 - (size - 1 - me) % size]
-        if number == 4 and 32 <= me < 32 + size:
-            staged[me - 32] = src[me - 32]
+            dst[me] = staged[me]
 
     return kernel
 
@@ -78,7 +64,7 @@ def _kernel(fault, device):
 def run_with(fault, device_name, *options):
     def plan_staged(problem, device):
         plan, dtype = Plan(device), np.dtype(np.float32)
-        pointers = Operand("x", dtype), Operand("out", dtype), plan.scratch(100, dtype)
+        pointers = Operand("x", dtype), Operand("out", dtype), plan.scratch(THREADS, dtype)
         plan.launch(_kernel(fault, device), 1, THREADS, *pointers, np.int32(SIZE))
         return plan
 

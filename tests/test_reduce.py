@@ -97,10 +97,7 @@ def test_more_than_two_to_the_31_elements(accelerator):
     size = 2**31 + 5
     if size > accelerator.max_allocation:
         pytest.skip("the device cannot hold the array")
-    x = dualk.empty(size, np.int8, device=accelerator)
-    ones = np.ones(2**26, np.int8)
-    for start in range(0, size, len(ones)):
-        x[start : start + len(ones)] = ones[: size - start]
+    x = ops.reset(dualk.empty(size, np.int8, device=accelerator), 1)
     names = ops.variants("reduce", x)
     # A CPU is slow at the variants that are made for GPUs.
     names = names if accelerator.kind == "gpu" else names[:1]

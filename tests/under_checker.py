@@ -74,9 +74,6 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     device = options.device
     leave_out(device, options.without.split(","))
-    if options.exact:
-        # Oclgrind would take a new buffer for written wherever the one that it replaces was.
-        device.free = [].append
     for op in options.ops:
         idle = {variant.name for variant in device.variants(op)}
         for owner, sample, dtype in every_sample():

@@ -13,7 +13,7 @@ from unittest import mock
 import dualk
 from dualk import kernel_cache
 from tests.fuzz.cases import run_case
-from tests.fuzz.draw import FAMILY
+from tests.fuzz.draw import FAMILY, SUBJECTS, subject_of
 
 FAILED, SKIPPED = "FAILED", "skipped, to save a compile"
 _MOST_FAILURES = 3
@@ -55,6 +55,7 @@ def parse():
     add = parser.add_argument
     add("--device", help="by default the best")
     add("--case", type=int, help="run only the case of this number")
+    add("--only", nargs="+", choices=SUBJECTS, default=SUBJECTS, help="only these ops' families")
     add("--first", type=int, default=0, help="the first family")
     add("--families", type=int, default=40, help="how many (default 40)")
     add("--each", type=int, default=250, help=f"cases of a family, up to {FAMILY} (default 250)")
@@ -79,12 +80,15 @@ def main():
         print(run_case(options.case, dualk.device(options.device)), "passed")
         return 0
     families = range(options.first, options.first + options.families)
+    families = [family for family in families if subject_of(family) in options.only]
     run, counts = partial(run_family, options, time.time() + options.seconds), Counter()
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         for family, counted in zip(families, pool.map(run, families), strict=True):
             counts += counted
             if counted:
-                print(f"family {family}: {passed(counted)} passed", flush=True)
+                print(
+                    f"family {family}, {subject_of(family)}: {passed(counted)} passed", flush=True
+                )
     for name, count in sorted(counts.items()):
         print(f"{count:9,} {name}")
     print(f"{passed(counts):9,} passed on {dualk.device(options.device)!r}")

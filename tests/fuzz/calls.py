@@ -141,7 +141,7 @@ def reduce(draw):
     elif len(axes) == 1:
         (axis,) = axis
     if op in EXTREMES:
-        shape = tuple(max(n, each in axes) for each, n in enumerate(shape))
+        shape = tuple(max(n, int(each in axes)) for each, n in enumerate(shape))
     # A partial sum or product may overflow where the whole does not.
     values = {"sum": "any", "mean": "any", "prod": "near one"}.get(op, "extreme")
     x, keepdims = draw.input(shape, dtype, values=values), draw.chance(0.3)
@@ -209,8 +209,8 @@ def _convolution(draw):
     taps = draw.compiled("taps", (3, 3), (3, 3), (1, 1), (2, 2), (5, 5), (7, 7), (1, 4), (3, 2))
     stride = draw.compiled("stride", (1, 1), (1, 1), (1, 1), (2, 2), (1, 2), (3, 1))
     dilation = draw.compiled("dilation", *[(1, 1)] * 6, (2, 2), (1, 3))
-    if draw.chance(0.4):
-        # These are compiled for each geometry.
+    if draw.chance(0.4) or draw.is_plain:
+        # This variant is compiled for each geometry.
         draw.avoided |= {"strips"}
         taps = draw.between(1, 7), draw.between(1, 7)
         stride, dilation = (tuple(draw.pick(1, 1, 1, 2, 3, 4) for _ in "hw") for _ in "sd")

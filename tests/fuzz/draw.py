@@ -11,10 +11,14 @@ from dualk.specs.sampler import Sampler
 FAMILY = 1000
 """Cases in a row that agree on all that kernels are compiled for, and so share their kernels."""
 SUBJECTS = [*specs.names(), "recording"]
-"""Families take turns at these. The first of each has the plainest choices, as most samples do."""
+"""Families take turns at these."""
 
 _BUDGETS = {40: 25, 600: 40, 6_000: 25, 60_000: 9.5, 1_500_000: 0.5}
 """Roughly the most elements in an operand, and the percentage of cases."""
+
+
+def subject_of(family):
+    return SUBJECTS[family % len(SUBJECTS)]
 
 
 class Draw:
@@ -22,7 +26,9 @@ class Draw:
 
     def __init__(self, number):
         self.family = number // FAMILY
-        self.subject = SUBJECTS[self.family % len(SUBJECTS)]
+        self.subject = subject_of(self.family)
+        self.is_plain = self.family < len(SUBJECTS)
+        """Each subject's first family keeps to the kernels that the samples compile."""
         self.sampler = Sampler(np.float32, number)
         self._random = random.Random(number)
         self._regions = []
@@ -58,7 +64,7 @@ class Draw:
 
     def compiled(self, name, *options):
         """A choice that kernels are compiled for, which the whole family makes alike."""
-        if self.family < len(SUBJECTS):
+        if self.is_plain:
             return options[0]
         return random.Random(f"{self.family} {name}").choice(options)
 

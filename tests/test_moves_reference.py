@@ -1,11 +1,10 @@
-"""reset, copy and elementwise_inc against plain NumPy, on views that may overlap in any way.
+"""The reference of the moves against plain NumPy, on views that may overlap in any way.
 
 All operands are cut from one array of small integers, so every sum and product is exact. The
-numpy device checks the reference; the others, each variant of their kernels.
+fuzzer then compares the kernels with the reference.
 """
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,13 +15,6 @@ from tests.strategies import Cut, broadcastable, cuts, shapes
 ROOM = 4096
 """Elements in each region of the memory: enough for any one view."""
 MEMORY = np.random.default_rng(0).integers(-4, 5, 5 * ROOM).astype(np.float32)
-
-
-@pytest.fixture
-def real(device):
-    if device.kind == "simulator":
-        pytest.skip("too slow for a simulator")
-    return device
 
 
 def inputs(shape):
@@ -49,31 +41,30 @@ def view(memory, operand):
     return operand[1].of(memory[operand[0] :]) if is_view else operand
 
 
-def check(op, device, items, expected, **options):
+def check(op, items, expected, **options):
     """`items` holds the arguments that differ from item to item. One item is passed alone."""
 
     def arguments(memory):
         lists = {name: [view(memory, item[name]) for item in items] for name in items[0]}
         return {name: each if len(items) > 1 else each[0] for name, each in lists.items()} | options
 
-    for variant in ops.variants(op, **arguments(dualk.asarray(MEMORY, device=device))):
-        memory = dualk.asarray(MEMORY, device=device)
-        getattr(ops, op)(**arguments(memory), variant=variant)
-        np.testing.assert_array_equal(memory.numpy(), expected, err_msg=variant)
+    memory = dualk.asarray(MEMORY, device="numpy")
+    getattr(ops, op)(**arguments(memory))
+    np.testing.assert_array_equal(memory.numpy(), expected)
 
 
 @given(st.booleans(), st.booleans(), st.data())
-def test_reset(real, inc, is_scalar, data):
+def test_reset(inc, is_scalar, data):
     items, expected = [], MEMORY.copy()
     for shape, x in data.draw(outputs(may_repeat=inc)):
         value = data.draw(st.integers(-3, 3) if is_scalar else broadcastable(shape).flatmap(inputs))
         items.append({"x": x, "value": value})
         view(expected, x)[...] = view(MEMORY, value) + inc * view(expected, x)
-    check("reset", real, items, expected, inc=inc)
+    check("reset", items, expected, inc=inc)
 
 
 @given(st.sampled_from(["lower", "upper"]), st.integers(-5, 5), st.data())
-def test_triangles(real, triangle, k, data):
+def test_triangles(triangle, k, data):
     items, expected = [], MEMORY.copy()
     for shape, dst in data.draw(outputs(False, shapes().filter(lambda shape: len(shape) > 1))):
         src = data.draw(broadcastable(shape).filter(lambda shape: len(shape) > 1).flatmap(inputs))
@@ -81,7 +72,7 @@ def test_triangles(real, triangle, k, data):
         view(expected, dst)[...] = (np.tril if triangle == "lower" else np.triu)(
             view(MEMORY, src), k
         )
-    check("copy", real, items, expected, triangle=triangle, k=k)
+    check("copy", items, expected, triangle=triangle, k=k)
 
 
 def dst_indices(length, inc):
@@ -96,7 +87,7 @@ def dst_indices(length, inc):
 
 @settings(max_examples=100)
 @given(st.booleans(), st.data())
-def test_indices(real, inc, data):
+def test_indices(inc, data):
     items, expected = [], MEMORY.copy()
     for shape, dst in data.draw(outputs(inc, shapes().filter(lambda shape: shape and shape[0]))):
         dst_index = data.draw(dst_indices(shape[0], inc))
@@ -111,15 +102,15 @@ def test_indices(real, inc, data):
         rows = np.arange(shape[0])[where]
         for row, value in zip(rows, np.broadcast_to(values, (len(rows), *shape[1:])), strict=True):
             view(expected, dst)[row] = value + inc * view(expected, dst)[row]
-    check("copy", real, items, expected, inc=inc)
+    check("copy", items, expected, inc=inc)
 
 
 @settings(max_examples=60)
 @given(st.data())
-def test_elementwise_inc(real, data):
+def test_elementwise_inc(data):
     items, expected = [], MEMORY.copy()
     for shape, y in data.draw(outputs(may_repeat=True)):
         a, x = (data.draw(broadcastable(shape).flatmap(inputs)) for _ in "ax")
         items.append({"a": a, "x": x, "y": y, "alpha": data.draw(st.integers(-3, 3))})
         view(expected, y)[...] += items[-1]["alpha"] * view(MEMORY, a) * view(MEMORY, x)
-    check("elementwise_inc", real, items, expected)
+    check("elementwise_inc", items, expected)
