@@ -31,12 +31,12 @@ def no_fence(place, nbytes):
 @contextmanager
 def _pool_that_takes(device, take):
     dispatch.forget_plans()
-    # The device keeps this block, so it must be the real pool's.
-    assert device.vacancy
     try:
-        with mock.patch.object(device.pool, "take", take):
+        with mock.patch.multiple(device.pool, take=take, take_for_one_call=take):
             yield
     finally:
+        # The device would keep this block for good.
+        vars(device).pop("vacancy", None)
         dispatch.forget_plans()
         device.synchronize()
 
