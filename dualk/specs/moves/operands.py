@@ -142,8 +142,7 @@ def move(
         problem = None
     else:
         sources = _safe_to_read(stage, sources, dst, indexed=selection is not None)
-        if factors is not None and overlaps(factors, dst):
-            factors = stage.snapshot(factors)
+        factors = stage.clear_of(factors, dst)
         problem = Problem(
             dst=dst.layout,
             sources=tuple(each.layout for each in sources),

@@ -10,7 +10,7 @@ import numpy as np
 from dualk import dtypes
 from dualk.arrays.array import Array
 from dualk.arrays.layout import Shape, View, axis_order
-from dualk.planning.overlap import identical, overlaps
+from dualk.planning.overlap import identical
 from dualk.specs.base import Call
 from dualk.staging import Stage, flag
 
@@ -63,8 +63,8 @@ def prepare(stage: Stage, x: Any, op: Any, axis: Any, keepdims: Any, out: Any) -
         unsqueezed, tuple(0 if each in axes else strides[each] for each in range(source.ndim))
     )
     in_place = source.shape == target.shape and identical(source, target)
-    if not in_place and overlaps(source, target):
-        source = stage.snapshot(source)
+    if not in_place:
+        source = stage.clear_of(source, target)
     problem = Problem(op, source.layout, axes, target.layout) if target.size else None
     return Call(problem, {"x": source, "op": op, "axes": axes, "out": result}, result)
 
