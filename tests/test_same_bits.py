@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from dualk import specs
@@ -13,9 +14,10 @@ _MOST_BYTES = 8 << 20
 
 
 def largest_first(op, with_large):
-    drawn = []
+    drawn, dtypes = [], specs.get(op).dtypes
+    usual = np.float32 if np.float32 in dtypes else dtypes[0]
     for owner, sample, dtype in every_sample():
-        if owner == op and dtype == "float32" and (with_large or not sample.large):
+        if owner == op and dtype == usual and (with_large or not sample.large):
             sampler = Sampler(dtype)
             arguments = sample.arguments(sampler)
             if (nbytes := sum(arena.nbytes for arena in sampler.arenas)) <= _MOST_BYTES:

@@ -1,10 +1,10 @@
-"""For each op, a function of its name that draws the arguments of a valid call."""
+"""For each op, a function that draws the arguments of a valid call. `DRAWERS` lists them."""
 
 import math
 
 import numpy as np
 
-from dualk import dtypes
+from dualk import dtypes, specs
 from dualk.specs.convolution.layer import (
     ACTIVATIONS,
     CHANNELS_FIRST,
@@ -274,3 +274,19 @@ def conv2d_backward(draw):
             for name, (shape, axes) in outputs.items()
         )
     return arguments
+
+
+DRAWERS = {
+    drawer.__name__: drawer
+    for drawer in (reset, copy, elementwise_inc, reduce, multi_gemv, conv2d, conv2d_backward)
+}
+
+
+def arguments_for(op, draw):
+    """An op that has no function here gets one of its samples, with new values."""
+    if op in DRAWERS:
+        return DRAWERS[op](draw)
+    spec = specs.get(op)
+    sample = draw.pick(*(sample for sample in spec.samples if not sample.large))
+    draw.sampler.dtype = np.dtype(draw.pick(*(sample.dtypes or spec.dtypes)))
+    return sample.arguments(draw.sampler)

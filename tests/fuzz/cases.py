@@ -5,9 +5,9 @@ from itertools import compress
 import numpy as np
 
 import dualk
-from dualk import ops, specs
+from dualk import ops
 from dualk.specs.checking import flatten
-from tests.fuzz import calls
+from tests.fuzz.calls import DRAWERS, arguments_for
 from tests.fuzz.draw import Draw
 from tests.harness import (
     HostMirror,
@@ -33,7 +33,7 @@ def run_case(number, device):
 
 def _run_call(draw, device):
     op = draw.subject
-    arguments = getattr(calls, op)(draw)
+    arguments = arguments_for(op, draw)
     on_host, times = draw.chance(0.15), draw.pick(1, 1, 1, 1, 1, 3)
     try:
         trial = Trial(op, draw.sampler, arguments, any_nan=True)
@@ -57,13 +57,13 @@ def _run_recording(draw, device):
 
     All values are whole numbers, so the order of a sum does not show, and errors cannot grow.
     """
-    cheap = [op for op in specs.names() if not op.startswith("conv2d")]
-    subjects = [*cheap, draw.compiled("further op", *cheap, *specs.names())]
+    cheap = [op for op in sorted(DRAWERS) if not op.startswith("conv2d")]
+    subjects = [*cheap, draw.compiled("further op", *cheap, *sorted(DRAWERS))]
     subjects = draw.shuffled(subjects)[: draw.between(1, len(subjects))]
     program = []
     for op in (draw.pick(*subjects) for _ in range(draw.between(2, 8))):
         draw.next_call()
-        program.append((op, getattr(calls, op)(draw)))
+        program.append((op, DRAWERS[op](draw)))
     program, times, expected = _exact_part(draw, program)
     try:
         with guarded_pool(device):
