@@ -6,6 +6,25 @@ import numpy as np
 from hypothesis import strategies as st
 
 from dualk import ops
+from dualk.host import HostMemoryDevice
+
+
+class Imagined(HostMemoryDevice):
+    """Plans as a large GPU would, notes the kernels, and runs nothing."""
+
+    name = hardware = "imagined"
+    kind = "gpu"
+    compute_units, max_threads, local_memory = 132, 1024, 48 << 10
+
+    def __init__(self, backend="opencl", capability=(0, 0)):
+        super().__init__()
+        self.backend, self.capability = backend, capability
+        self.package = {"cuda": "kernels_cuda", "opencl": "kernels_cl"}[backend]
+        self.kernels = []
+
+    def load(self, kernel, signature, groups, threads):
+        self.kernels.append((kernel, signature, threads))
+        return lambda *arguments: lambda stream: None
 
 
 class Layer(NamedTuple):

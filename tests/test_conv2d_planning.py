@@ -9,19 +9,9 @@ from numpy.testing import assert_allclose
 from asv_bench.benchmarks.conv2d import LAYERS, shapes
 from dualk import dispatch
 from dualk.arrays.creation import allocate
-from dualk.host import HostMemoryDevice
 from dualk.planning.convolution.butterflies import fourier_program
 from dualk.planning.convolution.fourier import SIZES
-
-
-class Imagined(HostMemoryDevice):
-    backend = name = hardware = "opencl"
-    package = "kernels_cl"
-    kind = "gpu"
-    compute_units, max_threads, local_memory = 132, 1024, 48 << 10
-
-    def load(self, kernel, signature, groups, threads):
-        return lambda *arguments: lambda stream: None
+from tests.convolutions import Imagined
 
 
 def problems(device, layer_shapes, dtype=np.float32, **options):
@@ -35,7 +25,7 @@ def problems(device, layer_shapes, dtype=np.float32, **options):
 @pytest.mark.parametrize(("batch", "dtype"), [(None, np.float32), (1, np.float16)])
 @pytest.mark.parametrize("name", LAYERS)
 def test_scratch_is_at_most_twice_the_operands(name, batch, dtype):
-    device, layer_shapes = Imagined(), shapes(name, batch)
+    device, layer_shapes = Imagined(capability=(9, 0)), shapes(name, batch)
     options = {option: LAYERS[name][option] for option in ("stride", "padding", "groups")}
     operands = sum(map(math.prod, layer_shapes)) * np.dtype(dtype).itemsize
     for op, problem in problems(device, layer_shapes, dtype, **options):
@@ -52,6 +42,22 @@ def test_fft_is_not_the_default_on_small_problems(batch, is_default):
         names = [variant.name for variant in dispatch.ranked_variants(op, problem, device)]
         assert "fft" in names
         assert (names[0] == "fft") == is_default
+
+
+@pytest.mark.parametrize(
+    ("backend", "capability", "precision", "expected"),
+    [
+        ("cuda", (9, 0), "full", "wgmma"),
+        ("opencl", (9, 0), "tf32", "mma"),
+        ("cuda", (8, 0), "tf32", "mma"),
+        ("cuda", (8, 6), "full", "gemm"),
+        ("cuda", (7, 5), "tf32", "gemm"),
+    ],
+)
+def test_tensor_cores_are_the_default_where_they_are_fast(backend, capability, precision, expected):
+    device = Imagined(backend, capability)
+    for op, problem in problems(device, shapes("resnet_1x1", 16), precision=precision):
+        assert dispatch.ranked_variants(op, problem, device)[0].name.startswith(expected)
 
 
 @pytest.mark.parametrize("size", SIZES)

@@ -48,7 +48,9 @@ def test_every_variant_compiles(op):
         _, call = dispatch.prepare_call(op, **Mirror(sampler, device).of(arguments), device=device)
         if call.problem is not None:
             for variant in dispatch.ranked_variants(op, call.problem, device):
-                variant.plan(call.problem, device)
+                # The tests of tensor cores choose which of their many kernels to compile.
+                if "mma" not in variant.name:
+                    variant.plan(call.problem, device)
                 planned.add(variant.name)
     assert planned == {variant.name for variant in device.variants(op)}
     assert device.cubins

@@ -1,10 +1,13 @@
 """The ways to do a correlation on OpenCL. The default is the first that serves and suits."""
 
-from dualk.planning.convolution import fourier, gemm, panels, simple, strips
+from dualk.planning.convolution import fourier, gemm, panels, simple, strips, tensor_cores
 from kernels_cl.convolution import kernels
 
 METHODS = [
     panels.method(kernels.panels_kernel),
+    *tensor_cores.methods(
+        ["mma"], kernels.tensor_kernel, kernels.pack_kernel, kernels.total_kernel
+    ),
     fourier.method(kernels.transform_kernel, kernels.inverse_kernel, kernels.gemm_kernel),
     strips.method(kernels.strips_kernel, kernels.total_kernel),
     *gemm.methods(kernels.gemm_kernel, kernels.total_kernel),

@@ -10,6 +10,7 @@ from dualk.planning.convolution.butterflies import fourier_program
 from dualk.planning.convolution.gemm import Tile
 from dualk.planning.convolution.spectra import Transform
 from dualk.planning.convolution.strips import Strip
+from dualk.planning.convolution.tensor_cores.design import Arithmetic, Design
 from kernels_cl.compiler import Kernel
 
 
@@ -30,8 +31,8 @@ def slope_kernel(dtype: np.dtype, activation: str) -> Kernel:
     return kernel("slope", dtype, activation)
 
 
-def total_kernel(dtype: np.dtype, activation: str | None) -> Kernel:
-    return kernel("total", dtype, activation)
+def total_kernel(dtype: np.dtype, activation: str | None, run: int) -> Kernel:
+    return kernel("total", dtype, activation, RUN=run)
 
 
 def gemm_kernel(
@@ -39,6 +40,23 @@ def gemm_kernel(
 ) -> Kernel:
     sizes = {name.upper(): getattr(tile, name) for name in tile._fields[:5]}
     return kernel("gemm", dtype, activation, OUT=out, INDEX=index, **sizes)
+
+
+def tensor_kernel(dtype: np.dtype, activation: str | None, design: Design) -> Kernel:
+    sizes = "stages", "tile_words", "entries", "row_gap", "row_run", "column_run"
+    macros = {name.upper(): getattr(design, name) for name in sizes}
+    macros |= {"SLABS": design.tile.slabs, "COLUMNS": design.tile.columns, "OUT": design.out}
+    macros["RUN"] = design.row_run * design.column_run
+    macros |= {
+        name.upper(): f"ALONG_{getattr(design, name)}".upper() for name in ("reads", "copies")
+    }
+    made = kernel("tensor_cores", dtype, activation, ARITHMETIC=design.arithmetic.upper(), **macros)
+    registers = min(65536 // (design.resident * design.threads) // 8 * 8, 255)
+    return made._replace(options=(f"-cl-nv-maxrregcount={registers}",))
+
+
+def pack_kernel(arithmetic: Arithmetic, columns: int) -> Kernel:
+    return Kernel.of("convolution/pack.cl", "pack", ARITHMETIC=arithmetic.upper(), COLUMNS=columns)
 
 
 def strips_kernel(

@@ -1,4 +1,5 @@
-// Adds up the parts of sums. A work-group takes `width` sums, and `sharers` work-items add to each.
+// Adds up the parts of sums. A work-group takes `width` runs of sums, and `sharers` work-items add
+// to each.
 #include "convolution/epilogue.cl"
 
 KERNEL total(POINTER(REAL, parts), EPILOGUE_PARAMETERS, POINTER(long, axes), long size, long step,
@@ -7,19 +8,22 @@ KERNEL total(POINTER(REAL, parts), EPILOGUE_PARAMETERS, POINTER(long, axes), lon
     OPEN(REAL, parts);
     OPEN_EPILOGUE;
     OPEN(long, axes);
-    __local REAL shares[THREADS];
+    __local REAL shares[RUN][THREADS];
     const int me = get_local_id(0);
-    long rest = (long)get_group_id(0) * width + me % width;
-    REAL sum = 0;
-    if (rest < size)
+    long rest = ((long)get_group_id(0) * width + me % width) * RUN;
+    REAL sums[RUN] = {0};
+    if (rest < size * RUN)
         for (int part = me / width; part < count; part += sharers)
-            sum += parts[rest * spacing + part * step];
-    shares[me] = sum;
+            UNROLL for (int i = 0; i < RUN; i++)
+                sums[i] += parts[rest * spacing + part * step + i];
+    UNROLL for (int i = 0; i < RUN; i++)
+        shares[i][me] = sums[i];
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (me >= width || rest >= size)
+    if (me >= width || rest >= size * RUN)
         return;
     for (int other = 1; other < sharers; other++)
-        sum += shares[me + other * width];
+        UNROLL for (int i = 0; i < RUN; i++)
+            sums[i] += shares[i][me + other * width];
     long out_at = 0, bias_at = 0;
     for (int axis = 0; axis < rank; axis++) {
         const long outer = axis + 1 < rank ? rest / axes[3 * axis] : 0;
@@ -28,5 +32,8 @@ KERNEL total(POINTER(REAL, parts), EPILOGUE_PARAMETERS, POINTER(long, axes), lon
         bias_at += index * axes[3 * axis + 2];
         rest = outer;
     }
-    finish(out + out_at, sum, alpha, beta, LOAD(T, bias, bias_at));
+    UNROLL for (int i = 0; i < RUN; i++) {
+        const long out_step = i ? axes[1] : 0, bias_step = i ? axes[2] : 0;
+        finish(out + out_at + i * out_step, sums[i], alpha, beta, LOAD(T, bias, bias_at + i * bias_step));
+    }
 }

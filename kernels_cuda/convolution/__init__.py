@@ -4,13 +4,17 @@ from dualk.planning.convolution.fourier import method as fourier_method
 from dualk.planning.convolution.gemm import methods as gemm_methods
 from dualk.planning.convolution.simple import method as simple_method
 from dualk.planning.convolution.strips import method as strips_method
+from dualk.planning.convolution.tensor_cores import methods as tensor_methods
 from kernels_cuda.convolution.fourier import inverse_kernel, transform_kernel
 from kernels_cuda.convolution.gemm import gemm_kernel
 from kernels_cuda.convolution.simple import simple_kernel
 from kernels_cuda.convolution.strips import strips_kernel
+from kernels_cuda.convolution.tensor_cores import product_kernel
+from kernels_cuda.convolution.tensor_cores.right import pack_kernel
 from kernels_cuda.convolution.total import total_kernel
 
 METHODS = [
+    *tensor_methods(["wgmma", "mma"], product_kernel, pack_kernel, total_kernel),
     fourier_method(transform_kernel, inverse_kernel, gemm_kernel),
     strips_method(strips_kernel, total_kernel),
     *gemm_methods(gemm_kernel, total_kernel),

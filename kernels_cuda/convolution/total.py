@@ -1,4 +1,4 @@
-"""Adds up the parts of sums. A group takes `width` sums, and `sharers` threads add to each."""
+"""Adds up the parts of sums. A group takes `width` runs of them, with `sharers` threads on each."""
 
 from __future__ import annotations
 
@@ -10,15 +10,26 @@ from dualk.dtypes import accumulator
 from dualk.planning.convolution.methods import THREADS
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import finisher
-from kernels_cuda.primitives import Pointer, barrier, cast, group, quotient, shared, thread
+from kernels_cuda.primitives import (
+    Pointer,
+    barrier,
+    group,
+    load,
+    quotient,
+    registers,
+    shared,
+    thread,
+    unrolled,
+)
 
 
-def total_kernel(dtype: np.dtype, activation: str | None) -> Kernel:
-    return Kernel(total, (dtype, activation))
+def total_kernel(dtype: np.dtype, activation: str | None, run: int) -> Kernel:
+    return Kernel(total, (dtype, activation, run))
 
 
-def total(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
+def total(dtype: np.dtype, activation: str | None, run: int) -> Callable[..., None]:
     finish, real = finisher(dtype, activation), accumulator(dtype)
+    length = THREADS * run
 
     def kernel(
         parts: Pointer,
@@ -37,26 +48,36 @@ def total(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
         width: int,
         sharers: int,
     ) -> None:
-        shares = shared(real, THREADS)
+        shares, sums, values = shared(real, length), registers(real, run), registers(real, run)
         sharer = quotient(thread(), width)
-        rest = (group(0) - sharer) * width + thread()
-        value = cast(real, 0)
-        if rest < size:
+        rest = ((group(0) - sharer) * width + thread()) * run
+        alpha, beta = alpha * alpha_at[0], beta * beta_at[0]
+        for i in unrolled(run):
+            sums[i] = 0
+        if rest < size * run:
             parts += rest * spacing + sharer * step
             for turn in range(quotient(count - sharer + sharers - 1, sharers)):
-                value += parts[turn * sharers * step]
-        shares[thread()] = value
+                load(values, parts + turn * sharers * step, run)
+                for i in unrolled(run):
+                    sums[i] += values[i]
+        for i in unrolled(run):
+            shares[i * THREADS + thread()] = sums[i]
         barrier()
-        if (sharer > 0) | (rest >= size):
+        if (sharer > 0) | (rest >= size * run):
             return
         for other in range(1, sharers):
-            value += shares[thread() + other * width]
+            for i in unrolled(run):
+                sums[i] += shares[i * THREADS + thread() + other * width]
         for axis in range(rank):
             outer = quotient(rest, axes[3 * axis]) if axis + 1 < rank else 0
             index = rest - outer * axes[3 * axis]
             out += index * axes[3 * axis + 1]
             bias += index * axes[3 * axis + 2]
             rest = outer
-        finish(out, value, alpha * alpha_at[0], beta * beta_at[0], bias[0])
+        out_step, bias_step = (axes[1], axes[2]) if run > 1 else (0, 0)
+        for i in unrolled(run):
+            values[i] = bias[i * bias_step]
+        for i in unrolled(run):
+            finish(out + i * out_step, sums[i], alpha, beta, values[i])
 
     return kernel

@@ -32,6 +32,8 @@ class Tensor(NamedTuple):
     """Or the one value that all the elements have."""
     strides: Shape
     """In elements, for the five axes of the formula."""
+    start: int = 0
+    """How many elements the first one lies past some multiple of VECTOR_BYTES."""
 
     def argument(self, plan: Plan) -> Argument:
         if isinstance(self.pointer, np.generic):
@@ -42,11 +44,11 @@ class Tensor(NamedTuple):
         if isinstance(self.pointer, np.generic):
             return self
         offset = self.pointer.offset + int(elements) * self.pointer.dtype.itemsize
-        return Tensor(self.pointer._replace(offset=offset), self.strides)
+        return Tensor(self.pointer._replace(offset=offset), self.strides, self.start + elements)
 
     def exchanged(self) -> Tensor:
         group, outer, inner, *plane = self.strides
-        return Tensor(self.pointer, (group, inner, outer, *plane))
+        return self._replace(strides=(group, inner, outer, *plane))
 
 
 class Window(NamedTuple):
@@ -179,11 +181,11 @@ def forward(problem: conv2d.Problem) -> Correlation:
 
 
 def gradients(
-    problem: conv2d_backward.Problem, grad_y: Operand | Scratch, strides: Shape
+    problem: conv2d_backward.Problem, grad_y: Operand | Scratch, view: View
 ) -> list[Correlation]:
-    """One for each gradient that is wanted, from an upstream gradient with these strides."""
+    """One for each gradient that is wanted, from an upstream gradient with this layout."""
     layer, dtype = problem.layer, problem.grad_y.dtype
-    upstream = Tensor(grad_y, (layer.filters * strides[1], *strides))
+    upstream = _images("grad_y", view, layer.filters)._replace(pointer=grad_y)
     alpha, beta = (
         Operand(name, dtype) if on_device else Scalar(name, accumulator(dtype))
         for name, on_device in (
@@ -229,8 +231,10 @@ def _turned(window: Window) -> Window:
 
 
 def _images(name: str, view: View, group_channels: int) -> Tensor:
-    return Tensor(Operand(name, view.dtype), (group_channels * view.strides[1], *view.strides))
+    strides = group_channels * view.strides[1], *view.strides
+    return Tensor(Operand(name, view.dtype), strides, view.phase)
 
 
 def _filters(name: str, view: View, group_filters: int) -> Tensor:
-    return Tensor(Operand(name, view.dtype), (group_filters * view.strides[0], *view.strides))
+    strides = group_filters * view.strides[0], *view.strides
+    return Tensor(Operand(name, view.dtype), strides, view.phase)

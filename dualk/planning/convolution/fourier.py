@@ -69,6 +69,12 @@ def _serves(job: Correlation, device: Device) -> bool:
     return _best_layout(job, device) is not None
 
 
+def cost(job: Correlation, device: Device) -> float:
+    """Infinite where it would not be the default."""
+    layout = _serves(job, device) and _suits(job, device) and _best_layout(job, device)
+    return layout.cost if layout else math.inf
+
+
 def _suits(job: Correlation, device: Device) -> bool:
     layout = _best_layout(job, device)
     work = math.prod(job.out_shape) * math.prod(job.weights_shape[2:])

@@ -118,6 +118,11 @@ def _serves(tile: Tile, job: Correlation, device: Device) -> bool:
     # The last tile takes what is too small for the others.
     if tile != TILES[-1] and (2 * rows <= tile.rows or 2 * columns <= tile.columns):
         return False
+    return can_tabulate(job)
+
+
+def can_tabulate(job: Correlation) -> bool:
+    """Whether its products have tables, and of a fair size."""
     table_bytes = 4 * job.index_type.itemsize * sum(map(sum, _extents(job)))
     return table_bytes <= max(job.scratch_allowance, _SMALL_TABLES) and all(
         has_codes(phases.job) for phases in phases_of(job)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualk.arrays.layout import Shape, axis_order, dense_strides
+from dualk.arrays.layout import View, axis_order, dense_strides
 from dualk.backend import Device
 from dualk.planning.convolution.correlation import Correlation, forward, gradients
 from dualk.plans import Operand, Plan, Variant
@@ -90,19 +90,20 @@ def backward_variants(methods: Sequence[Method], slope_kernel: MakeKernel) -> li
 
 
 def _wanted(problem: conv2d_backward.Problem) -> list[Correlation]:
-    """With the strides that they will have in the plan, so that rules give the same answers."""
-    strides = problem.grad_y.strides if problem.activation is None else _slope_strides(problem)
-    return gradients(problem, Operand("grad_y", problem.grad_y.dtype), strides)
+    """With the layouts that they will have in the plan, so that rules give the same answers."""
+    view = problem.grad_y if problem.activation is None else _slope_view(problem)
+    return gradients(problem, Operand("grad_y", problem.grad_y.dtype), view)
 
 
-def _slope_strides(problem: conv2d_backward.Problem) -> Shape:
-    assert problem.y is not None
-    return dense_strides(problem.y.shape, axis_order(problem.y.strides))
+def _slope_view(problem: conv2d_backward.Problem) -> View:
+    y = problem.y
+    assert y is not None
+    return y._replace(strides=dense_strides(y.shape, axis_order(y.strides)), phase=0)
 
 
 def _add_slope(
     plan: Plan, problem: conv2d_backward.Problem, make_kernel: MakeKernel
-) -> tuple[Any, Shape]:
+) -> tuple[Any, View]:
     """Put `grad_y` times the activation's slope in scratch space, densely and in `y`'s order."""
     grad_y, y = problem.grad_y, problem.y
     assert y is not None
@@ -119,4 +120,4 @@ def _add_slope(
         plan.table(np.array(axes, np.int64)),
         np.int64(y.size),
     )
-    return sloped, _slope_strides(problem)
+    return sloped, _slope_view(problem)

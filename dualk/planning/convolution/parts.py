@@ -18,6 +18,7 @@ from dualk.plans import Plan
 LONGEST_CHAIN = 6144
 """The terms that one float32 register may add up. The error is about 1.8e-8 times their root."""
 _MOST_PARTS = 1 << 17
+_RUN, _MANY_SUMS = 4, 1 << 16
 _THREADS_TO_FILL_A_UNIT = 1024
 
 
@@ -38,10 +39,10 @@ def most_parts(job: Correlation) -> int:
     return max(min(fitting, _MOST_PARTS, 2**30 // size), 1)
 
 
-def can_add_parts(job: Correlation, device: Device) -> bool:
+def can_add_parts(job: Correlation, device: Device, run: int = 1) -> bool:
     """Whether the device has room for `add_total`'s kernel."""
     threads = min(THREADS, device.max_threads)
-    return threads * accumulator(job.dtype).itemsize <= device.local_memory
+    return run * threads * accumulator(job.dtype).itemsize <= device.local_memory
 
 
 def reserve(plan: Plan, job: Correlation, count: int, *, interleaved: bool = False) -> Parts:
@@ -61,6 +62,10 @@ def add_total(make_kernel: MakeKernel, plan: Plan, job: Correlation, parts: Part
         job.out_shape, (parts.job.out.strides, job.out.strides, (job.filters * bias, 0, bias, 0, 0))
     )
     threads = min(THREADS, plan.device.max_threads)
+    # Where there are many sums, a thread takes a vector of them.
+    is_many = size >= _MANY_SUMS and parts.spacing == 1 and axes.shape[-1] % _RUN == 0
+    run = _RUN if is_many and can_add_parts(job, plan.device, _RUN) else 1
+    size //= run
     # Threads share a sum until the device is full; interleaved parts are read by neighbours.
     wanted = plan.device.compute_units * _THREADS_TO_FILL_A_UNIT // size
     wanted = max(wanted, 32) if parts.step == 1 else min(wanted, threads // 8)
@@ -68,7 +73,7 @@ def add_total(make_kernel: MakeKernel, plan: Plan, job: Correlation, parts: Part
     sharers = math.gcd(threads, 2 ** int(math.log2(wanted)))
     width = threads // sharers
     plan.launch(
-        make_kernel(job.dtype, job.epilogue.activation),
+        make_kernel(job.dtype, job.epilogue.activation, run),
         -(-size // width),
         threads,
         parts.job.out.argument(plan),

@@ -118,6 +118,14 @@ def _suits(job: Correlation, device: Device) -> bool:
     return columns <= 8 or rows <= 16
 
 
+def cost(job: Correlation, device: Device) -> float:
+    """In the unit of `gemm`'s model; infinite where it would not be the default."""
+    if not (_serves(job, device) and _suits(job, device)):
+        return math.inf
+    terms = math.prod(job.weights_shape[2:]) / (job.down.spread * job.across.spread)
+    return math.prod(job.out_shape) * terms / (SPEED * device.compute_units)
+
+
 @lru_cache(maxsize=16)
 def _largest(job: Correlation) -> Correlation:
     """A phase with as many taps and outputs as any, on each axis."""

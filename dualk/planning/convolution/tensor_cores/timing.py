@@ -1,0 +1,125 @@
+"""A model of the kernels' time, fitted on an H200. It counts in cycles of a compute unit."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dualk.backend import Device
+from dualk.planning.convolution import gemm
+from dualk.planning.convolution.correlation import Correlation
+from dualk.planning.convolution.product import Product
+from dualk.planning.convolution.tensor_cores.design import LINE, Design
+
+_CYCLE = 150
+"""In the unit of `gemm`'s model."""
+_BYTES_A_CYCLE, _BYTES_A_CYCLE_ALONE = 18, 30
+"""From memory, for each unit when all are busy, and at most."""
+_FAST_TENSOR_CORES = {(8, 0), (9, 0), (10, 0), (10, 3)}
+_SLOWDOWN_ELSEWHERE = 4
+"""In graphics cards, TF32 is only as fast as float32."""
+
+
+class Work(NamedTuple):
+    tiles: int
+    steps: float
+    """Of an average tile."""
+    packed_bytes: int
+    spread: float
+    """The lines of cache that a warp touches when it reads single elements."""
+    products: int
+
+
+class Rates(NamedTuple):
+    """Cycles for each of the `amounts`."""
+
+    column: float
+    """One step of 64 rows by one column, in one plane."""
+    element: float
+    """One step of 64 rows that are read by the element."""
+    cache_line: float
+    """The same, for each line of cache in a read."""
+    vector: float
+    """The same, as vectors."""
+    split: float
+    """To split them."""
+    line: float
+    """To bring one line of the right operand."""
+    copied_line: float
+    """More for that, if it is not packed."""
+    wait: float
+    """Of each step, which other groups on the unit can fill."""
+    start: float
+    """Of each task, likewise."""
+    output: float
+    """To write 64 bytes."""
+    gaps: float
+    """More for that, if other tasks write in between."""
+
+
+RATES = {
+    "mma": Rates(3.2, 45, 10, 30, 100, 1.5, 2.5, 540, 1000, 4.8, 11),
+    "wgmma": Rates(1.6, 92, 22, 90, 140, 0.35, 2, 320, 300, 5.4, 7),
+    "piped": Rates(1.1, 0, 0, 170, 0, 0.35, 2.3, 0, 560, 2.9, 7),
+}
+
+
+def spread(job: Correlation, product: Product) -> float:
+    """Over the first reads: of eight rows, and a term for each of four threads."""
+    apart = 4 // job.dtype.itemsize
+    terms = np.resize(product.terms[: 64 * apart : apart, 0], (16, 4, 1))
+    lines = (terms + product.rows[:8, 0]).reshape(16, -1) * job.dtype.itemsize // 128
+    return float(np.mean([len(np.unique(each)) for each in lines]))
+
+
+def amounts(design: Design, job: Correlation, units: int, work: Work, parts: np.ndarray) -> Rates:
+    """What the busiest compute unit does."""
+    tasks = -(-work.tiles * parts // units)
+    waves, steps = -(-tasks // design.resident), np.ceil(work.steps / parts)
+    slabs, lines = design.tile.rows // 64, design.tile.columns * design.planes
+    slab_steps = tasks * steps * slabs
+    reads = slab_steps * design.per_word * (design.reads is None)
+    writes = tasks * slabs * design.tile.columns * np.where(parts > 1, 4, job.dtype.itemsize)
+    return Rates(
+        slab_steps * lines,
+        reads,
+        reads * work.spread,
+        slab_steps * (design.reads is not None),
+        slab_steps * (design.planes - 1),
+        tasks * steps * lines,
+        tasks * steps * design.tile_words // LINE * bool(design.copies),
+        waves * steps,
+        waves,
+        writes,
+        writes * (work.products > 1 and abs(job.out.strides[2]) != 1),
+    )
+
+
+def costs(
+    design: Design, job: Correlation, device: Device, work: Work, parts: np.ndarray
+) -> np.ndarray:
+    """For each number of parts, in the unit of `gemm`'s model."""
+    rates, units = RATES[design.kernel], device.compute_units
+    if device.capability not in _FAST_TENSOR_CORES:
+        rates = rates._replace(column=rates.column * _SLOWDOWN_ELSEWHERE)
+    busy = np.dot(rates, amounts(design, job, units, work, parts))
+    # Arithmetic and memory overlap, but not in full.
+    cycles = (busy**4 + memory_cycles(job, units, work, parts) ** 4) ** 0.25
+    weights, out = math.prod(job.weights_shape) * job.dtype.itemsize, math.prod(job.out_shape)
+    moved = (weights + work.packed_bytes) * bool(work.packed_bytes) + (parts > 1) * 3 * (
+        parts + 1
+    ) * out
+    launches = (parts > 1) + bool(work.packed_bytes)
+    return (cycles + moved / (_BYTES_A_CYCLE * units)) * _CYCLE + launches * gemm.launch_cost(
+        device
+    )
+
+
+def memory_cycles(job: Correlation, units: int, work: Work, parts: np.ndarray) -> np.ndarray:
+    image, weights, out = map(math.prod, (job.image_shape, job.weights_shape, job.out_shape))
+    right = work.packed_bytes or weights * job.dtype.itemsize
+    nbytes, tasks = (image + out) * job.dtype.itemsize + right, work.tiles * parts
+    share = -(-tasks // units) / tasks
+    return nbytes * np.maximum(share / _BYTES_A_CYCLE_ALONE, 1 / (units * _BYTES_A_CYCLE))

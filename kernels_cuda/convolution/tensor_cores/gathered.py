@@ -1,0 +1,170 @@
+"""A tile of the product, whose left operand goes straight to registers, from any layout.
+
+While one step is multiplied, the next step's rows are on their way to registers, and later steps'
+columns to shared memory. Each such stage also brings the table entries of the step after its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dualk.planning.convolution.tensor_cores.design import CHUNK, Design, Source
+from kernels_cuda.convolution.tensor_cores.fields import (
+    BIAS,
+    CODE,
+    COLUMN,
+    FIELDS,
+    GUARD,
+    INDEX,
+    LEFT,
+    OFFSET,
+    OUT,
+    PLACE,
+    REAL,
+    RIGHT,
+    ROW,
+    STEP,
+    STEPS,
+    WORD,
+)
+from kernels_cuda.convolution.tensor_cores.left import arranger, gatherer, loaded_words
+from kernels_cuda.convolution.tensor_cores.multiply import by_teams, by_warps
+from kernels_cuda.convolution.tensor_cores.results import writer
+from kernels_cuda.convolution.tensor_cores.right import copier
+from kernels_cuda.primitives import (
+    Pointer,
+    arrive_after_copies,
+    async_fence,
+    await_signal,
+    barrier,
+    copy_async,
+    copy_bulk,
+    device_function,
+    dynamic_shared,
+    group,
+    int32,
+    new_signal,
+    pinned,
+    registers,
+    thread,
+    unrolled,
+)
+
+
+def gathered(dtype: np.dtype, activation: str | None, design: Design) -> Callable[..., None]:
+    is_hoppers = design.kernel == "wgmma"
+    gather, arrange, (copy, in_bulk) = gatherer(design), arranger(design), copier(design)
+    start, finish = (by_teams if is_hoppers else by_warps)(design)
+    write = writer(dtype, activation, design)
+    stages, tile_words, entry_words = design.stages, design.tile_words, 2 * design.entries
+    rows, columns, row_gap = 2 * design.tile.slabs, design.tile.columns, design.row_gap
+    count, loads, words = rows * columns // 4, loaded_words(design), 8 * rows * design.planes
+    entries_at, signals_at = stages * tile_words, stages * (tile_words + entry_words)
+    total, arrivals = design.shared_words, 2 if in_bulk else design.threads
+
+    @device_function
+    def fill(
+        right: Pointer,
+        source: Source,
+        terms: Pointer,
+        column: int,
+        first: int,
+        step: int,
+        stage: int,
+    ) -> None:
+        tile = dynamic_shared(WORD, stage * tile_words, total)
+        entries = dynamic_shared(WORD, entries_at + stage * entry_words, total)
+        signal, word = (
+            dynamic_shared(WORD, signals_at + 2 * stage, total),
+            (thread() & 1023) * CHUNK,
+        )
+        copy(tile, right, source, column, first, step, signal)
+        terms += (step + 1) * entry_words
+        if not in_bulk:
+            if word < entry_words:
+                copy_async(entries + word, terms + word, 0)
+            arrive_after_copies(signal)
+        elif thread() == 0:
+            copy_bulk(entries, terms, entry_words, signal)
+
+    def kernel(
+        left: Pointer,
+        right: Pointer,
+        out: Pointer,
+        bias: Pointer,
+        alpha_at: Pointer,
+        beta_at: Pointer,
+        alpha: float,
+        beta: float,
+        task: Pointer,
+        row_table: Pointer,
+        column_table: Pointer,
+        terms: Pointer,
+        source: Source,
+    ) -> None:
+        tiles, entries = dynamic_shared(WORD, 0, total), dynamic_shared(INDEX, entries_at, total)
+        signals = dynamic_shared(WORD, signals_at, total)
+        places = dynamic_shared(INDEX, total - 2 * columns, total)
+        shifts = dynamic_shared(REAL, total - columns, total)
+        me = thread() & 1023
+        if me < stages:
+            new_signal(signals + 2 * me, arrivals)
+            if is_hoppers:
+                async_fence()
+        barrier()
+
+        task += group(0) * FIELDS
+        column, first, steps, guard = task[COLUMN], task[STEP], task[STEPS], task[GUARD]
+        left, right, out = left + task[LEFT], right + task[RIGHT], pinned(out + task[OUT])
+        terms += first * entry_words
+        alpha, beta = alpha * alpha_at[0], beta * beta_at[0]
+        first_row = me // 32 * 8 * rows + me // 4 % 8 * (rows if row_gap == 1 else 1)
+        row_table += 3 * (task[ROW] + first_row)
+        offsets, codes = registers(INDEX, rows), registers(INDEX, rows)
+        # Counted from the thread's first row, that row's addresses take one addition fewer.
+        for i in unrolled(rows):
+            row = row_table + 3 * i * row_gap
+            offsets[i], codes[i] = pinned(row[OFFSET] - row_table[OFFSET]) if i else 0, row[CODE]
+        left = pinned(left + row_table[OFFSET])
+        column_table += 3 * (column + me % columns)
+        place, bias = column_table[PLACE], bias + (task[BIAS] + column_table[CODE])
+
+        for step in unrolled(stages - 1):
+            if step < steps:
+                fill(right, source, terms, column, first, step, step)
+        loaded, fragments = registers(WORD, loads), registers(WORD, words)
+        if steps > 0:
+            gather(loaded, left, offsets, codes, terms, guard)
+        if me < columns:
+            places[me], shifts[me] = place, bias[0]
+        sums, fresh = registers(REAL, count), registers(REAL, count)
+        for i in unrolled(count):
+            sums[i] = 0
+
+        step, stage, free, parity = int32(0), int32(0), int32(stages - 1), int32(0)
+        while step < steps:
+            step, tile = int32(step + 1), tiles + stage * tile_words
+            arrange(fragments, loaded)
+            await_signal(signals + 2 * stage, parity, is_hoppers)
+            if is_hoppers and not in_bulk:
+                async_fence()
+            if step < steps:
+                gather(loaded, left, offsets, codes, entries + stage * entry_words, guard)
+            start(sums, fresh, fragments, tile)
+            # All have finished the step before this one, so its stage is free.
+            barrier()
+            if step + stages - 2 < steps:
+                fill(right, source, terms, column, first, step + stages - 2, free + 0)
+            finish(sums, fresh, fragments, tile)
+            stage, free = int32(stage + 1 if stage + 1 < stages else 0), stage
+            parity = int32(parity ^ (stage == 0))
+
+        if steps == 0:
+            barrier()
+        for i in unrolled(rows):
+            offsets[i] = row_table[3 * i * row_gap + PLACE]
+        write(out, sums, offsets, places, shifts, alpha, beta)
+
+    return kernel

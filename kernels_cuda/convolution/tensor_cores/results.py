@@ -1,0 +1,84 @@
+"""From a thread's sums to the output, a run of neighbouring rows or columns at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dualk.planning.convolution.tensor_cores.design import NOTHING, Design
+from kernels_cuda.convolution.epilogue import activator
+from kernels_cuda.convolution.tensor_cores.fields import INDEX, REAL
+from kernels_cuda.primitives import (
+    Pointer,
+    cast,
+    device_function,
+    load,
+    registers,
+    store_sums,
+    thread,
+    unrolled,
+)
+
+
+def writer(dtype: np.dtype, activation: str | None, design: Design) -> Callable[..., None]:
+    """`write` takes the places of the thread's rows, and of all the tile's lines."""
+    activate, rows, half = (
+        activator(dtype, activation),
+        2 * design.tile.slabs,
+        design.tile.columns // 2,
+    )
+    row_run, column_run = design.row_run, design.column_run
+    run, columns = row_run * column_run, design.tile.columns // 4
+
+    @device_function
+    def sum_at(i: int, j: int) -> int:
+        return i // 2 * half + j // 2 * 4 + i % 2 * 2 + j % 2
+
+    @device_function
+    def line_of(j: int) -> int:
+        return j // 2 * 8 + (thread() & 3) * 2 + j % 2
+
+    def mover(is_adding: bool) -> Callable[..., None]:
+        @device_function
+        def move(
+            out: Pointer, sums: Pointer, row_places: Pointer, places: Pointer, beta: float
+        ) -> None:
+            values = registers(REAL, run)
+            for piece in unrolled(rows * columns // run):
+                i, j = piece * row_run % rows, piece * row_run // rows * column_run
+                place = places[line_of(j)]
+                target = out + cast(INDEX, row_places[i] + place)
+                if is_adding:
+                    if (row_places[i] != NOTHING) & (place != NOTHING):
+                        load(values, target, run)
+                        for e in unrolled(run):
+                            sums[sum_at(i + e % row_run, j + e % column_run)] += beta * values[e]
+                else:
+                    for e in unrolled(run):
+                        values[e] = activate(sums[sum_at(i + e % row_run, j + e % column_run)])
+                    if (row_places[i] != NOTHING) & (place != NOTHING):
+                        store_sums(target, values, run)
+
+        return move
+
+    add_old, store_new = mover(True), mover(False)
+
+    @device_function
+    def write(
+        out: Pointer,
+        sums: Pointer,
+        row_places: Pointer,
+        places: Pointer,
+        shifts: Pointer,
+        alpha: float,
+        beta: float,
+    ) -> None:
+        for j in unrolled(columns):
+            for i in unrolled(rows):
+                sums[sum_at(i, j)] = alpha * sums[sum_at(i, j)] + shifts[line_of(j)]
+        if beta != 0:
+            add_old(out, sums, row_places, places, beta)
+        store_new(out, sums, row_places, places, beta)
+
+    return write
