@@ -8,7 +8,6 @@ import numpy as np
 
 from dualk import dtypes
 from dualk.arrays.layout import View
-from dualk.planning.overlap import overlaps
 from dualk.specs.base import Call, Cost, Spec
 from dualk.specs.convolution import refusals, samples
 from dualk.specs.convolution.layer import (
@@ -17,7 +16,6 @@ from dualk.specs.convolution.layer import (
     Layer,
     check_choice,
     checked_layer,
-    common_float,
     order_following,
 )
 from dualk.specs.convolution.reference import activate, allowed_error, forward, with_spread
@@ -56,13 +54,10 @@ def prepare(
         out = stage.output("out", out, is_read=False)
         if out.shape != layer.y_shape:
             raise ValueError(f"out is {out.shape}, but the result is {layer.y_shape}")
-    dtype = common_float({"x": x, "w": w, "bias": bias, "out": out})
+    dtype = dtypes.common_float({"x": x, "w": w, "bias": bias, "out": out})
     if out is None:
         out = stage.empty(layer.y_shape, dtype, order_following(x, w))
-    x, w, bias = (
-        stage.snapshot(array) if array is not None and overlaps(array, out) else array
-        for array in (x, w, bias)
-    )
+    x, w, bias = (stage.clear_of(array, out) for array in (x, w, bias))
     views = x.layout, w.layout, None if bias is None else bias.layout, out.layout
     problem = Problem(layer, *views, activation, precision) if out.size else None
     options = {"layer": layer, "activation": activation, "precision": precision}

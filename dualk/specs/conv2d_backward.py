@@ -19,7 +19,6 @@ from dualk.specs.convolution.layer import (
     Layer,
     check_choice,
     checked_layer,
-    common_float,
     is_integer,
     order_following,
 )
@@ -87,14 +86,14 @@ def prepare(
             raise ValueError(
                 f"{name} is {array.shape}, but x {x_shape} and w {w_shape} give {layer.y_shape}"
             )
-    dtype = common_float({"grad_y": grad_y, "x": x, "w": w, "y": y})
+    dtype = dtypes.common_float({"grad_y": grad_y, "x": x, "w": w, "y": y})
     alpha, beta = stage.coefficient("alpha", alpha, dtype), stage.coefficient("beta", beta, dtype)
 
     shapes = {"x": x_shape, "w": w_shape, "bias": w_shape[:1]}
     orders = {"x": order_following(x, grad_y, w), "w": order_following(w, x, grad_y), "bias": (0,)}
     is_read = isinstance(beta, Array) or bool(beta != 0)
     outputs = _given_outputs(stage, out, {name: shapes[name] for name in wanted}, is_read)
-    common_float({"grad_y": grad_y} | {f"out.{name}": a for name, a in outputs.items()})
+    dtypes.common_float({"grad_y": grad_y} | {f"out.{name}": a for name, a in outputs.items()})
     for name in (name for name in wanted if name not in outputs):
         outputs[name] = stage.empty(shapes[name], dtype, orders[name])
 
@@ -106,9 +105,7 @@ def prepare(
         "alpha": alpha,
         "beta": beta,
     }
-    for name, value in inputs.items():
-        if isinstance(value, Array) and any(overlaps(value, a) for a in outputs.values()):
-            inputs[name] = stage.snapshot(value)
+    inputs = {name: stage.clear_of(value, *outputs.values()) for name, value in inputs.items()}
     result = Gradients(*map(outputs.get, Gradients._fields))
     arguments = inputs | {f"grad_{name}": array for name, array in result._asdict().items()}
     arguments |= {"layer": layer, "activation": activation, "precision": precision}

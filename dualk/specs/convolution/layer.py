@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualk import dtypes
 from dualk.arrays.array import Array
 from dualk.arrays.layout import Shape
 
@@ -81,17 +80,6 @@ def checked_layer(
 def check_choice(name: str, value: Any, choices: Sequence[str | None]) -> None:
     if not isinstance(value, str | None) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
-def common_float(arrays: Mapping[str, Array | None]) -> np.dtype:
-    """The dtype of the first array, which all the others must have."""
-    (first, dtype), *others = ((name, a.dtype) for name, a in arrays.items() if a is not None)
-    if dtype not in dtypes.FLOATS:
-        raise TypeError(f"{first} is {dtype}; convolution takes {dtypes.FLOAT_NAMES}")
-    for name, other in others:
-        if other != dtype:
-            raise TypeError(f"{name} is {other}, and {first} is {dtype}")
-    return dtype
 
 
 def order_following(*arrays: Array | None) -> Shape:
