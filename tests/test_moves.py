@@ -7,6 +7,7 @@ import pytest
 
 import dualk
 from dualk import dispatch, ops, specs
+from tests.subprocesses import run_tests
 
 
 def results(op, make):
@@ -101,8 +102,9 @@ def test_rows_that_end_where_their_buffer_does(device, width):
 
 
 def test_offsets_past_2_to_the_31(device):
-    whole = huge(device, 2**31 + 64, "i1")
-    far = whole.restrided((2, 40), (2**31, 1))
+    if device.max_allocation < 2**31 + 64:
+        pytest.skip("too large for this device")
+    far = dualk.empty(2**31 + 64, "i1", device=device).restrided((2, 40), (2**31, 1))
     values = np.arange(80, dtype="i1").reshape(2, 40)
     calls = [
         ({"src": dualk.asarray(values, device=device), "dst": far}, values),
@@ -115,6 +117,11 @@ def test_offsets_past_2_to_the_31(device):
             ops.reset(list(far), -1)
             ops.copy(**arguments, variant=variant)
             np.testing.assert_array_equal([row.numpy() for row in far], expected)
+
+
+def test_offsets_past_2_to_the_31_in_the_cuda_simulator():
+    pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
+    run_tests(f"{__file__}::test_offsets_past_2_to_the_31", device="cuda", NUMBA_ENABLE_CUDASIM=1)
 
 
 def test_copy_of_a_reversed_view(put):
