@@ -54,7 +54,7 @@ _SHARED: list[Row] = [
 ]
 
 _FORWARD: list[Row] = [
-    ("integers", lambda s: {"x": s.random(*_X, dtype="i4")}, TypeError, "x is int32; convolution"),
+    ("integers", lambda s: {"x": s.random(*_X, dtype="i4")}, TypeError, "x is int32; it must be"),
     ("short bias", lambda s: {"bias": s.random(5)}, ValueError, r"bias \(5,\) must have a value"),
     ("out too small", {"padding": 1}, ValueError, r"out is \(2, 6, 2, 2\), but .* \(2, 6, 4, 4\)"),
     ("narrow out", lambda s: {"out": s.random(*_Y, dtype="f2")}, TypeError, "out is float16"),
