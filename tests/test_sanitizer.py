@@ -20,26 +20,40 @@ TOOLS = {
     "synccheck": [],
     "initcheck": [],
 }
+CONVOLUTIONS = [op for op in specs.names() if op.startswith("conv")]
+OTHER_OPS = [op for op in specs.names() if op not in CONVOLUTIONS]
 CHATTER = re.compile(r"sample \S+ \S+|=+ (COMPUTE-SANITIZER|\w+ SUMMARY: 0 .*)")
 
 
-def assert_clean(tool, *command):
-    sanitizer = ["compute-sanitizer", "--tool", tool, *TOOLS[tool], "--print-limit", "5"]
+def run_clean(tool, *command, **environment):
+    """The standard output of a module's run, in which the tool found nothing."""
     # Its reports then follow the name of their sample.
-    sanitizer += ["--log-file", "/dev/stderr", "--error-exitcode", "1"]
-    run = attempt_python("-m", *command, "--exact", under=sanitizer)
+    options = ["--tool", tool, *TOOLS[tool], "--print-limit", "5", "--log-file", "/dev/stderr"]
+    run = attempt_python("-m", *command, under=["compute-sanitizer", *options], **environment)
     lines = run.stderr.splitlines()
     reports = [index for index, line in enumerate(lines) if not CHATTER.fullmatch(line)]
     assert not reports, "\n".join(lines[max(reports[0] - 1, 0) :][:120])
-    assert run.returncode == 0 and "SUMMARY: 0" in lines[-1], f"{run.returncode}, {lines[-1:]}"
-    assert not run.stdout.strip(), run.stdout
+    assert run.returncode == 0, run.stdout
+    assert "SUMMARY: 0" in lines[-1]
+    return run.stdout
+
+
+def assert_clean(tool, *command):
+    idle_variants = run_clean(tool, *command, "--exact")
+    assert not idle_variants
 
 
 @pytest.mark.parametrize("tool", TOOLS)
-@pytest.mark.parametrize("ops", [specs.names()[::2], specs.names()[1::2]], ids=",".join)
+@pytest.mark.parametrize("ops", [CONVOLUTIONS, OTHER_OPS], ids=",".join)
 def test_samples(cuda, ops, tool):
     """A process takes seconds to start, so it has several ops."""
     assert_clean(tool, "tests.under_checker", cuda.name, *ops, "--large")
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_conv2d_kernels_that_only_large_layers_choose(cuda, tool):
+    paths = "tests/test_conv2d_tensor_cores.py::test_path"
+    run_clean(tool, "pytest", "-q", "-p", "no:cacheprovider", paths, DUALK_TEST_DEVICES=cuda.name)
 
 
 @pytest.mark.parametrize("tool", TOOLS)

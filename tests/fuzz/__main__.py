@@ -12,16 +12,12 @@ from unittest import mock
 
 import dualk
 from dualk import kernel_cache
-from tests.fuzz.cases import run_case
+from tests.fuzz.cases import Skipped, run_case
 from tests.fuzz.draw import FAMILY, SUBJECTS, subject_of
 
-FAILED, SKIPPED = "FAILED", "skipped, to save a compile"
+FAILED, SKIPPED = "FAILED", "skipped"
 _MOST_FAILURES = 3
 """In one family, whose other cases would mostly fail in the same way."""
-
-
-class NotCompiled(Exception):
-    pass
 
 
 def run_family(options, deadline, family):
@@ -31,7 +27,7 @@ def run_family(options, deadline, family):
     def compiled_in_time(key, compile_kernel):
         spent = kernel_cache.compilations.seconds - start
         if spent >= options.compile_seconds and not kernel_cache.holds(key):
-            raise NotCompiled
+            raise Skipped("it needs a compile")
         return compiled(key, compile_kernel)
 
     with mock.patch.object(kernel_cache, "compiled", compiled_in_time):
@@ -41,8 +37,8 @@ def run_family(options, deadline, family):
             if options.verbose:
                 print("case", number, flush=True)
             try:
-                counts[run_case(number, device)] += 1
-            except NotCompiled:
+                counts[run_case(number, device, options.variant)] += 1
+            except Skipped:
                 counts[SKIPPED] += 1
             except Exception:
                 print(traceback.format_exc(), flush=True)
@@ -56,6 +52,7 @@ def parse():
     add("--device", help="by default the best")
     add("--case", type=int, help="run only the case of this number")
     add("--only", nargs="+", choices=SUBJECTS, default=SUBJECTS, help="only these ops' families")
+    add("--variant", help="only the calls that this variant serves, and with it")
     add("--first", type=int, default=0, help="the first family")
     add("--families", type=int, default=40, help="how many (default 40)")
     add("--each", type=int, default=250, help=f"cases of a family, up to {FAMILY} (default 250)")
@@ -77,7 +74,7 @@ def parse():
 def main():
     options = parse()
     if options.case is not None:
-        print(run_case(options.case, dualk.device(options.device)), "passed")
+        print(run_case(options.case, dualk.device(options.device), options.variant), "passed")
         return 0
     families = range(options.first, options.first + options.families)
     families = [family for family in families if subject_of(family) in options.only]

@@ -20,36 +20,44 @@ from tests.harness import (
 )
 
 
-def run_case(number, device):
+class Skipped(Exception):
+    """The case was not run, for the reason given."""
+
+
+def run_case(number, device, variant=None):
     """Raises if the device gets it wrong. Returns what ran, such as "copy tiled"."""
     draw = Draw(number)
     try:
         with np.errstate(all="ignore"):
-            return (_run_recording if draw.exact else _run_call)(draw, device)
+            return _run_recording(draw, device) if draw.exact else _run_call(draw, device, variant)
     except Exception as error:
-        error.add_note(f"python -m tests.fuzz --device {device.name} --case {number}")
+        options = f"--device {device.name} --case {number}" + f" --variant {variant}" * bool(
+            variant
+        )
+        error.add_note(f"python -m tests.fuzz {options}")
         raise
 
 
-def _run_call(draw, device):
+def _run_call(draw, device, wanted):
     op = draw.subject
     arguments = arguments_for(op, draw)
     on_host, times = draw.chance(0.15), draw.pick(1, 1, 1, 1, 1, 3)
     try:
-        trial = Trial(op, draw.sampler, arguments, any_nan=True)
         with guarded_pool(device):
             mirror = HostMirror(draw.sampler) if on_host else Mirror(draw.sampler, device)
-            variant = _variant(draw, op, mirror.of(arguments), device)
+            names = ops.variants(op, **mirror.of(arguments), device=device)
+            names = [name for name in names if name not in draw.avoided and wanted in (None, name)]
+            if wanted and not names:
+                raise Skipped(f"not for {wanted}")
+            variant = draw.pick(*names)
+            trial = Trial(op, draw.sampler, arguments, any_nan=True)
             trial.run(mirror, device, variant, times=times)
+    except Skipped:
+        raise
     except Exception as error:
         error.add_note(_describe(op, arguments, draw) + " on the host" * on_host)
         raise
     return f"{op} {variant if trial.has_work else '(empty)'}"
-
-
-def _variant(draw, op, operands, device):
-    names = ops.variants(op, **operands, device=device)
-    return draw.pick(*(name for name in names if name not in draw.avoided))
 
 
 def _run_recording(draw, device):
