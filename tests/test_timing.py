@@ -7,9 +7,9 @@ import pytest
 from dualk.timing import back_to_back, seconds_per_call
 
 
-@pytest.mark.parametrize("seconds", [1e-6, 1e-4, 2.0])
-def test_waiting_and_warming_up_do_not_count(seconds, monkeypatch):
-    costs = [60.0]
+@pytest.fixture
+def spend(monkeypatch):
+    """Moves the clock on by some seconds."""
     spent = []
 
     def clock(run, number):
@@ -21,7 +21,18 @@ def test_waiting_and_warming_up_do_not_count(seconds, monkeypatch):
     monkeypatch.setattr(
         timeit, "repeat", lambda run, number, repeat: [clock(run, number) for _ in range(repeat)]
     )
-    prepare = back_to_back(
-        lambda: spent.append(costs.pop() if costs else seconds), wait=lambda: spent.append(5e-6)
-    )
+    return spent.append
+
+
+@pytest.mark.parametrize("seconds", [1e-6, 1e-4, 2.0])
+def test_waiting_and_warming_up_do_not_count(seconds, spend):
+    costs = [60.0]
+    prepare = back_to_back(lambda: spend(costs.pop() if costs else seconds), lambda: spend(5e-6))
     assert seconds_per_call(prepare) == pytest.approx(seconds, rel=0.02)
+
+
+@pytest.mark.parametrize(("patience", "expected"), [(0, 3), (10, 3), (20, 1)])
+def test_patience_outlasts_a_stall(patience, expected, spend):
+    costs = iter([1, 1, *[3] * 9, *[1] * 5])
+    prepare = back_to_back(lambda: spend(next(costs)))
+    assert seconds_per_call(prepare, patience=patience) == expected
