@@ -8,10 +8,9 @@ import gc
 import multiprocessing
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 from asv_bench.benchmarks import libraries
@@ -20,103 +19,121 @@ from asv_bench.suite import Case, classes
 
 ROOT = Path(__file__).resolve().parent.parent
 
+Group = tuple[Case, ...]
+"""dualk and its peers meet a case in one process, and within seconds of each other."""
 Outcomes = dict[Case, Outcome]
 
 
 def measure(
     cases: Sequence[Case], trees: Sequence[Path] = (ROOT,), jobs: int = 1, timed: bool = True
 ) -> Iterator[tuple[Path, Outcomes]]:
-    """The outcomes for the dualk in each source tree, a few cases at a time."""
+    """The outcomes for the dualk in each source tree, a group of cases at a time."""
     groups = _grouped(cases)
     crew_size = min(max(jobs // len(trees), 1), len(groups))
     for start in range(0, len(trees), jobs):
-        crews = {tree: [_Worker(tree) for _ in range(crew_size)] for tree in trees[start:][:jobs]}
+        workers = [_Worker(tree) for tree in trees[start:][:jobs] for _ in range(crew_size)]
         try:
+            # The commits meet a case one after another, so a machine's drift hits all alike.
+            owners = {(worker.tree, group): worker for group in groups for worker in workers}
             if jobs > 1 or not timed:
-                _rehearse(list(crews.values()), groups)
-            for tree, crew in crews.items() if timed else ():
-                for index, group in enumerate(groups):
-                    yield tree, crew[index % crew_size].measure(group)
+                owners |= _rehearse(workers, groups)
+            for (tree, group), worker in owners.items() if timed else ():
+                worker.begin(group, rehearsal=False)
+                yield tree, worker.finish()
         finally:
-            for worker in (worker for crew in crews.values() for worker in crew):
+            for worker in workers:
                 worker.stop()
 
 
-def _grouped(cases: Sequence[Case]) -> list[list[Case]]:
-    """dualk and its peers meet a case in one process, and within seconds of each other."""
+def _grouped(cases: Sequence[Case]) -> list[Group]:
     groups = defaultdict(list)
     for case in cases:
-        groups[case.benchmark.split(".")[0], classes()[case.benchmark].op, case.params[0]] += [case]
-    return list(groups.values())
+        groups[_topic(case), case.params[0]].append(case)
+    return list(map(tuple, groups.values()))
 
 
-def _rehearse(crews: list[list["_Worker"]], groups: list[list[Case]]) -> None:
-    start, rehearsals = time.perf_counter(), []
-    for crew in crews:
-        for index, worker in enumerate(crew):
-            share = groups[index :: len(crew)]
-            # Each starts with another topic, or all would compile the same kernels at once.
-            first = len(rehearsals) % len(share)
-            rehearsals.append(worker.submit(_rehearse_here, share[first:] + share[:first]))
-    wait(rehearsals)
-    print(f"{time.perf_counter() - start:5.1f} s  rehearsal", file=sys.stderr)
+def _topic(case: Case) -> tuple[str, str]:
+    return case.benchmark.split(".")[0], classes()[case.benchmark].op
+
+
+def _rehearse(workers: list["_Worker"], groups: list[Group]) -> dict[tuple[Path, Group], "_Worker"]:
+    """Each takes the next group when it is free. Returns who took which."""
+    seen: Counter = Counter()
+
+    def turn(group: Group) -> int:
+        """The topics alternate, or all workers would compile the same kernels at once."""
+        seen[_topic(group[0])] += 1
+        is_slow = any(classes()[case.benchmark].slow_to_prepare for case in group)
+        return 0 if is_slow else seen[_topic(group[0])]
+
+    order, start = sorted(groups, key=turn), time.perf_counter()
+    waiting = {worker.tree: deque(order) for worker in workers}
+    owners, busy, free = {}, {}, workers
+    while free:
+        for worker in free:
+            if waiting[worker.tree]:
+                group = waiting[worker.tree].popleft()
+                worker.begin(group, rehearsal=True)
+                owners[worker.tree, group] = busy[worker.connection] = worker
+        free = [busy.pop(connection) for connection in wait(busy)] if busy else []
+        for worker in free:
+            worker.finish()
+    print(f"{time.perf_counter() - start:5.1f} s  the whole rehearsal", file=sys.stderr)
+    return owners
 
 
 class _Worker:
+    """A process that imports dualk from `tree`."""
+
     def __init__(self, tree: Path):
-        self._tree = tree
+        self.tree = tree
         self._start()
 
     def _start(self) -> None:
-        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        # The process starts at the first task, and takes over this path.
-        sys.path.insert(0, str(self._tree))
+        self.connection, theirs = multiprocessing.Pipe()
+        self._process = multiprocessing.get_context("spawn").Process(target=_serve, args=[theirs])
+        # A spawned process takes over its parent's path.
+        sys.path.insert(0, str(self.tree))
         try:
-            self.submit(int)
+            self._process.start()
         finally:
             del sys.path[0]
+            theirs.close()
 
-    def submit(self, *task: object) -> Future:
-        return self._pool.submit(*task)
+    def begin(self, group: Group, rehearsal: bool) -> None:
+        self._task, self._began = (group, rehearsal), time.perf_counter()
+        self.connection.send(self._task)
 
-    def measure(self, group: list[Case]) -> Outcomes:
-        start = time.perf_counter()
+    def finish(self) -> Outcomes:
+        group, rehearsal = self._task
         try:
-            outcomes = self.submit(_measure_here, group).result()
-        except BrokenProcessPool:
-            self._start()
+            outcomes = self.connection.recv()
+        except (EOFError, ConnectionError):
             outcomes = dict.fromkeys(group, Outcome({}, failure="the process died"))
-        _report(outcomes, time.perf_counter() - start)
-        _report_failures(outcomes)
+            self.stop()
+            self._start()
+        count = sum(bool(outcome.figures) for outcome in outcomes.values())
+        lines = [
+            f"{time.perf_counter() - self._began:5.1f} s  {group[0].benchmark} {group[0].params[0]}"
+            f": {count} of {len(group)} {'rehearsed' if rehearsal else 'measured'}",
+            *(f"{case} failed: {each.failure}" for case, each in outcomes.items() if each.failure),
+        ]
+        print(*lines, sep="\n", file=sys.stderr)
         return outcomes
 
     def stop(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._process.kill()
+        self._process.join()
+        self.connection.close()
 
 
-def _report(outcomes: Outcomes, seconds: float) -> None:
-    first, measured = next(iter(outcomes)), sum(bool(each.figures) for each in outcomes.values())
-    line = f"{first.benchmark} {first.params[0]}: {measured} of {len(outcomes)} measured"
-    print(f"{seconds:5.1f} s  {line}", file=sys.stderr)
-
-
-def _report_failures(outcomes: Outcomes) -> None:
-    for case, outcome in outcomes.items():
-        if outcome.failure:
-            print(f"{case} failed: {outcome.failure}", file=sys.stderr)
-
-
-def _measure_here(group: list[Case]) -> Outcomes:
-    outcomes = {case: classes()[case.benchmark]().attempt(*case.params) for case in group}
-    libraries.release_memory()
-    return outcomes
-
-
-def _rehearse_here(groups: list[list[Case]]) -> None:
-    libraries.rehearsing = True
-    for group in groups:
-        _report_failures(_measure_here(group))
-    libraries.rehearsing = False
-    # The compilers leave millions of objects, which each collection would walk.
-    gc.collect()
-    gc.freeze()
+def _serve(connection: Connection) -> None:
+    while True:
+        group, rehearsal = connection.recv()
+        if libraries.rehearsing and not rehearsal:
+            # The compilers leave millions of objects, which each collection would walk.
+            gc.freeze()
+        libraries.rehearsing = rehearsal
+        outcomes = {case: classes()[case.benchmark]().attempt(*case.params) for case in group}
+        libraries.release_memory()
+        connection.send(outcomes)

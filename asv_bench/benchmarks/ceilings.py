@@ -9,6 +9,8 @@ _SIZES = WORKLOADS["ceilings"]
 
 
 class Bandwidth(Timed):
+    """The memory's bandwidth."""
+
     params: ClassVar = [["read", "fill", "copy"], ["torch", "torch:cpu"]]
     param_names: ClassVar = ["case", "peer"]
 
@@ -28,7 +30,7 @@ class Bandwidth(Timed):
 
 
 class Arithmetic(Timed):
-    """A large matrix product, in each mode of the convolutions."""
+    """The rate of a large matrix product."""
 
     params: ClassVar = [["float32", "tf32", "float16", "bfloat16"], ["cublas", "torch:cpu"]]
     param_names: ClassVar = ["case", "peer"]

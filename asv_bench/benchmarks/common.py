@@ -20,9 +20,16 @@ WORKLOADS = json.loads(
     Path(__file__).with_name("workloads_small.json" if SMALL else "workloads.json").read_text()
 )
 DEVICES = ["cuda", "opencl:gpu", "opencl:cpu"]
-DTYPES = ["float32", "float16"]
 
 Params = tuple[Any, ...]
+
+
+def precisions(*names: str) -> list[str]:
+    """Each compiles kernels of its own, so the small run takes only the first."""
+    return list(names[:1] if SMALL else names)
+
+
+DTYPES = precisions("float32", "float16")
 
 
 class Absent(Exception):
@@ -49,6 +56,8 @@ class Benchmark(ABC):
     """"case" comes first, and "device" or "peer" last."""
     op: ClassVar[str] = ""
     """A commit that lacks this op is skipped."""
+    slow_to_prepare = False
+    """A rehearsal starts with such cases, so as not to end by waiting for them."""
     version = "small" if SMALL else "1"
     """Raise a class's version when its figures change their meaning: that retires the old ones."""
     timeout = 3600

@@ -9,7 +9,7 @@ import numpy as np
 from dualk import ops
 
 from . import libraries
-from .common import DEVICES, WORKLOADS, Absent, Timed, assert_near, tracker
+from .common import DEVICES, WORKLOADS, Absent, Timed, assert_near, precisions, tracker
 from .data import dtype_named, part_of_normal
 from .libraries import Call, Dualk, Library, Torch, is_on_cpu
 
@@ -130,8 +130,14 @@ def _batch_on(name: str, mode: str) -> int | None:
 
 
 class Conv2d(Timed):
+    """conv2d and its gradients.
+
+    float32 and tf32 are channels-first; float16 and bfloat16 are channels-last. Any change of
+    layout counts in the time.
+    """
+
     op = "conv2d"
-    params: ClassVar = [list(LAYERS), list(MODES), list(RESULT_OF), DEVICES]
+    params: ClassVar = [list(LAYERS), precisions(*MODES), list(RESULT_OF), DEVICES]
     param_names: ClassVar = ["case", "mode", "direction", "device"]
     track_error = tracker("error", "relative error")
 

@@ -17,7 +17,7 @@ import dualk
 from dualk import ops
 from dualk.arrays.layout import Layout
 
-from .common import DEVICES, Absent
+from .common import DEVICES, SMALL, Absent
 from .data import PERIOD, normal, period
 
 # The checkout's timing loop, whichever commit of dualk is being measured.
@@ -26,6 +26,9 @@ back_to_back = _TIMING["back_to_back"]
 
 # A recording must not merge the calls that are timed. Those of old commits never do.
 _UNMERGED = {"merge": False} if "merge" in inspect.signature(dualk.record).parameters else {}
+
+_PATIENCE = 0 if SMALL else 0.12
+"""Seconds. On a shared host, about one timing in fifty meets a stall of tens of milliseconds."""
 
 Call = Callable[[], object]
 
@@ -37,7 +40,7 @@ def seconds_per_call(prepare: Callable[[int], Call]) -> float:
     if rehearsing:
         prepare(1)()
         return math.nan
-    return _TIMING["seconds_per_call"](prepare)
+    return _TIMING["seconds_per_call"](prepare, patience=_PATIENCE)
 
 
 def is_on_cpu(name: str) -> bool:

@@ -13,7 +13,7 @@ from .libraries import Call, Dualk, Library, Torch, library_named
 
 VALUE, ALPHA = 1.5, 0.25
 _SOURCES = {"reset": 0, "copy": 1, "elementwise_inc": 2}
-_PEERS = ["torch", "numpy"]
+_PEERS = ["torch", "numpy", "torch:cpu"]
 
 
 class Move(NamedTuple):
@@ -131,16 +131,28 @@ class _Moves(Timed):
 
 
 class Reset(_Moves):
+    """reset.
+
+    `many` has 10,000 small arrays, which PyTorch takes with `_foreach`.
+    """
+
     op = "reset"
     params: ClassVar = [list(WORKLOADS[op]), DTYPES, DEVICES]
 
 
 class Copy(_Moves):
+    """copy.
+
+    `lower` counts half of its source.
+    """
+
     op = "copy"
     params: ClassVar = [list(WORKLOADS[op]), DTYPES, DEVICES]
 
 
 class ElementwiseInc(_Moves):
+    """elementwise_inc."""
+
     op = "elementwise_inc"
     params: ClassVar = [list(WORKLOADS[op]), DTYPES, DEVICES]
 

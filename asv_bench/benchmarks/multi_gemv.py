@@ -1,6 +1,7 @@
 """multi_gemv on the shapes of real models, with beta = 1."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import Any, ClassVar
@@ -78,6 +79,12 @@ def check(case: str, call: partial, run: Call | None = None) -> None:
 
 
 class MultiGemv(Timed):
+    """multi_gemv.
+
+    cuBLAS, NumPy and CLBlast get one batched call for each shape, and cuSPARSE one block-diagonal
+    matrix. fan_in has rows of prime lengths, and three very long sums.
+    """
+
     op = "multi_gemv"
     params: ClassVar = [list(CASES), DTYPES, DEVICES]
     param_names: ClassVar = ["case", "dtype", "device"]
@@ -106,6 +113,7 @@ class MultiGemvPeers(MultiGemv):
         ],
     ]
     param_names: ClassVar = ["case", "dtype", "peer"]
+    slow_to_prepare = True
 
     def measure(self, case: str, dtype: str, peer: str) -> float:
         name, _, kind = peer.partition(":")
@@ -162,7 +170,8 @@ def _cusparse(case: str) -> float:
     indices = torch.cat(columns)
     starts = torch.nn.functional.pad(torch.cat(row_lengths).cumsum(0), (1, 0)).int()
     values, x, y = (library.normal([n]) for n in (len(indices), width, len(starts) - 1))
-    matrix = torch.sparse_csr_tensor(starts, indices, values, (len(y), width))
+    with warnings.catch_warnings(action="ignore"):  # PyTorch warns that CSR is in beta.
+        matrix = torch.sparse_csr_tensor(starts, indices, values, (len(y), width))
     return seconds_per_call(back_to_back(lambda: y.addmv_(matrix, x), torch.cuda.synchronize))
 
 

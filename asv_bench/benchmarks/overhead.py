@@ -16,11 +16,12 @@ import dualk
 from dualk import dispatch
 
 from . import conv2d, libraries, moves, multi_gemv, reduce
-from .common import DEVICES, Absent, Benchmark, Timed, among, require_op, tracker
+from .common import DEVICES, SMALL, Absent, Benchmark, Timed, among, require_op, tracker
 from .libraries import Dualk, back_to_back, device_named
 
 _CALLS = 100
 """Few enough to fit in a driver's queue, so that the host never waits for the device."""
+_IMPORTS = 1 if SMALL else 5
 
 
 def _cases(**names_by_op: list[str]) -> list[str]:
@@ -42,7 +43,10 @@ def _warm_call(library: Dualk, case: str) -> partial:
 
 
 class RepeatedCall(Timed):
-    """The host's time for a call that was made before, outside a recording."""
+    """The host's time for a repeated call.
+
+    The call is outside a recording, and nothing waits for the device.
+    """
 
     params: ClassVar = [
         _cases(
@@ -80,7 +84,10 @@ class Planning(Timed):
 
 
 class PeakMemory(Benchmark):
-    """Beside the operands, in a call that has no plan yet: on the host, and on the device."""
+    """Peak memory beside the operands.
+
+    The call has no plan yet. The device's figure is all that it takes from the pool.
+    """
 
     params: ClassVar = [
         _cases(
@@ -122,17 +129,25 @@ def _seconds_in_new_process(setup: str, statement: str, **environment: str) -> f
 
 
 class Import(Timed):
-    """NumPy's share of dualk's import is shown beside it."""
+    """Import.
+
+    dualk's time includes NumPy's.
+    """
 
     params: ClassVar = [["dualk", "numpy"]]
     param_names: ClassVar = ["case"]
 
     def measure(self, module: str) -> float:
-        return statistics.median(_seconds_in_new_process("", f"import {module}") for _ in range(5))
+        return statistics.median(
+            _seconds_in_new_process("", f"import {module}") for _ in range(_IMPORTS)
+        )
 
 
 class Compile(Timed):
-    """An op's first call on a machine: with empty caches, and the compiler not yet imported."""
+    """An op's first call on a machine.
+
+    Every cache is empty, and the compiler is not yet imported.
+    """
 
     op = "multi_gemv"
     params: ClassVar = [[op], DEVICES]

@@ -1,6 +1,5 @@
 """Recordings of one small call for each signal, as a simulator's author writes them."""
 
-import os
 import runpy
 import time
 from collections.abc import Callable
@@ -14,7 +13,7 @@ import dualk
 from dualk import ops
 
 from .common import DEVICES, SMALL, Absent, Timed, assert_near
-from .libraries import Dualk, back_to_back, device_named, seconds_per_call
+from .libraries import Dualk, back_to_back, device_named, is_on_cpu, peer_module, seconds_per_call
 
 CALLS = [30, 300] if SMALL else [3_000, 30_000]
 
@@ -65,17 +64,25 @@ def _recorded(calls: int, device: str) -> tuple[dualk.Recording, dualk.Recording
 
 
 class TimeToRecord(Timed):
-    """Checking, merging and planning this many small calls."""
+    """The time to record.
+
+    It covers checking, merging and planning this many small calls.
+    """
 
     params: ClassVar = [CALLS, DEVICES]
     param_names: ClassVar = ["case", "device"]
 
     def measure(self, calls: int, device: str) -> float:
+        # What a rehearsal left was timed on a busy machine, and included compiling.
+        _recorded.cache_clear()
         return _recorded(calls, device)[2]
 
 
 class Replay(Timed):
-    """A replay of this many small calls, and of the same work merged by hand."""
+    """Replaying many small calls.
+
+    The case is the number of calls. The same work merged by hand stands beside them.
+    """
 
     params: ClassVar = [CALLS, ["by the recording", "by hand"], DEVICES]
     param_names: ClassVar = ["case", "merged", "device"]
@@ -90,7 +97,10 @@ _MODELS = {"circular_convolution": 2 if SMALL else 16, "learned_channel": 1 if S
 
 
 class NengoStep(Timed):
-    """A time step of a Nengo model in float64, its neurons and synapses on the host."""
+    """A time step of a Nengo model.
+
+    It is in float64, with the neurons and synapses on the host. Nengo itself runs on the CPU.
+    """
 
     params: ClassVar = [[*_MODELS], ["on", "off"], DEVICES]
     param_names: ClassVar = ["case", "optimizer", "device"]
@@ -98,7 +108,7 @@ class NengoStep(Timed):
     def measure(self, case: str, optimizer: str, device: str) -> float:
         _require_merging()
         chosen = device_named(device)
-        model, expected, _ = _nengo(case, optimizer)
+        model, expected = _nengo(case, optimizer)
         options = {"model": model, "optimize": False, "progress_bar": False, "seed": 0}
         with _example()["Simulator"](None, device=chosen, **options) as simulator:
             assert_near(_probed(simulator), expected, 1e-6)
@@ -106,23 +116,26 @@ class NengoStep(Timed):
 
 
 class NengoStepPeers(Timed):
-    params: ClassVar = [[*_MODELS], ["on", "off"], ["nengo"]]
+    """Nengo's own simulator runs on the CPU; it is named twice, to stand beside either kind."""
+
+    params: ClassVar = [[*_MODELS], ["on", "off"], ["nengo", "nengo:cpu"]]
     param_names: ClassVar = ["case", "optimizer", "peer"]
 
     def measure(self, case: str, optimizer: str, peer: str) -> float:
-        if not os.environ.get("DUALK_BENCH_PEERS"):
-            raise Absent("DUALK_BENCH_PEERS is not set")
-        return _nengo(case, optimizer)[2]
+        nengo = peer_module("nengo", beside="opencl:cpu" if is_on_cpu(peer) else "cuda")
+        model, _ = _nengo(case, optimizer)
+        with nengo.Simulator(None, model=model, optimize=False, progress_bar=False) as simulator:
+            return seconds_per_call(back_to_back(simulator.step))
 
 
 @lru_cache
-def _nengo(case: str, optimizer: str) -> tuple[Any, np.ndarray, float]:
-    """A built model, and what Nengo's own simulator probes in it and takes for a step."""
+def _nengo(case: str, optimizer: str) -> tuple[Any, np.ndarray]:
+    """A built model, and what Nengo's own simulator probes in it."""
     example = _example()
     network = example[case](_MODELS[case])
     options = {"optimize": optimizer == "on", "progress_bar": False, "seed": 0}
     with example["nengo"].Simulator(network, **options) as simulator:
-        return simulator.model, _probed(simulator), seconds_per_call(back_to_back(simulator.step))
+        return simulator.model, _probed(simulator)
 
 
 def _probed(simulator: Any) -> np.ndarray:

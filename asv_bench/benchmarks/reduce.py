@@ -8,12 +8,13 @@ import numpy as np
 
 from dualk import ops
 
-from .common import DEVICES, DTYPES, WORKLOADS, Absent, Timed, assert_near
+from .common import DEVICES, WORKLOADS, Absent, Timed, assert_near, precisions
 from .data import normal
 from .libraries import Dualk, Library, library_named
 
 CASES = WORKLOADS["reduce"]
 REDUCTIONS = ["sum", "argmax"]
+_SUM_TOLERANCES = {"float32": 1e-4, "float16": 2e-3, "int8": 0}
 _PEAK_SPACING = 99_991
 _CHECKED_OUTPUTS = 40
 
@@ -71,14 +72,16 @@ def call_on(library: Dualk, case: str, reduction: str = "sum", dtype: str = "flo
 def _check(library: Library, result: Any, case: str, reduction: str, dtype: str) -> None:
     expected = _expected(case, reduction, dtype)
     actual = np.array([library.download(result[(*place, ...)]) for place in expected])
-    tolerance = 0 if reduction == "argmax" else 1e-4 if dtype == "float32" else 2e-3
+    tolerance = _SUM_TOLERANCES[dtype] if reduction == "sum" else 0
     # One more, so that an index of 0 has a relative error.
     assert_near(np.append(actual, 1), np.append(list(expected.values()), 1), tolerance)
 
 
 class Reduce(Timed):
+    """reduce."""
+
     op = "reduce"
-    params: ClassVar = [list(CASES), DTYPES, REDUCTIONS, DEVICES]
+    params: ClassVar = [list(CASES), precisions(*_SUM_TOLERANCES), REDUCTIONS, DEVICES]
     param_names: ClassVar = ["case", "dtype", "reduction", "device"]
 
     def measure(self, case: str, dtype: str, reduction: str, device: str) -> float:
@@ -91,11 +94,13 @@ class Reduce(Timed):
         shape, axes = CASES[case]["shape"], CASES[case]["axis"]
         outputs = 1 if axes is None else int(np.delete(shape, axes).prod())
         size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
-        return size * itemsize + outputs * (8 if reduction == "argmax" else itemsize), size
+        return size * itemsize + outputs * (
+            8 if reduction == "argmax" or dtype == "int8" else itemsize
+        ), size
 
 
 class ReducePeers(Reduce):
-    params: ClassVar = [*Reduce.params[:3], ["torch", "cupy", "numpy"]]
+    params: ClassVar = [*Reduce.params[:3], ["torch", "cupy", "numpy", "torch:cpu"]]
     param_names: ClassVar = ["case", "dtype", "reduction", "peer"]
 
     def measure(self, case: str, dtype: str, reduction: str, peer: str) -> float:
@@ -103,5 +108,8 @@ class ReducePeers(Reduce):
         call = partial(getattr(_data(library, case, dtype), reduction), axis)
         # NumPy adds the rows of a matrix one by one, and strays too far for the check.
         if peer != "numpy":
-            _check(library, call(), case, reduction, dtype)
+            try:
+                _check(library, call(), case, reduction, dtype)
+            except ArithmeticError as error:  # CuPy adds some float16 sums in float16.
+                raise Absent(f"{peer}'s result is wrong: {error}") from None
         return library.seconds(call)

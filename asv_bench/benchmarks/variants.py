@@ -11,7 +11,10 @@ from .libraries import Dualk, back_to_back, seconds_per_call
 
 
 class Launches(Timed):
-    """A model's products in one call, or in a call for each."""
+    """One launch against many.
+
+    A model's products run in one call, or in a call for each; those are not merged.
+    """
 
     op = "multi_gemv"
     params: ClassVar = [["circconv_64"], ["one call", "recorded calls", "separate calls"], DEVICES]
@@ -31,8 +34,6 @@ class Launches(Timed):
 
 
 class _MoveVariants(Timed):
-    """The driver's own call against the kernels."""
-
     param_names: ClassVar = ["case", "variant", "device"]
 
     def measure(self, case: str, variant: str, device: str) -> float:
@@ -50,6 +51,8 @@ class _MoveVariants(Timed):
 
 
 class ResetVariants(_MoveVariants):
+    """reset: the driver's fill against the kernels."""
+
     op = "reset"
     params: ClassVar = [
         among(op, ["dense", "block", "narrow"]),
@@ -59,6 +62,8 @@ class ResetVariants(_MoveVariants):
 
 
 class CopyVariants(_MoveVariants):
+    """copy: the driver's copy against the kernels."""
+
     op = "copy"
     params: ClassVar = [
         among(op, ["dense", "block", "transpose"]),
