@@ -7,7 +7,7 @@ import inspect
 import re
 import sys
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -26,8 +26,6 @@ class Kernel(NamedTuple):
     constants: tuple[Hashable, ...] = ()
     resident_groups: int = 1
     """How many groups must fit on a multiprocessor, which caps the registers."""
-    record: Any = None
-    """A NamedTuple class. The last arguments, scalars of one dtype, reach the kernel as one."""
     shared_bytes: int = 0
     """Of `dynamic_shared` memory, which may pass the 48 KB that `shared` arrays can have."""
     is_specific: bool = False
@@ -39,6 +37,18 @@ class Kernel(NamedTuple):
 class Binary(NamedTuple):
     entry: bytes
     cubin: bytes
+
+
+def grouped(
+    function: Callable[..., None], arguments: Iterable[Any], group: Callable[[Any, list[Any]], Any]
+) -> tuple[Any, ...]:
+    """A parameter that is annotated with a NamedTuple takes an argument for each of its fields."""
+    rest, found = list(arguments), []
+    for parameter in inspect.signature(function).parameters.values():
+        kind = function.__globals__.get(parameter.annotation, parameter.annotation)
+        fields = [rest.pop(0) for _ in getattr(kind, "_fields", ())]
+        found.append(group(kind, fields) if fields else rest.pop(0))
+    return *found, *rest
 
 
 def compile_kernel(
@@ -68,17 +78,14 @@ def to_ptx(kernel: Kernel, signature: Signature, threads: int, capability: tuple
 
     from kernels_cuda.primitives.pointers import Pointer, numba_type
 
-    parameters = tuple(
+    function = kernel.build(*kernel.constants)
+    types = (
         Pointer(numba_type(dtype)) if is_pointer else numba_type(dtype)
         for dtype, is_pointer in signature
     )
-    if kernel.record is not None:
-        count = len(kernel.record._fields)
-        record = cuda.types.NamedUniTuple(parameters[-1], count, kernel.record)
-        parameters = (*parameters[:-count], record)
     ptx, _ = cuda.compile_ptx(
-        kernel.build(*kernel.constants),
-        parameters,
+        function,
+        grouped(function, types, lambda kind, fields: cuda.types.NamedTuple(fields, kind)),
         cc=(*capability, "a") if kernel.is_specific else capability,
         launch_bounds=(threads, kernel.resident_groups),
     )

@@ -16,7 +16,7 @@ from dualk.backend import Command
 from dualk.host import HostMemoryDevice
 from dualk.memory import NOWHERE, Place
 from dualk.plans import Signature
-from kernels_cuda.compiler import Kernel
+from kernels_cuda.compiler import Kernel, grouped
 from kernels_cuda.primitives import twins
 
 
@@ -43,10 +43,8 @@ class SimulatedDevice(HostMemoryDevice):
                 _pointer(value, parameter.dtype) if isinstance(value, Place) else value
                 for value, parameter in zip(arguments, signature, strict=True)
             ]
-            if kernel.record is not None:
-                count = len(kernel.record._fields)
-                values[-count:] = [kernel.record(*values[-count:])]
-            return lambda stream: _simulate(function, groups, threads, values)
+            passed = grouped(function, values, lambda kind, fields: kind(*fields))
+            return lambda stream: _simulate(function, groups, threads, passed)
 
         return bind
 
@@ -61,7 +59,7 @@ def _pointer(place: Place, dtype: np.dtype) -> twins.Pointer:
 
 
 def _simulate(
-    function: Callable[..., None], grid: tuple[int, ...], threads: int, values: list[Any]
+    function: Callable[..., None], grid: tuple[int, ...], threads: int, values: tuple[Any, ...]
 ) -> None:
     states = {index: twins.Group(grid, threads) for index in np.ndindex((*grid, 1, 1)[:3])}
     errors: list[BaseException] = []

@@ -80,7 +80,7 @@ def gather_and_mix(dtype):
     # (a, b) becomes (a + 2b, -(b + a/2))
     mix = straight_line(steps=[(0, 2.0, 1), (1, 0.5, 0)], results=[(2, 1.0), (3, -1.0)])
 
-    def kernel(source, target, sizes):
+    def kernel(source, target, sizes: Sizes):
         pair = registers(dtype, 2)
         for side in unrolled(2):
             index = pinned(thread() + side * sizes.gap)
@@ -97,7 +97,7 @@ def test_guarded_loads_straight_lines_and_records(cuda, dtype):
         "x": dualk.asarray(np.arange(0, 80, 10, dtype), device=cuda),
         "y": dualk.zeros((4, 2), dtype, device=cuda),
     }
-    plan, kernel = Plan(cuda), Kernel(gather_and_mix, (dtype,), record=Sizes)
+    plan, kernel = Plan(cuda), Kernel(gather_and_mix, (dtype,))
     plan.launch(kernel, 1, 4, Operand("x", dtype), Operand("y", dtype), *np.int32([1, 3]))
     cuda.submit(chain(plan.bind(arrays, None)))
     np.testing.assert_array_equal(arrays["y"].numpy(), [[90, -45], [100, -50], [30, -15], [0, 0]])

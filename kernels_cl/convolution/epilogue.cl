@@ -8,8 +8,8 @@
     OPEN(T, bias);                                                                                 \
     OPEN(T, alpha_at);                                                                             \
     OPEN(T, beta_at);                                                                              \
-    alpha *= LOAD(T, alpha_at, 0);                                                                 \
-    beta *= LOAD(T, beta_at, 0)
+    alpha *= alpha_at_buffer ? LOAD(T, alpha_at, 0) : 1;                                           \
+    beta *= beta_at_buffer ? LOAD(T, beta_at, 0) : 1
 
 #define CORRELATION_PARAMETERS POINTER(T, image), POINTER(T, weights), EPILOGUE_PARAMETERS
 #define OPEN_CORRELATION                                                                           \

@@ -1,5 +1,5 @@
-// NVIDIA's tensor cores and what feeds them, in PTX. The CUDA back end has the same primitives, and
-// its matrix_twins.py says what they mean.
+// NVIDIA's tensor cores and what feeds them, in PTX. The CUDA back end's matrix_twins.py says what
+// most of these mean.
 
 #define SPLIT 0
 #define TF32 1
@@ -49,7 +49,8 @@ INLINE void load_words(uint *into, __global const Bits *source, int index, int c
                      : "=&r"(into[0]), "=&r"(into[1])
                      : "r"(flags), "l"(address));
     else
-        asm volatile(LOAD_UNLESS("%4", "mov.b32 %0, 0; mov.b32 %1, 0; mov.b32 %2, 0; mov.b32 %3, 0;",
+        asm volatile(LOAD_UNLESS("%4",
+                                 "mov.b32 %0, 0; mov.b32 %1, 0; mov.b32 %2, 0; mov.b32 %3, 0;",
                                  "v4.b32 {%0, %1, %2, %3}, [%5]")
                      : "=&r"(into[0]), "=&r"(into[1]), "=&r"(into[2]), "=&r"(into[3])
                      : "r"(flags), "l"(address));
@@ -62,14 +63,14 @@ INLINE void copy_async(__local uint *target, __global const void *source, bool i
                  : "r"(LOCAL_ADDRESS(target)), "l"((ulong)source), "r"(is_there ? 16 : 0));
 }
 
+// Make a batch of the copies since the last one; and wait for all but the latest `pending` batches.
 INLINE void end_copies(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
 #define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
 
 INLINE uint paired(uint low, uint high, bool is_second)
 {
-    uint word;
-    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(is_second ? 0x7632 : 0x5410));
+    uint word, bytes = is_second ? 0x7632 : 0x5410;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(bytes));
     return word;
 }
 

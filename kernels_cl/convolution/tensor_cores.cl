@@ -1,6 +1,6 @@
-// A tile of the implicit matrix product on NVIDIA's tensor cores. docs/tensor_cores.md has the layout.
-// While one step is multiplied, the next step's rows are on their way to registers, and later steps'
-// columns to local memory. Each such stage also brings the table entries of the step after its own.
+// A tile of the implicit matrix product on NVIDIA's tensor cores: see docs/tensor_cores.md.
+// While one step is multiplied, the next step's rows are on their way to registers, and later
+// steps' columns to local memory. Each such stage also brings the next step's table entries.
 #include "convolution/epilogue.cl"
 #include "convolution/matrices.cl"
 
@@ -81,7 +81,7 @@ INLINE void fill(__local uint *stage, __global const Bits *right, __global const
         if (first + THREADS * CHUNK > TILE_WORDS && first + me * CHUNK >= TILE_WORDS)
             break;
 #if COPIES == ALONG_NONE
-        __global const uint *const tile = (__global const uint *)right + task.right + step * TILE_WORDS;
+        __global const uint *const tile = (__global uint *)right + task.right + step * TILE_WORDS;
         copy_async(stage + me * CHUNK + first, tile + me * CHUNK + first, true);
 #else
         const uint line = me / 8 + first / LINE, along = me % 8 * CHUNK * PER_WORD;
@@ -110,12 +110,13 @@ INLINE void multiply(int kind, float *sums, int gap, const uint *fragments,
         load_matrices(right, tile + place, IS_TRANSPOSED);
         UNROLL for (int k = 0; k < 2; k++)
             UNROLL for (int slab = 0; slab < SLABS; slab++)
-                mma(kind, sums + slab * gap, fragments + 16 * slab + 8 * side + 4 * k, right + 2 * k);
+                mma(kind, sums + slab * gap, fragments + 16 * slab + 8 * side + 4 * k,
+                    right + 2 * k);
     }
 }
 
-// Tensor cores cut off what their sums cannot hold, where float32 additions round. So split operands
-// are summed from zero at each step, the small corrections first, and then added to the sums.
+// Tensor cores cut off what their sums cannot hold, where float32 additions round. So split
+// operands are summed from zero at each step, small corrections first, and then added to the sums.
 INLINE void multiply_step(float *sums, const uint *fragments, __local const uint *tile)
 {
     UNROLL for (int block = 0; block < COLUMNS / 8; block++) {
@@ -137,7 +138,8 @@ INLINE void multiply_step(float *sums, const uint *fragments, __local const uint
         UNROLL for (int i = 0; i < ROWS; i += ROW_RUN)                                             \
             if (row_places[i] != NOTHING & places[LINE_OF(j)] != NOTHING)
 #define SUM(e) sums[SUM_AT(i + (e) % ROW_RUN, j + (e) % COLUMN_RUN)]
-#define TARGET (__global OUT *)((ulong)out + widened(row_places[i] + places[LINE_OF(j)], sizeof(OUT)))
+#define PLACE (row_places[i] + places[LINE_OF(j)])
+#define TARGET (__global OUT *)((ulong)out + widened(PLACE, sizeof(OUT)))
 
 // `vstore_half` would store each element by itself.
 INLINE void store_run(__global OUT *target, const float *values)

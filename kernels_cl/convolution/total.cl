@@ -34,6 +34,7 @@ KERNEL total(POINTER(REAL, parts), EPILOGUE_PARAMETERS, POINTER(long, axes), lon
     }
     UNROLL for (int i = 0; i < RUN; i++) {
         const long out_step = i ? axes[1] : 0, bias_step = i ? axes[2] : 0;
-        finish(out + out_at + i * out_step, sums[i], alpha, beta, LOAD(T, bias, bias_at + i * bias_step));
+        const REAL shift = LOAD(T, bias, bias_at + i * bias_step);
+        finish(out + out_at + i * out_step, sums[i], alpha, beta, shift);
     }
 }

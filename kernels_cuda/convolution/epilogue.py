@@ -4,12 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualk.dtypes import accumulator
-from kernels_cuda.primitives import Pointer, inline, pinned, unrolled
+from kernels_cuda.primitives import Pointer, device_function, inline, is_null, pinned, unrolled
+
+
+class Factors(NamedTuple):
+    """Each is its value, times what it points at if it is on the device."""
+
+    alpha_at: Pointer
+    beta_at: Pointer
+    alpha: float
+    beta: float
+
+
+@device_function
+def alpha_and_beta(factors: Factors) -> tuple[float, float]:
+    alpha = factors.alpha if is_null(factors.alpha_at) else factors.alpha * factors.alpha_at[0]
+    beta = factors.beta if is_null(factors.beta_at) else factors.beta * factors.beta_at[0]
+    return alpha, beta
 
 
 def activator(dtype: np.dtype, activation: str | None) -> Callable[[Any], Any]:

@@ -14,7 +14,7 @@ from dualk.dtypes import accumulator
 from dualk.planning.convolution.butterflies import fourier_program
 from dualk.planning.convolution.spectra import PLANE_FIELDS, Transform
 from kernels_cuda.compiler import Kernel
-from kernels_cuda.convolution.epilogue import column_finisher
+from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, column_finisher
 from kernels_cuda.primitives import (
     Pointer,
     barrier,
@@ -116,10 +116,7 @@ def inverse(dtype: np.dtype, activation: str | None, transform: Transform) -> Ca
         spectra: Pointer,
         out: Pointer,
         bias: Pointer,
-        alpha_at: Pointer,
-        beta_at: Pointer,
-        alpha: float,
-        beta: float,
+        factors: Factors,
         table: Pointer,
         count: int,
         row_step: int,
@@ -146,7 +143,7 @@ def inverse(dtype: np.dtype, activation: str | None, transform: Transform) -> Ca
             return
         tile = table + (first + plane) * FIELDS
         offset, bottom, right, shift = tile[OFFSET], tile[BOTTOM], tile[RIGHT], bias[tile[BIAS]]
-        alpha, beta = alpha * alpha_at[0], beta * beta_at[0]
+        alpha, beta = alpha_and_beta(factors)
         lines += int32(plane * pitch + column)
         for k in unrolled(half + 1):
             near, mirror = lines + k * planes * pitch, (size - k) % size

@@ -15,7 +15,7 @@ from dualk.planning.convolution.gemm import TASK_FIELDS, VECTOR, Tile
 from dualk.planning.convolution.product import REAL_TERM
 from dualk.planning.sizes import WARP
 from kernels_cuda.compiler import Kernel
-from kernels_cuda.convolution.epilogue import activator
+from kernels_cuda.convolution.epilogue import Factors, activator, alpha_and_beta
 from kernels_cuda.primitives import (
     Pointer,
     barrier,
@@ -126,10 +126,7 @@ def gemm(
         weights: Pointer,
         out: Pointer,
         bias: Pointer,
-        alpha_at: Pointer,
-        beta_at: Pointer,
-        alpha: float,
-        beta: float,
+        factors: Factors,
         task: Pointer,
         row_table: Pointer,
         column_table: Pointer,
@@ -204,7 +201,7 @@ def gemm(
 
         row_table += first_row
         column_table += first_column
-        alpha, beta = alpha * alpha_at[0], beta * beta_at[0]
+        alpha, beta = alpha_and_beta(factors)
         finish(out + task[OUT], sums, row_table, column_table, alpha, beta, bias + task[BIAS])
 
     return kernel

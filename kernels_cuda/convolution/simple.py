@@ -13,7 +13,7 @@ import numpy as np
 
 from dualk.planning.convolution.methods import THREADS
 from kernels_cuda.compiler import Kernel
-from kernels_cuda.convolution.epilogue import finisher
+from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, finisher
 from kernels_cuda.primitives import Pointer, cast, group, inline, quotient, thread
 
 # The fields of an axis of the output, and of a window.
@@ -41,10 +41,7 @@ def simple(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
         weights: Pointer,
         out: Pointer,
         bias: Pointer,
-        alpha_at: Pointer,
-        beta_at: Pointer,
-        alpha: float,
-        beta: float,
+        factors: Factors,
         axes: Pointer,
         down: Pointer,
         across: Pointer,
@@ -82,6 +79,7 @@ def simple(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
                     total = following
         if math.isfinite(lost):
             total += lost
-        finish(out, total, alpha * alpha_at[0], beta * beta_at[0], bias[0])
+        alpha, beta = alpha_and_beta(factors)
+        finish(out, total, alpha, beta, bias[0])
 
     return kernel

@@ -13,7 +13,7 @@ from dualk.dtypes import bits
 from dualk.planning.convolution.methods import THREADS
 from dualk.planning.convolution.strips import ORIGIN_FIELDS, Steps, Strip
 from kernels_cuda.compiler import Kernel
-from kernels_cuda.convolution.epilogue import column_finisher
+from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, column_finisher
 from kernels_cuda.primitives import (
     Pointer,
     cast,
@@ -36,7 +36,7 @@ FIELDS = len(ORIGIN_FIELDS)
 def strips_kernel(
     dtype: np.dtype, out: np.dtype, activation: str | None, index: np.dtype, strip: Strip
 ) -> Kernel:
-    return Kernel(strips, (dtype, activation, index, strip), record=Steps)
+    return Kernel(strips, (dtype, activation, index, strip))
 
 
 def column_loader(length: int) -> Callable[..., None]:
@@ -61,12 +61,12 @@ def strips(
     load_taps, load_pixels = column_loader(taps), column_loader(pixel_count)
 
     @inline
-    def slide(sums: Pointer, pixels: Pointer, factors: Pointer, no_taps: int) -> None:
+    def slide(sums: Pointer, pixels: Pointer, block: Pointer, no_taps: int) -> None:
         for t in unrolled(taps):
             if int32(no_taps & 1 << t) == 0:
                 for f in unrolled(filters):
                     for u in unrolled(outputs):
-                        term = pixels[u * stride + t * dilation] * factors[f * taps + t]
+                        term = pixels[u * stride + t * dilation] * block[f * taps + t]
                         sums[f * outputs + u] += term
 
     def kernel(
@@ -74,10 +74,7 @@ def strips(
         weights: Pointer,
         out: Pointer,
         bias: Pointer,
-        alpha_at: Pointer,
-        beta_at: Pointer,
-        alpha: float,
-        beta: float,
+        factors: Factors,
         inner: Pointer,
         outer: Pointer,
         n: Steps,
@@ -94,7 +91,7 @@ def strips(
             for i in unrolled(4):
                 origin[4 * vector + i] += more[i]
         sums, pixels = registers(dtype, sum_count), registers(dtype, pixel_count)
-        factors = registers(dtype, factor_count)
+        block = registers(dtype, factor_count)
         for i in unrolled(sum_count):
             sums[i] = 0
 
@@ -117,7 +114,7 @@ def strips(
                         flags = int32(no_taps if j < across else -1)
                         for f in unrolled(filters):
                             tap = weights + cast(index, at + j * n.weights_s + f * n.weights_f)
-                            load_taps(factors + (j * filters + f) * taps, tap, n.weights_r, flags)
+                            load_taps(block + (j * filters + f) * taps, tap, n.weights_r, flags)
                     at = origin[IMAGE] + c * n.image_c + top * n.image_row
                     left = origin[LEFT] + s * n.dilation_across
                     for j in unrolled(column_count):
@@ -129,13 +126,13 @@ def strips(
                         load_pixels(pixels, pixel, pitch, pinned(outside))
                         for v in unrolled(width):
                             if (v <= j) & (j - v < taps_across) & (j - v < across):
-                                own = factors + (j - v) * filters * taps
+                                own = block + (j - v) * filters * taps
                                 slide(sums + v * filters * outputs, pixels, own, no_taps)
                     s = cast(index, s + n.s_gap)
                 c = cast(index, c + n.c_gap)
             r = cast(index, r + n.r_gap)
 
-        alpha, beta = alpha * alpha_at[0], beta * beta_at[0]
+        alpha, beta = alpha_and_beta(factors)
         for f in unrolled(filters):
             shift = bias[origin[BIAS] + f * n.bias_f]
             for v in unrolled(width):

@@ -9,7 +9,7 @@ import numpy as np
 from dualk.dtypes import accumulator
 from dualk.planning.convolution.methods import THREADS
 from kernels_cuda.compiler import Kernel
-from kernels_cuda.convolution.epilogue import finisher
+from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, finisher
 from kernels_cuda.primitives import (
     Pointer,
     barrier,
@@ -35,10 +35,7 @@ def total(dtype: np.dtype, activation: str | None, run: int) -> Callable[..., No
         parts: Pointer,
         out: Pointer,
         bias: Pointer,
-        alpha_at: Pointer,
-        beta_at: Pointer,
-        alpha: float,
-        beta: float,
+        factors: Factors,
         axes: Pointer,
         size: int,
         step: int,
@@ -51,7 +48,7 @@ def total(dtype: np.dtype, activation: str | None, run: int) -> Callable[..., No
         shares, sums, values = shared(real, length), registers(real, run), registers(real, run)
         sharer = quotient(thread(), width)
         rest = ((group(0) - sharer) * width + thread()) * run
-        alpha, beta = alpha * alpha_at[0], beta * beta_at[0]
+        alpha, beta = alpha_and_beta(factors)
         for i in unrolled(run):
             sums[i] = 0
         if rest < size * run:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -61,6 +62,10 @@ def _update(
         builder.store(value, builder.gep(array, [I32(index)]))
 
 
+def _float(value: float) -> str:
+    return f"0f{struct.pack('>f', value).hex()}"
+
+
 def _listed(first: int, count: int) -> str:
     return "{" + ", ".join(f"${first + index}" for index in range(count)) + "}"
 
@@ -77,6 +82,13 @@ def _statement(text: str) -> Any:
     return emit
 
 
+def _signalling(text: str) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        ptx(builder, _VOID, text, "r,~{memory}", _shared_address(builder, arguments[0]), pure=False)
+
+    return emit
+
+
 @intrinsic
 def dynamic_shared(typing: Any, dtype: Any, first: Any, total: Any) -> Typed:
     pointer = Pointer(dtype.dtype)
@@ -87,11 +99,24 @@ def dynamic_shared(typing: Any, dtype: Any, first: Any, total: Any) -> Typed:
             kind = ir.ArrayType(I32, 0)
             array = ir.GlobalVariable(builder.module, kind, "dynamic_shared", _SHARED_SPACE)
             array.align, array.linkage = 1024, "external"
-        return builder.gep(
-            builder.addrspacecast(array, pointer.stored.as_pointer()), arguments[1:2]
-        )
+        words = builder.addrspacecast(array, pointer.stored.as_pointer())
+        return builder.gep(words, [arguments[1]])
 
     return pointer(dtype, types.int64, types.int64), emit
+
+
+@intrinsic
+def warp_barrier(typing: Any) -> Typed:
+    return types.void(), _statement("bar.warp.sync -1;")
+
+
+@intrinsic
+def from_lane(typing: Any, value: Any, lane: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        text = "shfl.sync.idx.b32 $0, $1, $2, 31, -1;"
+        return ptx(builder, I32, text, "=r,r,r", *arguments, pure=False)
+
+    return types.int32(types.int32, types.int32), emit
 
 
 @literal_intrinsic
@@ -112,20 +137,24 @@ def load_words(
     return types.void(into, source, types.int32, count, types.int32), emit
 
 
-@intrinsic
-def copy_async(typing: Any, target: Pointer, source: Pointer, flags: Any) -> Typed:
+@literal_intrinsic
+def store_sums(typing: Any, target: Pointer, sums: Pointer, count: Any) -> Typed:
+    length, name = count.literal_value, "f16" if target.element == types.float16 else "bf16"
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        addresses = _shared_address(builder, arguments[0]), builder.ptrtoint(arguments[1], I64)
-        nbytes = builder.select(builder.icmp_signed("==", arguments[2], I32(0)), I32(16), I32(0))
-        text = "cp.async.cg.shared.global [$0], [$1], 16, $2;"
-        ptx(builder, _VOID, text, "r,l,r", *addresses, nbytes, pure=False)
+        values = _read(builder, arguments[1], length)
+        if target.itemsize == 2:
+            text = f"cvt.rn.{name}x2.f32 $0, $2, $1;"
+            pairs = zip(values[::2], values[1::2] or values, strict=True)
+            values = [ptx(builder, I32, text, "=r,f,f", *pair, pure=True) for pair in pairs]
+            values = values if length > 1 else [builder.trunc(values[0], target.stored)]
+        vector = ir.VectorType(values[0].type, len(values))(ir.Undefined)
+        for lane, value in enumerate(values):
+            vector = builder.insert_element(vector, value, I32(lane))
+        address = builder.bitcast(arguments[0], vector.type.as_pointer())
+        builder.store(vector, address, align=length * target.itemsize)
 
-    return types.void(target, source, types.int32), emit
-
-
-@intrinsic
-def async_fence(typing: Any) -> Typed:
-    return types.void(), _statement("fence.proxy.async.shared::cta;")
+    return types.void(target, sums, count), emit
 
 
 @intrinsic
@@ -141,7 +170,8 @@ def paired(typing: Any, low: Any, high: Any, half: Any) -> Typed:
 @intrinsic
 def to_tf32(typing: Any, word: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return ptx(builder, I32, "mul.rn.f32 $0, $1, 0f3F800B50;", "=r,r", arguments[0], pure=True)
+        text = f"mul.rn.f32 $0, $1, {_float(1 + 2**-11.5)};"
+        return ptx(builder, I32, text, "=r,r", arguments[0], pure=True)
 
     return types.uint32(types.uint32), emit
 
@@ -149,9 +179,9 @@ def to_tf32(typing: Any, word: Any) -> Typed:
 @literal_intrinsic
 def split(typing: Any, word: Any, is_left: Any) -> Typed:
     text = f"""{{ .reg .pred p; .reg .f32 x, t, low;
-        abs.f32 t, $2; setp.lt.f32 p, t, 0f7F7F0000; selp.f32 x, $2, 0f00000000, p;
-        fma.rn.f32 t, x, 0f39000000, x; sub.rn.f32 t, t, x; fma.rn.f32 low, t, 0fC6000000, x;
-        sub.rn.f32 $0, $2, low;
+        abs.f32 t, $2; setp.lt.f32 p, t, {_float(2**128 - 2**120)}; selp.f32 x, $2, 0.0, p;
+        fma.rn.f32 t, x, {_float(2**-13)}, x; sub.rn.f32 t, t, x;
+        fma.rn.f32 low, t, {_float(-(2**13))}, x; sub.rn.f32 $0, $2, low;
         cvt.rn.bf16x2.f32 $1, {"x, low" if is_left.literal_value else "low, x"}; }}"""
     pair = types.UniTuple(types.uint32, 2)
 
@@ -161,6 +191,69 @@ def split(typing: Any, word: Any, is_left: Any) -> Typed:
         return context.make_tuple(builder, pair, [builder.extract_value(parts, i) for i in (0, 1)])
 
     return pair(types.uint32, is_left), emit
+
+
+@intrinsic
+def new_signal(typing: Any, signal: Pointer, count: Any) -> Typed:
+    text = "mbarrier.init.shared::cta.b64 [$0], $1;"
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _shared_address(builder, arguments[0])
+        ptx(builder, _VOID, text, "r,r", address, arguments[1], pure=False)
+
+    return types.void(signal, types.int32), emit
+
+
+@intrinsic
+def arrive(typing: Any, signal: Pointer) -> Typed:
+    return types.void(signal), _signalling("mbarrier.arrive.shared::cta.b64 _, [$0];")
+
+
+@literal_intrinsic
+def await_signal(typing: Any, signal: Pointer, parity: Any, may_sleep: Any) -> Typed:
+    wait = "try_wait" if may_sleep.literal_value else "test_wait"
+    text = f"""{{ .reg .pred done; again:
+        mbarrier.{wait}.parity.shared::cta.b64 done, [$0], $1; @!done bra again; }}"""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _shared_address(builder, arguments[0])
+        ptx(builder, _VOID, text, "r,r,~{memory}", address, arguments[1], pure=False)
+
+    return types.void(signal, types.int32, may_sleep), emit
+
+
+@intrinsic
+def copy_async(typing: Any, target: Pointer, source: Pointer, flags: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        addresses = _shared_address(builder, arguments[0]), builder.ptrtoint(arguments[1], I64)
+        nbytes = builder.select(builder.icmp_signed("==", arguments[2], I32(0)), I32(16), I32(0))
+        text = "cp.async.cg.shared.global [$0], [$1], 16, $2;"
+        ptx(builder, _VOID, text, "r,l,r", *addresses, nbytes, pure=False)
+
+    return types.void(target, source, types.int32), emit
+
+
+@intrinsic
+def arrive_after_copies(typing: Any, signal: Pointer) -> Typed:
+    return types.void(signal), _signalling("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];")
+
+
+@intrinsic
+def copy_bulk(typing: Any, target: Pointer, source: Pointer, words: Any, signal: Pointer) -> Typed:
+    text = """mbarrier.arrive.expect_tx.shared::cta.b64 _, [$3], $2;
+        cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$1], $2, [$3];"""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        into, counter = (_shared_address(builder, arguments[index]) for index in (0, 3))
+        operands = into, builder.ptrtoint(arguments[1], I64), builder.mul(arguments[2], I32(4))
+        ptx(builder, _VOID, text, "r,l,r,r", *operands, counter, pure=False)
+
+    return types.void(target, source, types.int32, signal), emit
+
+
+@intrinsic
+def async_fence(typing: Any) -> Typed:
+    return types.void(), _statement("fence.proxy.async.shared::cta;")
 
 
 @literal_intrinsic
@@ -246,10 +339,8 @@ def wgmma_of_tiles(
     left_transposed: Any,
     transposed: Any,
 ) -> Typed:
-    count, orders = (
-        columns.literal_value // 2,
-        [left_transposed.literal_value, transposed.literal_value],
-    )
+    count = columns.literal_value // 2
+    orders = left_transposed.literal_value, transposed.literal_value
     lefts = [f"${count + 4 + quarter}" for quarter in range(4)]
     text = _wgmma_text(kind.literal_value, 2 * count, lefts, orders, keep=True)
 
@@ -263,62 +354,8 @@ def wgmma_of_tiles(
 
 @literal_intrinsic
 def await_older_wgmma(typing: Any, pending: Any) -> Typed:
-    return types.void(pending), _statement(
-        f"wgmma.wait_group.sync.aligned {pending.literal_value};"
-    )
-
-
-@intrinsic
-def from_lane(typing: Any, value: Any, lane: Any) -> Typed:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        text = "shfl.sync.idx.b32 $0, $1, $2, 31, -1;"
-        return ptx(builder, I32, text, "=r,r,r", *arguments, pure=False)
-
-    return types.int32(types.int32, types.int32), emit
-
-
-@intrinsic
-def warp_barrier(typing: Any) -> Typed:
-    return types.void(), _statement("bar.warp.sync -1;")
-
-
-def _signalling(text: str) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        ptx(builder, _VOID, text, "r,~{memory}", _shared_address(builder, arguments[0]), pure=False)
-
-    return emit
-
-
-@intrinsic
-def arrive(typing: Any, signal: Pointer) -> Typed:
-    return types.void(signal), _signalling("mbarrier.arrive.shared::cta.b64 _, [$0];")
-
-
-@intrinsic
-def arrive_after_copies(typing: Any, signal: Pointer) -> Typed:
-    return types.void(signal), _signalling("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];")
-
-
-@literal_intrinsic
-def store_sums(typing: Any, target: Pointer, sums: Pointer, count: Any) -> Typed:
-    length, name = count.literal_value, "f16" if target.element == types.float16 else "bf16"
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        values = _read(builder, arguments[1], length)
-        if target.itemsize == 2:
-            text, pairs = (
-                f"cvt.rn.{name}x2.f32 $0, $2, $1;",
-                zip(values[::2], values[length > 1 :: 2], strict=True),
-            )
-            values = [ptx(builder, I32, text, "=r,f,f", *pair, pure=True) for pair in pairs]
-            values = values if length > 1 else [builder.trunc(values[0], target.stored)]
-        vector = ir.VectorType(values[0].type, len(values))(ir.Undefined)
-        for lane, value in enumerate(values):
-            vector = builder.insert_element(vector, value, I32(lane))
-        address = builder.bitcast(arguments[0], vector.type.as_pointer())
-        builder.store(vector, address, align=length * target.itemsize)
-
-    return types.void(target, sums, count), emit
+    text = f"wgmma.wait_group.sync.aligned {pending.literal_value};"
+    return types.void(pending), _statement(text)
 
 
 @literal_intrinsic
@@ -328,40 +365,3 @@ def await_wgmma(typing: Any, sums: Pointer, count: Any) -> Typed:
         _update(builder, arguments[0], count.literal_value, text, keep=True)
 
     return types.void(sums, count), emit
-
-
-@intrinsic
-def new_signal(typing: Any, signal: Pointer, count: Any) -> Typed:
-    text = "mbarrier.init.shared::cta.b64 [$0], $1;"
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _shared_address(builder, arguments[0])
-        ptx(builder, _VOID, text, "r,r", address, arguments[1], pure=False)
-
-    return types.void(signal, types.int32), emit
-
-
-@intrinsic
-def copy_bulk(typing: Any, target: Pointer, source: Pointer, words: Any, signal: Pointer) -> Typed:
-    text = """mbarrier.arrive.expect_tx.shared::cta.b64 _, [$3], $2;
-        cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$1], $2, [$3];"""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        into, counter = (_shared_address(builder, arguments[index]) for index in (0, 3))
-        operands = into, builder.ptrtoint(arguments[1], I64), builder.mul(arguments[2], I32(4))
-        ptx(builder, _VOID, text, "r,l,r,r", *operands, counter, pure=False)
-
-    return types.void(target, source, types.int32, signal), emit
-
-
-@literal_intrinsic
-def await_signal(typing: Any, signal: Pointer, parity: Any, may_sleep: Any) -> Typed:
-    wait = "try_wait" if may_sleep.literal_value else "test_wait"
-    text = f"""{{ .reg .pred done; again:
-        mbarrier.{wait}.parity.shared::cta.b64 done, [$0], $1; @!done bra again; }}"""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _shared_address(builder, arguments[0])
-        ptx(builder, _VOID, text, "r,r,~{memory}", address, arguments[1], pure=False)
-
-    return types.void(signal, types.int32, may_sleep), emit

@@ -60,11 +60,27 @@ class _Pending(threading.local):
 _pending = _Pending()
 
 
+class _Signal:
+    def __init__(self, count: int):
+        self.count, self.turns, self.changed = count, 0, threading.Condition()
+        self.arrivals: list[list[Copy]] = []
+
+
 def dynamic_shared(dtype: np.dtype, first: int, total: int) -> Pointer:
     """Word `first` of the `total` that `Kernel.shared_bytes` asks for. They align to 1 KB."""
     poison = Pointer(np.full(total, 0xFFFFFFFF, np.uint32))
     words = twins.running.group.shared.setdefault(dynamic_shared, poison)
     return Pointer(words.elements.view(dtype), first)
+
+
+def warp_barrier() -> None:
+    """Wait for the warp's threads, and see what they wrote."""
+    twins.running.group.warps[twins.thread() // WARP].wait()
+
+
+def from_lane(value: int, lane: int) -> int:
+    """One lane's int32, for all the warp. The compiler knows that all lanes then have the same."""
+    return int(_from_all_lanes(np.int32(value).view(np.uint32)).view(np.int32)[lane])
 
 
 def load_words(into: Pointer, source: Pointer, index: int, count: int, flags: int) -> None:
@@ -77,16 +93,9 @@ def load_words(into: Pointer, source: Pointer, index: int, count: int, flags: in
         into[position] = word
 
 
-def copy_async(target: Pointer, source: Pointer, flags: int) -> None:
-    """Start to copy 16 bytes from global to shared memory, or zeros if any flag is set."""
-    words = _vector(target, 4).view(np.uint32)
-    count = 16 // source.elements.itemsize
-    _pending.copies.append((words, np.zeros(2) if flags else _vector(source, count)))
-    words[:] = 0xFFFFFFFF
-
-
-def async_fence() -> None:
-    """Let later `wgmma` and bulk copies see shared memory as this thread does."""
+def store_sums(target: Pointer, sums: Pointer, count: int) -> None:
+    """`store` for one vector, with the conversions that came with tensor cores."""
+    twins.store(target, sums, count)
 
 
 def paired(low: Any, high: Any, half: Any) -> Any:
@@ -115,6 +124,52 @@ def split(word: Any, is_left: bool) -> tuple[np.uint32, np.uint32]:
     low = x - (np.float32(np.float64(x) * (1 + 2**-13)) - x) * np.float32(2**13)
     correction = np.array([low, x] if is_left else [x, low]).astype(BFLOAT16)
     return (whole - low).view(np.uint32), correction.view(np.uint32)[0]
+
+
+def new_signal(signal: Pointer, count: int) -> None:
+    """Make two words of shared memory a signal, which turns over after each `count` arrivals."""
+    twins.running.group.signals[signal.start] = _Signal(count)
+
+
+def arrive(signal: Pointer) -> None:
+    _arrive(signal, [])
+
+
+def await_signal(signal: Pointer, parity: int, may_sleep: bool) -> None:
+    """Wait for a signal's first, third, ... turn if `parity` is 0, or else for its second, ...
+
+    To sleep meanwhile takes compute capability 9.0.
+    """
+    state = twins.running.group.signals[signal.start]
+    with state.changed:
+        if not state.changed.wait_for(lambda: state.turns % 2 != parity, timeout=60):
+            raise TimeoutError("a signal never turned over")
+
+
+def copy_async(target: Pointer, source: Pointer, flags: int) -> None:
+    """Start to copy 16 bytes from global to shared memory, or zeros if any flag is set."""
+    words = _vector(target, 4).view(np.uint32)
+    count = 16 // source.elements.itemsize
+    _pending.copies.append((words, np.zeros(2) if flags else _vector(source, count)))
+    words[:] = 0xFFFFFFFF
+
+
+def arrive_after_copies(signal: Pointer) -> None:
+    """Arrive once this thread's `copy_async` so far are done."""
+    copies, _pending.copies = _pending.copies, []
+    _arrive(signal, copies)
+
+
+def copy_bulk(target: Pointer, source: Pointer, words: int, signal: Pointer) -> None:
+    """Start to copy whole chunks from global to shared memory, and arrive when that is done."""
+    _vector(target, 4), _vector(source, 4)
+    into, found = (each.elements[each.start :][:words].view(np.uint32) for each in (target, source))
+    into[:] = 0xFFFFFFFF
+    _arrive(signal, [(into, found)])
+
+
+def async_fence() -> None:
+    """Let later `wgmma` and bulk copies see shared memory as this thread does."""
 
 
 def load_matrices(into: Pointer, chunk: Pointer, transposed: bool) -> None:
@@ -189,21 +244,6 @@ def await_wgmma(sums: Pointer, count: int) -> None:
     await_older_wgmma(0)
 
 
-def store_sums(target: Pointer, sums: Pointer, count: int) -> None:
-    """`store` for one vector, with the conversions that came with tensor cores."""
-    twins.store(target, sums, count)
-
-
-def from_lane(value: int, lane: int) -> int:
-    """One lane's int32, for all the warp. The compiler knows that all lanes then have the same."""
-    return int(_from_all_lanes(np.int32(value).view(np.uint32)).view(np.int32)[lane])
-
-
-def warp_barrier() -> None:
-    """Wait for the warp's threads, and see what they wrote."""
-    twins.running.group.warps[twins.thread() // WARP].wait()
-
-
 def _lines(kind: str, tile: Pointer, count: int, transposed: bool) -> np.ndarray:
     """The terms of each of a tile's rows or columns."""
     if tile.start % 256:
@@ -248,48 +288,8 @@ def _add_products(sums: Pointer, rows: np.ndarray, columns: np.ndarray, keep: bo
         sums[index] = sums[index] + value if keep else value
 
 
-class _Signal:
-    def __init__(self, count: int):
-        self.count, self.turns, self.changed = count, 0, threading.Condition()
-        self.arrivals: list[list[Copy]] = []
-
-
-def new_signal(signal: Pointer, count: int) -> None:
-    """Make two words of shared memory a signal, which turns over after each `count` arrivals."""
-    _signals()[signal.start] = _Signal(count)
-
-
-def arrive(signal: Pointer) -> None:
-    _arrive(signal, [])
-
-
-def arrive_after_copies(signal: Pointer) -> None:
-    """Arrive once this thread's `copy_async` so far are done."""
-    copies, _pending.copies = _pending.copies, []
-    _arrive(signal, copies)
-
-
-def copy_bulk(target: Pointer, source: Pointer, words: int, signal: Pointer) -> None:
-    """Start to copy whole chunks from global to shared memory, and arrive when that is done."""
-    _vector(target, 4), _vector(source, 4)
-    into, found = (each.elements[each.start :][:words].view(np.uint32) for each in (target, source))
-    into[:] = 0xFFFFFFFF
-    _arrive(signal, [(into, found)])
-
-
-def await_signal(signal: Pointer, parity: int, may_sleep: bool) -> None:
-    """Wait for a signal's first, third, ... turn if `parity` is 0, or else for its second, ...
-
-    To sleep meanwhile takes compute capability 9.0.
-    """
-    state = _signals()[signal.start]
-    with state.changed:
-        if not state.changed.wait_for(lambda: state.turns % 2 != parity, timeout=60):
-            raise TimeoutError("a signal never turned over")
-
-
 def _arrive(signal: Pointer, copies: list[Copy]) -> None:
-    state = _signals()[signal.start]
+    state = twins.running.group.signals[signal.start]
     with state.changed:
         state.arrivals.append(copies)
         if len(state.arrivals) == state.count:
@@ -297,10 +297,6 @@ def _arrive(signal: Pointer, copies: list[Copy]) -> None:
                 _land(state.arrivals.pop())
             state.turns += 1
             state.changed.notify_all()
-
-
-def _signals() -> dict[int, _Signal]:
-    return vars(twins.running.group).setdefault("signals", {})
 
 
 def _land(copies: list[Copy]) -> None:

@@ -18,6 +18,7 @@ from dualk.arrays.layout import VECTOR_BYTES
 __all__ = [
     "Pointer",
     "cast",
+    "is_null",
     "load",
     "load_or",
     "load_unless",
@@ -184,6 +185,14 @@ def load_unless(typing: Any, flags: Any, source: Pointer, index: Any) -> Typed:
         return _decode(builder, source, stored)
 
     return source.value(types.int32, source, index), emit
+
+
+@intrinsic
+def is_null(typing: Any, pointer: Pointer) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.is_null(builder, arguments[0])
+
+    return types.boolean(pointer), emit
 
 
 @intrinsic

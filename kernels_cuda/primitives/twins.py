@@ -25,6 +25,7 @@ __all__ = [
     "groups",
     "inline",
     "int32",
+    "is_null",
     "load",
     "load_or",
     "load_unless",
@@ -87,6 +88,7 @@ class Group:
             threading.Barrier(min(WARP, threads - first), timeout=_PATIENCE)
             for first in range(0, threads, WARP)
         ]
+        self.signals: dict[int, Any] = {}
         self.offers: list[Any] = [None] * threads
 
 
@@ -197,6 +199,11 @@ def load_unless(flags: int, source: Pointer, index: int) -> Any:
     if index < 0:
         raise IndexError(f"index {index} is negative")
     return cast(source.elements.dtype, 0) if int32(flags) else source[index]
+
+
+def is_null(pointer: Pointer) -> bool:
+    """Whether the plan gave `Null` for it."""
+    return not len(pointer.elements)
 
 
 def pinned(value: Any) -> Any:

@@ -20,7 +20,7 @@ import numpy as np
 
 from dualk.arrays.layout import Shape, View
 from dualk.dtypes import accumulator, index_type
-from dualk.plans import Argument, Operand, Plan, Scalar, Scratch
+from dualk.plans import Argument, Null, Operand, Plan, Scalar, Scratch
 from dualk.specs import conv2d, conv2d_backward
 from dualk.specs.convolution.layer import Layer
 
@@ -87,13 +87,12 @@ class Epilogue(NamedTuple):
     beta: Operand | Scalar | float = 0.0
 
     def arguments(self, plan: Plan, dtype: np.dtype) -> tuple[Argument, ...]:
-        """`bias, alpha_at, beta_at, alpha, beta`. A factor is its value times what it points at.
-
-        So one kernel takes scalars from the host and from the device, with or without a bias.
+        """`bias, alpha_at, beta_at, alpha, beta`. A factor is its value, times what it points at
+        if it is on the device. So one kernel takes both kinds, with or without a bias.
         """
-        one, real = plan.table(np.ones(1, dtype)), accumulator(dtype).type
+        real = accumulator(dtype).type
         factors = self.alpha, self.beta
-        pointers = [factor if isinstance(factor, Operand) else one for factor in factors]
+        pointers = [factor if isinstance(factor, Operand) else Null(dtype) for factor in factors]
         values = [1.0 if isinstance(factor, Operand) else factor for factor in factors]
         scalars = [value if isinstance(value, Scalar) else real(value) for value in values]
         return self.bias or plan.table(np.zeros(1, dtype)), *pointers, *scalars

@@ -74,7 +74,7 @@ _PLAIN = Case("padded", (1, 2, 5, 4), (2, 2, 3, 3), padding=1, dtypes=FLOATS)
 _WIDE = Case("wide", (1, 1, 10, 10), (33, 1, 3, 3), padding=1)
 """Enough for the largest tiles."""
 _TILED = Case("", (12, 4, 20, 23), (4, 2, 3, 3), padding=1, groups=2, large=True)
-_DEEP = Case("deep", (2, 24, 8, 10), (16, 24, 3, 3), padding=1, layout=channels_last, large=True)
+_DEEP = Case("deep", (2, 24, 8, 10), (24, 24, 3, 3), padding=1, layout=channels_last)
 """Enough channels for tensor cores to move vectors."""
 _TF32 = {"precision": "tf32"}
 _CASES = [
@@ -90,7 +90,6 @@ _CASES = [
     Case("only padding", (1, 1, 0, 2), (2, 1, 2, 2), padding=1),
     _TILED._replace(name="tiled spectra", layout=channels_last, dtypes=FLOATS),
     _TILED._replace(name="scattered spectra", layout=scattered, activation="relu"),
-    _DEEP._replace(dtypes=[np.dtype(np.float16)]),
     Case("long signal", (1, 2, 1, 9001), (2, 2, 1, 3), padding=(0, 2), large=True),
     Case("many tiles", (3, 70, 11, 9), (130, 70, 3, 3), padding=1, large=True),
     Case("wide strided", (2, 40, 13, 14), (36, 40, 3, 4), (2, 3), 2, (2, 1), large=True),

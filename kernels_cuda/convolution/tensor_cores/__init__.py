@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dualk.planning.convolution.tensor_cores.design import Design, Source
+from dualk.planning.convolution.tensor_cores.design import Design
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.tensor_cores.gathered import gathered
 from kernels_cuda.convolution.tensor_cores.piped import piped
@@ -15,7 +15,6 @@ def product_kernel(dtype: np.dtype, activation: str | None, design: Design) -> K
         piped if design.kernel == "piped" else gathered,
         (dtype, activation, design),
         design.resident,
-        record=Source,
         shared_bytes=4 * design.shared_words,
         is_specific=design.kernel != "mma",
     )

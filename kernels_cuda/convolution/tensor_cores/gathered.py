@@ -11,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dualk.planning.convolution.tensor_cores.design import CHUNK, Design, Source
+from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta
 from kernels_cuda.convolution.tensor_cores.fields import (
     BIAS,
     CODE,
@@ -76,10 +77,8 @@ def gathered(dtype: np.dtype, activation: str | None, design: Design) -> Callabl
     ) -> None:
         tile = dynamic_shared(WORD, stage * tile_words, total)
         entries = dynamic_shared(WORD, entries_at + stage * entry_words, total)
-        signal, word = (
-            dynamic_shared(WORD, signals_at + 2 * stage, total),
-            (thread() & 1023) * CHUNK,
-        )
+        signal = dynamic_shared(WORD, signals_at + 2 * stage, total)
+        word = (thread() & 1023) * CHUNK
         copy(tile, right, source, column, first, step, signal)
         terms += (step + 1) * entry_words
         if not in_bulk:
@@ -94,10 +93,7 @@ def gathered(dtype: np.dtype, activation: str | None, design: Design) -> Callabl
         right: Pointer,
         out: Pointer,
         bias: Pointer,
-        alpha_at: Pointer,
-        beta_at: Pointer,
-        alpha: float,
-        beta: float,
+        factors: Factors,
         task: Pointer,
         row_table: Pointer,
         column_table: Pointer,
@@ -119,7 +115,7 @@ def gathered(dtype: np.dtype, activation: str | None, design: Design) -> Callabl
         column, first, steps, guard = task[COLUMN], task[STEP], task[STEPS], task[GUARD]
         left, right, out = left + task[LEFT], right + task[RIGHT], pinned(out + task[OUT])
         terms += first * entry_words
-        alpha, beta = alpha * alpha_at[0], beta * beta_at[0]
+        alpha, beta = alpha_and_beta(factors)
         first_row = me // 32 * 8 * rows + me // 4 % 8 * (rows if row_gap == 1 else 1)
         row_table += 3 * (task[ROW] + first_row)
         offsets, codes = registers(INDEX, rows), registers(INDEX, rows)
@@ -133,7 +129,7 @@ def gathered(dtype: np.dtype, activation: str | None, design: Design) -> Callabl
 
         for step in unrolled(stages - 1):
             if step < steps:
-                fill(right, source, terms, column, first, step, step)
+                fill(right, source, terms, column, first, int32(step), int32(step))
         loaded, fragments = registers(WORD, loads), registers(WORD, words)
         if steps > 0:
             gather(loaded, left, offsets, codes, terms, guard)
@@ -143,6 +139,7 @@ def gathered(dtype: np.dtype, activation: str | None, design: Design) -> Callabl
         for i in unrolled(count):
             sums[i] = 0
 
+        # In the loop, `step` is the one after that which is multiplied.
         step, stage, free, parity = int32(0), int32(0), int32(stages - 1), int32(0)
         while step < steps:
             step, tile = int32(step + 1), tiles + stage * tile_words
@@ -156,11 +153,12 @@ def gathered(dtype: np.dtype, activation: str | None, design: Design) -> Callabl
             # All have finished the step before this one, so its stage is free.
             barrier()
             if step + stages - 2 < steps:
-                fill(right, source, terms, column, first, step + stages - 2, free + 0)
+                fill(right, source, terms, column, first, int32(step + stages - 2), free)
             finish(sums, fresh, fragments, tile)
             stage, free = int32(stage + 1 if stage + 1 < stages else 0), stage
             parity = int32(parity ^ (stage == 0))
 
+        # The columns' places and shifts must be there.
         if steps == 0:
             barrier()
         for i in unrolled(rows):

@@ -1,4 +1,4 @@
-"""Tiles of the product with both operands in shared memory, for 16-bit vectors on Hopper.
+"""Tiles of the product with both operands in shared memory, for vectors on Hopper.
 
 One team only copies, and runs ahead of the teams that only multiply, from one task into the next.
 Each stage has two signals: that it is full, and that it is free again. A `turn` is twice the stage,
@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dualk.planning.convolution.tensor_cores.design import BATCH, LINE, TEAM, Design, Source
+from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta
 from kernels_cuda.convolution.tensor_cores.fields import (
     BIAS,
     CODE,
@@ -204,10 +205,7 @@ def piped(dtype: np.dtype, activation: str | None, design: Design) -> Callable[.
         right: Pointer,
         out: Pointer,
         bias: Pointer,
-        alpha_at: Pointer,
-        beta_at: Pointer,
-        alpha: float,
-        beta: float,
+        factors: Factors,
         tasks: Pointer,
         row_table: Pointer,
         column_table: Pointer,
@@ -229,7 +227,7 @@ def piped(dtype: np.dtype, activation: str | None, design: Design) -> Callable[.
         places = dynamic_shared(INDEX, places_at + 2 * own_warp * columns, total)
         shifts = dynamic_shared(REAL, places_at + (2 * own_warp + 1) * columns, total)
         row_table += 3 * (own_warp // 4 * slabs * 64 + own_warp % 4 * 16 + me // 4 % 8)
-        alpha, beta = alpha * alpha_at[0], beta * beta_at[0]
+        alpha, beta = alpha_and_beta(factors)
         sums, row_places = registers(REAL, count), registers(INDEX, rows)
         turn, index, column, first_bias = int32(0), group(0), int32(-1), int32(0)
         task = load_task(tasks, index, task_count)

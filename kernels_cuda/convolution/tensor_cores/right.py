@@ -41,6 +41,7 @@ from kernels_cuda.primitives import (
 )
 
 COLUMN, STEP, RIGHT = range(FIELDS := len(PACK_FIELDS))
+"""Of the task to pack one tile."""
 
 
 @device_function
