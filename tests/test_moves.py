@@ -132,6 +132,15 @@ def test_copy_of_a_reversed_view(put):
     assert_gives([3, 2, 1, 0], "copy", make)
 
 
+def test_a_transposed_triangle_that_is_cast(opencl):
+    """Intel's compiler crashed on this kernel."""
+    if opencl.kind != "cpu":
+        pytest.skip("the variant is for CPUs")
+    src, dst = np.arange(608).reshape(304, 2).T, np.ones((2, 304))
+    ops.copy(src, dst, triangle="lower", k=56, device=opencl, variant="blocked")
+    np.testing.assert_array_equal(dst, np.tril(src, 56))
+
+
 def test_copy_with_a_zero_stride(put):
     def make():
         dst = put(np.ones((2, 4)))

@@ -14,9 +14,10 @@ KERNEL blocks(OPERANDS, NEST, TILING)
     for (int column = 0; column < tile.columns; column++)
         for (int row = 0; row < tile.rows; row++) {
             const Offsets at = offsets_in(tile, column, row);
-            const A_VALUE a_value = MASKED && at.x > 0 ? 0 : LOAD(A, a, at.a);
             const X_VALUE x_value = SOURCES > 1 && !LATE ? LOAD(X, x, at.x) : 1;
-            cells[(column << ROW_SHIFT) + row] = term(scale, a_value, x_value);
+            // Intel's vectoriser can crash on a cast of a load that is behind a condition.
+            const VALUE value = term(scale, LOAD(A, a, at.a), x_value);
+            cells[(column << ROW_SHIFT) + row] = MASKED && at.x > 0 ? 0 : value;
         }
     for (int row = 0; row < tile.rows; row++)
         for (int column = 0; column < tile.columns; column++) {
