@@ -48,6 +48,16 @@ typedef struct {
         STORE_VECTOR(T, 4, target, vload4(0, values));                            \
     }
 
+// With these hidden from it, NVIDIA's compiler keeps a minibatch's loads together and its addresses
+// in 32 bits. Without a minibatch, it does better alone.
+#if IS_NVIDIA && BATCH
+#define HIDE_POINTER(p) __asm__ volatile("" : "+l"(p))
+#define HIDE_INT(n) __asm__ volatile("mov.b32 %0, %0;" : "+r"(n))
+#else
+#define HIDE_POINTER(p)
+#define HIDE_INT(n)
+#endif
+
 // Adds a work-item's share of one product to its sums, [row][batch].
 INLINE void multiply(const Style style, TOTAL *sums, const Operands *operands, const Product *p,
                      const INDEX *my_rows, const Lane lane, const int lanes)
@@ -57,6 +67,8 @@ INLINE void multiply(const Style style, TOTAL *sums, const Operands *operands, c
     const int x_vector = BATCH ? DEPTH : vector, x_loads = BATCH ? vector : 1;
     __global const FACTOR *A = operands->A + p->a + IF_BATCH(lane.batch * p->a_batch);
     __global const FACTOR *x = operands->x + p->x + IF_BATCH(lane.batch * p->x_batch);
+    HIDE_POINTER(A);
+    HIDE_POINTER(x);
     const int comb = style.comb, spacing = comb ? comb : lanes * vector;
     const INDEX a_column = comb || vector > 1 ? 1 : p->a_column, x_column = comb ? 1 : p->x_column;
     INDEX start = comb ? (lane.column & -comb) * style.columns + (lane.column & (comb - 1))
@@ -64,7 +76,9 @@ INLINE void multiply(const Style style, TOTAL *sums, const Operands *operands, c
     for (; start < p->columns; start += lanes * style.columns) {
         TOTAL a[32] = {0}, v[32] = {0};
         UNROLL for (int c = 0; c < column_loads; c++) {
-            if (start + c * spacing >= p->columns)
+            int distance = c * spacing;
+            HIDE_INT(distance);
+            if (start + distance >= p->columns)
                 continue;
             // The distances within a comb are constants, which go into the instructions.
             const INDEX column = comb ? start : start + c * spacing, tooth = c * comb;
