@@ -7,7 +7,6 @@ from collections.abc import Hashable
 from typing import Any
 
 from dualk import discovery, recording, specs
-from dualk.arrays.borrower import Borrower
 from dualk.backend import Device, chain
 from dualk.bounded import BoundedCache
 from dualk.merging.entries import Entry, Launch
@@ -26,28 +25,10 @@ def run(op: str, device: Any, variant: str | None, /, **arguments: Any) -> Any:
     if (into := recording.active.recording) is not None:
         return _record(into, op, device, variant, arguments)
     key = fingerprint((op, device, variant, *arguments.values()))
-    if key is not None:
-        return _run(key, op, device, variant, arguments)
-    # Once imported, other libraries' arrays may turn out to be the views of an earlier call.
-    borrower = Borrower()
-    borrower.import_arguments(arguments)
-    key = fingerprint((op, device, variant, *arguments.values()))
-    result = _run(key, op, device, variant, arguments, is_borrowed=True)
-    borrower.hand_back()
-    return borrower.original(result)
-
-
-def _run(
-    key: Hashable,
-    op: str,
-    device: Any,
-    variant: str | None,
-    arguments: dict[str, Any],
-    is_borrowed: bool = False,
-) -> Any:
     repeat = _repeats.get(key)
     if repeat is not None and (result := repeat.run(arguments)) is not None:
         return result
+    given = dict(arguments)
     stage, call = _prepare(op, device, arguments)
     tuned = _tuned_variant(stage.device, op, arguments) if variant is None else None
     plan = plan_for(op, call.problem, stage.device, variant, tuned)
@@ -62,7 +43,7 @@ def _run(
     stage.write_back()
     result = stage.returned(call.result)
     is_kept = key is not None and stage.repeatable
-    if is_kept and (repeat := repeat or Repeat.of(plan, scratch, stage, result, is_borrowed)):
+    if is_kept and (repeat := repeat or Repeat.of(plan, scratch, stage, given, result)):
         repeat.learn(stage.allocated, scratch, commands)
         _repeats.put(key, repeat, repeat.nbytes)
     return result

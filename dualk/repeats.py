@@ -1,4 +1,4 @@
-"""Calls that come again with the very same arguments, and so need no checks and no binding."""
+"""Calls that come again with the same views and values, and so need no checks and no binding."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import hashlib
 import operator
 import struct
 from array import array
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dualk.arrays.array import Array, Named
+from dualk.arrays.imports import torch_view
 from dualk.arrays.ragged import Ragged
 from dualk.backend import Command, Device, chain
 from dualk.memory import Block, Place
@@ -23,6 +24,7 @@ _MOST_PLACES = 4
 """The pool gives a loop that drops its results the same few blocks in turn."""
 _LARGEST_KEPT_SCRATCH = 1 << 20
 """More is taken from the pool for each call."""
+_PLAIN = frozenset({int, str})
 
 Getter = Callable[[Mapping[Any, Any]], Any]
 """Finds a result among a call's arguments, by name, and its new arrays, by number."""
@@ -37,7 +39,7 @@ class Repeat:
         scratch: Block | None,
         makers: list[Callable[[], Any]],
         result: Getter,
-        is_borrowed: bool,
+        lenders: Collection[Any],
     ):
         self.plan = plan
         self.scratch = scratch if plan.scratch_bytes <= _LARGEST_KEPT_SCRATCH else None
@@ -45,7 +47,9 @@ class Repeat:
         self._takes_scratch = self.scratch is not scratch
         # A graph starts sooner than even one launch. But borrowed memory may be freed and
         # allocated again between calls, which the driver's copies in a graph do not allow.
-        self._join = chain if is_borrowed else plan.device.record
+        self._join = chain if lenders else plan.device.record
+        self._lenders = lenders
+        """The streams of the libraries whose memory it borrows."""
         self._makers = makers
         self._result = result
         self._commands: dict[tuple[Place, ...], list[Command] | Command] = {}
@@ -53,14 +57,14 @@ class Repeat:
 
     @classmethod
     def of(
-        cls, plan: Plan, scratch: Block | None, stage: Stage, result: Any, is_borrowed: bool
+        cls, plan: Plan, scratch: Block | None, stage: Stage, given: dict[str, Any], result: Any
     ) -> Repeat | None:
         """None if the call made temporaries, which are gone."""
         results = result if isinstance(result, tuple) else [result]
         if not all(any(new is each for each in results) for new in stage.allocated):
             return None
-        getter = _getter({**stage.arguments, **dict(enumerate(stage.allocated))}, result)
-        return getter and cls(plan, scratch, [*map(_maker, stage.allocated)], getter, is_borrowed)
+        getter = _getter({**given, **dict(enumerate(stage.allocated))}, result)
+        return getter and cls(plan, scratch, [*map(_maker, stage.allocated)], getter, stage.lenders)
 
     def learn(
         self, allocated: Sequence[Array | Ragged], scratch: Block | None, commands: list[Command]
@@ -84,7 +88,12 @@ class Repeat:
             return None
         if isinstance(command, list):
             command = known[places] = self._join(command)
-        self.plan.device.submit(command)
+        device = self.plan.device
+        for stream in self._lenders:
+            device.follow(stream)
+        device.submit(command)
+        for stream in self._lenders:
+            device.lead(stream)
         return self._result(arguments)
 
 
@@ -134,6 +143,8 @@ def fingerprint(values: Any) -> tuple[Hashable, ...] | None:
             key.append(value)
         elif isinstance(value, Named):
             key.append((Named, value.token))
+        elif kind is tuple and {*map(type, value)} <= _PLAIN:
+            key.append((kind, value))
         elif kind is float:
             # Not the value, since 0.0 == -0.0 and 1.0 == 1.
             key.append(struct.pack("d", value))
@@ -143,6 +154,8 @@ def fingerprint(values: Any) -> tuple[Hashable, ...] | None:
             key.append((kind, value.tobytes()))
         elif kind is list and all(type(item) is Array for item in value):
             key.append(hashlib.sha256(array("q", [item.token for item in value])).digest())
+        elif (view := torch_view(value)) is not None:
+            key.append(view)
         elif isinstance(value, tuple) and (inner := fingerprint(value)) is not None:
             key.append((kind, inner))
         else:

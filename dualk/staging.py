@@ -197,9 +197,15 @@ class Stage:
         for source, target in self._snapshots:
             ops.copy(source, target)
 
+    @property
+    def lenders(self) -> list[Any]:
+        """The distinct streams of the other libraries' arrays."""
+        return [*{id(loan.stream): loan.stream for loan in self._borrower.loans}.values()]
+
     def write_back(self) -> None:
         """Once the launches are queued, give the user's memory its results, and its order."""
-        self._borrower.hand_back()
+        for loan in self._borrower.loans:
+            loan.hand_back()
         for write in self._write_backs:
             write()
 

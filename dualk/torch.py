@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
+from itertools import compress
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -34,16 +36,10 @@ def conv2d(
             raise TypeError(f"{name} must be a Tensor, not {type(tensor).__name__}")
         if tensor is not None and tensor.device != input.device:
             raise ValueError(f"{name} is on {tensor.device}, and input on {input.device}")
-    geometry = {
-        "stride": _one_or_pair(stride),
-        "padding": _one_or_pair(padding),
-        "dilation": _one_or_pair(dilation),
-        "groups": groups,
-    }
-    is_unbatched = input.ndim == 3
-    operands = map(_autocast, (input[None] if is_unbatched else input, weight, bias))
-    output = _Convolve.apply(*operands, geometry, precision)
-    return output[0] if is_unbatched else output
+    options = _Options(_frozen(stride), _frozen(padding), _frozen(dilation), groups, precision)
+    if input.ndim == 3:
+        return _Convolve.apply(*_autocast(input[None], weight, bias), options)[0]
+    return _Convolve.apply(*_autocast(input, weight, bias), options)
 
 
 class Conv2d(torch.nn.Conv2d):
@@ -70,48 +66,40 @@ def convert(model: torch.nn.Module, *, precision: str = "full") -> torch.nn.Modu
     return model
 
 
+class _Options(NamedTuple):
+    stride: Any
+    padding: Any
+    dilation: Any
+    groups: int
+    precision: str
+
+
 class _Convolve(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, geometry: dict, precision: str
-    ) -> Tensor:
+    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, options: _Options) -> Tensor:
         ctx.save_for_backward(x, w)
-        ctx.options = geometry, precision
-        shape = checked_layer(tuple(x.shape), tuple(w.shape), **geometry).y_shape
+        ctx.options = options
+        shape = _output_shape(x.shape, w.shape, options)
         y = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=_memory_format(x, w))
-        ops.conv2d(*map(_values, (x, w, bias)), **geometry, precision=precision, out=y)
-        return y
+        return ops.conv2d(x, w, bias, out=y, **options._asdict())
 
     @staticmethod
     def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
-        wanted = ctx.needs_input_grad[:3]
-        return *_Differentiate.apply(grad_y, *ctx.saved_tensors, wanted, *ctx.options), None, None
+        differentiate = _Differentiate.apply if torch.is_grad_enabled() else _gradients
+        (x, w), wanted = ctx.saved_tensors, ctx.needs_input_grad[:3]
+        return *differentiate(grad_y, x, w, wanted, ctx.options), None
 
 
 class _Differentiate(torch.autograd.Function):
-    """The gradients of x, w and bias. They are bilinear, so their own are convolutions again."""
+    """The gradients are bilinear, so their own gradients are convolutions again."""
 
     @staticmethod
     def forward(
-        ctx: Any,
-        grad_y: Tensor,
-        x: Tensor,
-        w: Tensor,
-        wanted: tuple[bool, ...],
-        geometry: dict,
-        precision: str,
+        ctx: Any, grad_y: Tensor, x: Tensor, w: Tensor, wanted: tuple[bool, ...], options: _Options
     ) -> tuple[Tensor | None, ...]:
         ctx.save_for_backward(grad_y, x, w)
-        ctx.options = geometry, precision
-        out = (
-            torch.empty_like(x) if wanted[0] else None,
-            torch.empty_like(w) if wanted[1] else None,
-            w.new_empty(len(w)) if wanted[2] else None,
-        )
-        wrt = tuple(name for name, given in zip(Gradients._fields, wanted, strict=True) if given)
-        operands = map(_values, (grad_y, x, w))
-        ops.conv2d_backward(*operands, **geometry, precision=precision, wrt=wrt, out=out)
-        return out
+        ctx.options = options
+        return _gradients(grad_y, x, w, wanted, options)
 
     @staticmethod
     def backward(
@@ -120,23 +108,46 @@ class _Differentiate(torch.autograd.Function):
         grad_y, x, w = ctx.saved_tensors
         along_x = torch.zeros_like(x) if along_x is None else along_x
         along_w = torch.zeros_like(w) if along_w is None else along_w
-        of_grad_y = _Convolve.apply(along_x, w, along_bias, *ctx.options)
-        of_grad_y = of_grad_y + _Convolve.apply(x, along_w, None, *ctx.options)
+        of_grad_y = _Convolve.apply(along_x, w, along_bias, ctx.options)
+        of_grad_y = of_grad_y + _Convolve.apply(x, along_w, None, ctx.options)
         wanted = *ctx.needs_input_grad[1:3], False
-        of_x, of_w, _ = _Differentiate.apply(grad_y, along_x, along_w, wanted, *ctx.options)
-        return of_grad_y, of_x, of_w, None, None, None
+        of_x, of_w, _ = _Differentiate.apply(grad_y, along_x, along_w, wanted, ctx.options)
+        return of_grad_y, of_x, of_w, None, None
 
 
-def _one_or_pair(value: Any) -> Any:
-    """PyTorch also takes a sequence of one value for both axes."""
-    return value[0] if isinstance(value, tuple | list) and len(value) == 1 else value
+def _gradients(
+    grad_y: Tensor, x: Tensor, w: Tensor, wanted: tuple[bool, ...], options: _Options
+) -> tuple[Tensor | None, ...]:
+    """Of x, w and bias."""
+    out = (
+        torch.empty_like(x) if wanted[0] else None,
+        torch.empty_like(w) if wanted[1] else None,
+        w.new_empty(len(w)) if wanted[2] else None,
+    )
+    wrt = tuple(compress(Gradients._fields, wanted))
+    ops.conv2d_backward(grad_y, x, w, wrt=wrt, out=out, **options._asdict())
+    return out
 
 
-def _autocast(tensor: Tensor | None) -> Tensor | None:
-    if tensor is None or not torch.is_autocast_enabled(tensor.device.type):
-        return tensor
-    is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return tensor.to(torch.get_autocast_dtype(tensor.device.type)) if is_eligible else tensor
+@lru_cache(maxsize=1024)
+def _output_shape(x: torch.Size, w: torch.Size, options: _Options) -> tuple[int, ...]:
+    return checked_layer(tuple(x), tuple(w), *options[:4]).y_shape
+
+
+def _frozen(lengths: Any) -> Any:
+    """Hashable. PyTorch also takes a sequence of one value for both axes."""
+    if isinstance(lengths, tuple | list):
+        return lengths[0] if len(lengths) == 1 else tuple(lengths)
+    return lengths
+
+
+def _autocast(*tensors: Any) -> Sequence[Tensor | None]:
+    device_type = tensors[0].device.type
+    if not torch.is_autocast_enabled(device_type):
+        return tensors
+    dtype = torch.get_autocast_dtype(device_type)
+    eligible = torch.float16, torch.bfloat16, torch.float32
+    return [t.to(dtype) if t is not None and t.dtype in eligible else t for t in tensors]
 
 
 def _memory_format(*tensors: Tensor) -> torch.memory_format:
@@ -145,7 +156,3 @@ def _memory_format(*tensors: Tensor) -> torch.memory_format:
         if tensor.is_contiguous(memory_format=torch.channels_last) and not tensor.is_contiguous():
             return torch.channels_last
     return torch.contiguous_format
-
-
-def _values(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.detach()

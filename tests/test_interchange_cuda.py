@@ -65,6 +65,16 @@ def test_calls_on_the_same_views_repeat(gpu, torch):
         ops.reduce(x.requires_grad_(), axis=0, out=out)
 
 
+def test_repeats_keep_the_order_of_a_side_stream(gpu, torch):
+    x, out = torch.zeros(SIZE, device="cuda"), torch.zeros(SIZE, device="cuda")
+    side = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        for value, held in enumerate([side.cuda_stream, side.cuda_stream, None], 1):
+            delay(torch, held)
+            assert ops.copy(x.fill_(value), out).min().item() == value
+
+
 def test_tensors_are_shared(gpu, torch):
     x, out = torch.arange(12.0, device="cuda").reshape(3, 4), torch.zeros(3, 2, device="cuda")[:, 1]
     assert ops.reduce(x.T, axis=0, out=out) is out

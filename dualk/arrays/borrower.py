@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from dualk.arrays.array import Array, Named
+from dualk.arrays.array import Array
 from dualk.arrays.imports import OWN_TYPES, borrow_host, imported
 from dualk.backend import Device
 from dualk.loans import Loan
@@ -30,9 +29,7 @@ class Borrower:
                 arguments[name] = self._import(name, value)
 
     def original(self, value: Any) -> Any:
-        """What the user gave for an argument or one of its items, or for a named tuple of them."""
-        if hasattr(value, "_make"):
-            return value._make(map(self.original, value))
+        """What the user gave for an argument or one of its items."""
         return self._originals.get(id(value), value)
 
     def host(self, name: str, data: np.ndarray, device: Device) -> Array | None:
@@ -45,10 +42,10 @@ class Borrower:
             self._borrowed.append(self._hosts[view])
         return self._hosts[view]
 
-    def hand_back(self) -> None:
-        for array in self._borrowed:
-            if isinstance(array, Array) and isinstance(array.block, Loan):
-                array.block.hand_back()
+    @property
+    def loans(self) -> list[Loan]:
+        blocks = (array.block for array in self._borrowed if isinstance(array, Array))
+        return [block for block in blocks if isinstance(block, Loan)]
 
     def _import(self, name: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -60,15 +57,6 @@ class Borrower:
             result: Any = items if isinstance(value, list) else tuple(items)
         elif (result := imported(value, name)) is value:
             return value
-        elif isinstance(result, Array) and result.device.flat_addresses:
-            view = result.place.address, result.shape, result.strides, result.dtype
-            result.token = _token_of(result.device, *view, result.writeable)
         self._borrowed.append(result)
         self._originals[id(result)] = value
         return result
-
-
-@lru_cache(maxsize=8192)
-def _token_of(*view: Hashable) -> int:
-    """A loop's new tensors lie where its old ones did, and with their tokens its calls repeat."""
-    return Named().token

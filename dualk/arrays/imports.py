@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import mmap
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any
 
@@ -127,6 +127,22 @@ def _from_torch(tensor: Any, name: str) -> Any:
     stream = device.stream_of(torch._C._cuda_getCurrentRawStream(index))
     device.follow(stream)
     return _borrow(device, address, shape, strides, dtype, True, owner, stream)
+
+
+def torch_view(value: Any) -> Hashable:
+    """All that an import takes from a plain CUDA tensor, and None for anything else.
+
+    A loop's new tensors lie where its old ones did, so with this its calls are seen to repeat.
+    """
+    kind: type = type(value)
+    if _importer(kind) is not _from_torch:
+        return None
+    torch = sys.modules["torch"]
+    if not value.is_cuda or value.layout is not torch.strided or value.is_neg():
+        return None
+    index, is_tracked = value.get_device(), value.requires_grad and torch.is_grad_enabled()
+    stream = torch._C._cuda_getCurrentRawStream(index)
+    return value.data_ptr(), value.shape, value.stride(), value.dtype, index, stream, is_tracked
 
 
 @cache
