@@ -44,9 +44,11 @@ def _serves(name: str, job: Correlation, device: Device) -> bool:
 
 
 def _suits(name: str, job: Correlation, device: Device) -> bool:
-    costs = {each: chosen.cost for each, chosen in schedule.best(job, device).items()}
-    rivals = (method.cost(job, device) for method in (fourier, gemm, strips))
-    return costs.get(name, math.inf) == min(*costs.values(), *rivals) < math.inf
+    """`wgmma`, where it serves, is the faster instruction."""
+    found = schedule.best(job, device)
+    if name != ("wgmma" if "wgmma" in found else "mma") or name not in found:
+        return False
+    return all(found[name].cost < rival.cost(job, device) for rival in (fourier, gemm, strips))
 
 
 def _add(name: str, kernels: Kernels, plan: Plan, job: Correlation) -> None:

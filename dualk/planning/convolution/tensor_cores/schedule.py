@@ -27,19 +27,12 @@ from dualk.planning.convolution.tensor_cores.design import (
 )
 from dualk.planning.convolution.tensor_cores.tables import counts
 
-_NARROW_TILES = [(1, 2, 8), (1, 2, 16), (1, 2, 32)]
+_NARROW = [(1, 2, 8), (1, 2, 16), (1, 2, 32)]
+_WIDE = [(2, 1, 128), (3, 1, 128)]
 TILES = {
-    "mma": [*_NARROW_TILES, (1, 2, 64), (1, 2, 128)],
-    "wgmma": [*_NARROW_TILES, (1, 1, 64), (1, 2, 64), (1, 1, 128), (2, 1, 128), (3, 1, 128)],
-    "piped": [
-        (2, 2, 32),
-        (1, 2, 64),
-        (3, 1, 64),
-        (2, 2, 64),
-        (2, 1, 128),
-        (3, 1, 128),
-        (2, 2, 128),
-    ],
+    "mma": [*_NARROW, (1, 2, 64), (1, 2, 128)],
+    "wgmma": [*_NARROW, (1, 1, 64), (1, 1, 128), *_WIDE],
+    "piped": [(1, 2, 64), (3, 1, 64), (2, 2, 64), *_WIDE, (2, 2, 128)],
 }
 """Teams, slabs and columns."""
 _PIPED_READS = {"split": [], "tf32": ["terms"], "f16": ["terms", "rows"], "bf16": ["terms", "rows"]}
@@ -47,8 +40,9 @@ _PIPED_READS = {"split": [], "tf32": ["terms"], "f16": ["terms", "rows"], "bf16"
 LONGEST_CHAIN = 32768
 """The terms of one part. A split sum is rounded once a step, and the others need less accuracy."""
 _FEWEST_OUTPUTS, _FEWEST_TERMS, _FEWEST_FILTERS = 1000, 32, 3
-"""A split product is good to 6e-6 at worst. Only many of them keep the accuracy rule."""
+"""A split product is good to 1e-5 at worst. Only many of them keep the accuracy rule."""
 _REGISTERS, _MOST_REGISTERS = 65536, 255
+_MOST_STAGES = 6
 _HOPPERS_SHARED_WORDS = 226 << 8
 
 
@@ -60,19 +54,10 @@ class Schedule(NamedTuple):
 
 
 def oriented(job: Correlation) -> Correlation:
-    """The weight gradient of a 1×1 layer may have either operand on the right, where a split one
-    is packed. This puts the smaller there.
-    """
-    windows = down, across = job.down, job.across
-    is_plain = all(
-        w.outputs == 1 and w.start == 0 and w.position(0, w.taps - 1) < w.size for w in windows
-    )
-    if not (
-        job.direction == "w"
-        and is_plain
-        and job.batch < job.filters
-        and _arithmetic(job) == "split"
-    ):
+    """Puts the smaller operand on the right, to be packed, in a 1×1 layer's weight gradient."""
+    down, across = job.down, job.across
+    is_smaller = job.direction == "w" and job.batch < job.filters
+    if not (is_smaller and _arithmetic(job) == "split" and _is_plain(down) and _is_plain(across)):
         return job
     *outer, row, column = job.image.strides
     return job._replace(
@@ -84,6 +69,12 @@ def oriented(job: Correlation) -> Correlation:
         weights=job.image._replace(strides=(*outer, row * down.dilation, column * across.dilation)),
         out=job.out.exchanged(),
     )
+
+
+def _is_plain(window: Window) -> bool:
+    """Whether it has one output, and no padding."""
+    last = window.position(0, window.taps - 1)
+    return window.outputs == 1 and window.start == 0 and last < window.size
 
 
 def products_of(job: Correlation) -> list[Product]:
@@ -151,29 +142,29 @@ def _designs(
 
 def _fitted(design: Design, device: Device) -> Design:
     """With the stages and the groups that fit on a compute unit, which may be none."""
-    _, slabs, columns = design.tile
     if design.kernel == "piped":
         resident = 2 if design.tile.teams == 1 else 1
-        stages = _HOPPERS_SHARED_WORDS // resident // (design.stage_words + 2 * columns)
-        return design._replace(stages=min(stages, 6), resident=resident)
-    is_hoppers = design.kernel == "wgmma"
-    sums = columns // 2 * (design.planes if is_hoppers else 1)
-    loads = 16 * (design.per_word if design.reads is None else 1)
-    if is_hoppers:
-        others = 10 if design.arithmetic == "split" else 28
-    else:
-        others = {"terms": 28, "rows": 44}.get(str(design.reads), 56)
-    registers = slabs * (sums + loads + 16 * design.planes + 6) + others
-    resident = _REGISTERS // (design.threads * registers) * (registers <= _MOST_REGISTERS)
-    # Shared memory is taken from the L1 cache, which the left operand needs.
-    room = (
-        3 * _HOPPERS_SHARED_WORDS // 4 // max(resident, 1)
-        if is_hoppers
-        else device.local_memory // 4
-    )
+        stages = _HOPPERS_SHARED_WORDS // resident // (design.stage_words + 2 * design.tile.columns)
+        return design._replace(stages=min(stages, _MOST_STAGES), resident=resident)
+    if (registers := _registers(design)) > _MOST_REGISTERS:
+        return design._replace(resident=0)
+    resident, room = _REGISTERS // (design.threads * registers), device.local_memory // 4
+    if design.kernel == "wgmma":
+        # Shared memory is taken from the L1 cache, which the left operand needs.
+        room = 3 * _HOPPERS_SHARED_WORDS // 4 // max(resident, 1)
     if (deeper := design._replace(stages=3)).shared_words <= room:
         design = deeper
-    return design._replace(resident=resident * (design.shared_words <= room))
+    return design._replace(resident=resident if design.shared_words <= room else 0)
+
+
+def _registers(design: Design) -> int:
+    """About what a thread needs that gathers: for each slab, and as many others as were seen."""
+    sums, loads = design.tile.columns // 2, 16 * (design.per_word if design.reads is None else 1)
+    if design.kernel == "wgmma":
+        sums, others = sums * design.planes, 10 if design.arithmetic == "split" else 28
+    else:
+        others = {"terms": 28, "rows": 44}.get(str(design.reads), 56)
+    return design.tile.slabs * (sums + loads + 16 * design.planes + 6) + others
 
 
 def _choices(

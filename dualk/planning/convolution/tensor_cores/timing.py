@@ -60,9 +60,9 @@ class Rates(NamedTuple):
 
 
 RATES = {
-    "mma": Rates(3.2, 45, 10, 30, 100, 1.5, 2.5, 540, 1000, 4.8, 11),
-    "wgmma": Rates(1.6, 92, 22, 90, 140, 0.35, 2, 320, 300, 5.4, 7),
-    "piped": Rates(1.1, 0, 0, 170, 0, 0.35, 2.3, 0, 560, 2.9, 7),
+    "mma": Rates(3.2, 49, 6, 20, 80, 2.5, 2.3, 540, 1000, 4.7, 8),
+    "wgmma": Rates(1.5, 96, 22, 83, 130, 0.4, 1.8, 380, 600, 5.2, 8),
+    "piped": Rates(0.95, 0, 0, 160, 0, 0.7, 1, 0, 1200, 2.5, 8),
 }
 
 
@@ -107,14 +107,12 @@ def costs(
     busy = np.dot(rates, amounts(design, job, units, work, parts))
     # Arithmetic and memory overlap, but not in full.
     cycles = (busy**4 + memory_cycles(job, units, work, parts) ** 4) ** 0.25
-    weights, out = math.prod(job.weights_shape) * job.dtype.itemsize, math.prod(job.out_shape)
-    moved = (weights + work.packed_bytes) * bool(work.packed_bytes) + (parts > 1) * 3 * (
-        parts + 1
-    ) * out
-    launches = (parts > 1) + bool(work.packed_bytes)
-    return (cycles + moved / (_BYTES_A_CYCLE * units)) * _CYCLE + launches * gemm.launch_cost(
-        device
-    )
+    # The kernels before and after: one packs, and one adds up the parts.
+    is_packed, is_cut = bool(work.packed_bytes), parts > 1
+    packing = math.prod(job.weights_shape) * job.dtype.itemsize + work.packed_bytes
+    adding = 3 * (parts + 1) * math.prod(job.out_shape)
+    cycles += (is_packed * packing + is_cut * adding) / (_BYTES_A_CYCLE * units)
+    return cycles * _CYCLE + (int(is_packed) + is_cut) * gemm.launch_cost(device)
 
 
 def memory_cycles(job: Correlation, units: int, work: Work, parts: np.ndarray) -> np.ndarray:
