@@ -66,12 +66,12 @@ def main() -> None:
         parser.error("DUALK_BENCH_SMALL is set, so give --results a folder of their own")
     if arguments.machine and not re.fullmatch(r"\w[\w.-]*", arguments.machine):
         parser.error(f"{arguments.machine!r} must be letters, digits, dots and hyphens")
-    commits = {git("rev-parse", "--verify", f"{name}^{{commit}}"): 0 for name in arguments.commits}
+    commits = [git("rev-parse", "--verify", f"{name}^{{commit}}") for name in arguments.commits]
     machine, versions, failed = arguments.machine or machine_name(), _versions(), False
     stored.describe_suite(arguments.results, machine)
     with tempfile.TemporaryDirectory() as folder:
         runs = {}
-        for commit in commits:
+        for commit in dict.fromkeys(commits):
             date = int(git("show", "--no-patch", "--format=%ct", commit))
             run = stored.Run(arguments.results, machine, commit, date, versions)
             runs[_export(commit, Path(folder))] = run

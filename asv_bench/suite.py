@@ -14,6 +14,9 @@ from typing import Any, NamedTuple
 from asv_bench import benchmarks
 from asv_bench.benchmarks.common import Benchmark
 
+_FIRST_TOPICS = "ceilings", "multi_gemv", "conv2d", "reduce", "moves", "variants"
+"""On the performance page, and in a run, which may be cut short."""
+
 
 class Case(NamedTuple):
     benchmark: str
@@ -31,12 +34,13 @@ class Case(NamedTuple):
 @cache
 def classes() -> dict[str, type[Benchmark]]:
     found = {}
-    for topic in pkgutil.iter_modules(benchmarks.__path__):
-        module = importlib.import_module(f"{benchmarks.__name__}.{topic.name}")
+    topics = (module.name for module in pkgutil.iter_modules(benchmarks.__path__))
+    for topic in dict.fromkeys([*_FIRST_TOPICS, *topics]):
+        module = importlib.import_module(f"{benchmarks.__name__}.{topic}")
         for name, value in vars(module).items():
             is_benchmark = inspect.isclass(value) and issubclass(value, Benchmark)
             if is_benchmark and not name.startswith("_") and not inspect.isabstract(value):
-                found[f"{topic.name}.{name}"] = value
+                found[f"{topic}.{name}"] = value
     return found
 
 

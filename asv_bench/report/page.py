@@ -18,7 +18,6 @@ from asv_bench.suite import classes, figures_of
 _BEYOND_CACHES = 100e6
 _CEILING_OF = {"reset": "fill", "copy": "copy", "elementwise_inc": "copy"}
 """The other ops only read, or nearly."""
-_FIRST_TOPICS = "ceilings", "multi_gemv", "conv2d", "reduce", "moves"
 
 
 def page(machines: dict[str, pd.DataFrame]) -> str:
@@ -37,7 +36,7 @@ def _machine(name: str, results: pd.DataFrame) -> Iterator[str]:
     yield _paragraph(f"Installed: {results['versions'].iloc[-1]}.")
     yield headline.summary(results, headline.HEADLINES | headline.DETAILS)
     ceilings = frames.ceilings(results[~results["on_cpu"]])
-    for benchmark in sorted(classes(), key=_place):
+    for benchmark in classes():
         some = results[results["benchmark"] == benchmark]
         if len(some):
             title, _, notes = inspect.getdoc(classes()[benchmark]).partition("\n")
@@ -50,11 +49,6 @@ def _machine(name: str, results: pd.DataFrame) -> Iterator[str]:
                 yield from _convolutions(some)
             else:
                 yield from _tables(benchmark, some, ceilings)
-
-
-def _place(benchmark: str) -> int:
-    topic = benchmark.split(".")[0]
-    return _FIRST_TOPICS.index(topic) if topic in _FIRST_TOPICS else len(_FIRST_TOPICS)
 
 
 def _ceilings(results: pd.DataFrame) -> str:
