@@ -17,6 +17,13 @@ import pandas as pd
 
 from asv_bench import dashboard, frames, report
 
+DRAW_QUICKLY = """
+%config InlineBackend.print_figure_kwargs = {"bbox_inches": None, "dpi": 30}
+import matplotlib.layout_engine
+matplotlib.layout_engine.ConstrainedLayoutEngine.execute = lambda *_: None
+"""
+"""Fitting each figure to its labels would take most of a notebook's time."""
+
 
 @pytest.fixture(scope="module")
 def results():
@@ -100,6 +107,7 @@ def test_the_notebooks_run_and_plot(monkeypatch):
         try:
             for file in files:
                 notebook = nbformat.read(file, as_version=4)
+                notebook.cells.insert(0, nbformat.v4.new_code_cell(DRAW_QUICKLY))
                 notebook.cells.append(nbformat.v4.new_code_cell("%reset -f"))
                 client = nbclient.NotebookClient(notebook, km=kernel)
                 client.execute()
