@@ -81,12 +81,14 @@ def amounts(design: Design, job: Correlation, units: int, work: Work, parts: np.
     slabs, lines = design.tile.rows // 64, design.tile.columns * design.planes
     slab_steps = tasks * steps * slabs
     reads = slab_steps * design.per_word * (design.reads is None)
+    # Registers get 16-bit rows in short vectors, and so in twice as many.
+    vectors = design.per_word if design.row_gap == 1 else int(design.reads is not None)
     writes = tasks * slabs * design.tile.columns * np.where(parts > 1, 4, job.dtype.itemsize)
     return Rates(
         slab_steps * lines,
         reads,
         reads * work.spread,
-        slab_steps * (design.reads is not None),
+        slab_steps * vectors,
         slab_steps * (design.planes - 1),
         tasks * steps * lines,
         tasks * steps * design.tile_words // LINE * bool(design.copies),
