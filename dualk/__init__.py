@@ -31,3 +31,12 @@ __all__ = [
     "tune",
     "zeros",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`dualk.torch` is imported on first use, since it imports PyTorch."""
+    if name != "torch":
+        raise AttributeError(f"module 'dualk' has no attribute {name!r}")
+    import dualk.torch
+
+    return dualk.torch

@@ -19,6 +19,8 @@ __all__ = ["Conv2d", "conv2d", "convert"]
 Lengths = int | Sequence[int]
 
 
+# Dynamo would trace into the planners, and turn their NumPy into PyTorch.
+@torch.compiler.disable
 def conv2d(
     input: Tensor,
     weight: Tensor,
@@ -36,6 +38,8 @@ def conv2d(
             raise TypeError(f"{name} must be a Tensor, not {type(tensor).__name__}")
         if tensor is not None and tensor.device != input.device:
             raise ValueError(f"{name} is on {tensor.device}, and input on {input.device}")
+    if not (input.is_cuda or input.is_cpu):
+        raise TypeError(f"input must be on the CPU or a CUDA device, not on {input.device}")
     options = _Options(_frozen(stride), _frozen(padding), _frozen(dilation), groups, precision)
     if input.ndim == 3:
         return _Convolve.apply(*_autocast(input[None], weight, bias), options)[0]

@@ -113,6 +113,13 @@ def test_on_a_side_stream(home):
         torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_in_a_compiled_model(on_numpy):
+    layer, x = torch.nn.Conv2d(2, 2, 3), torch.randn(1, 2, 4, 4)
+    compiled = torch.compile(dualk.torch.convert(copy.deepcopy(layer)), backend="eager")
+    torch.testing.assert_close(output_and_gradients(compiled, x), output_and_gradients(layer, x))
+
+
 def test_converting_keeps_parameters_and_spares_subclasses(on_numpy):
     class Custom(torch.nn.Conv2d):
         pass
@@ -136,6 +143,11 @@ def test_converting_keeps_parameters_and_spares_subclasses(on_numpy):
         ({"weight": torch.ones(1, 3, 2, 2)}, ValueError, "has 2 channels"),
         ({"bias": torch.ones(1, device="meta")}, ValueError, "bias is on meta, and input on cpu"),
         ({"bias": torch.ones(1).double()}, TypeError, "bias is float64"),
+        (
+            {name: torch.ones(1, 2, 2, 2, device="meta") for name in ("input", "weight")},
+            TypeError,
+            "input must be on the CPU or a CUDA device",
+        ),
         ({"precision": "half"}, ValueError, "precision must be one of"),
     ],
 )
