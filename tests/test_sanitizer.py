@@ -22,7 +22,7 @@ TOOLS = {
 }
 CONVOLUTIONS = [op for op in specs.names() if op.startswith("conv")]
 OTHER_OPS = [op for op in specs.names() if op not in CONVOLUTIONS]
-CHATTER = re.compile(r"sample \S+ \S+|=+ (COMPUTE-SANITIZER|\w+ SUMMARY: 0 .*)")
+REPORT = re.compile(r"=+ (?!COMPUTE-SANITIZER|\w+ SUMMARY: 0 )")
 
 
 def run_clean(tool, *command, **environment):
@@ -31,9 +31,9 @@ def run_clean(tool, *command, **environment):
     options = ["--tool", tool, *TOOLS[tool], "--print-limit", "5", "--log-file", "/dev/stderr"]
     run = attempt_python("-m", *command, under=["compute-sanitizer", *options], **environment)
     lines = run.stderr.splitlines()
-    reports = [index for index, line in enumerate(lines) if not CHATTER.fullmatch(line)]
+    reports = [index for index, line in enumerate(lines) if REPORT.match(line)]
     assert not reports, "\n".join(lines[max(reports[0] - 1, 0) :][:120])
-    assert run.returncode == 0, run.stdout
+    assert run.returncode == 0, run.stdout + "\n".join(lines[-60:])
     assert "SUMMARY: 0" in lines[-1]
     return run.stdout
 
