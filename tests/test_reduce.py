@@ -136,6 +136,12 @@ def test_equal_terms_whose_roundings_all_lean_one_way(accelerator, shape, axis, 
         np.testing.assert_allclose(result, float(x.flat[0]) * shape[axis], rtol=1e-6)
 
 
+@pytest.mark.parametrize(("op", "expected"), [("sum", 25e3), ("mean", 0.1), ("norm", 50)])
+def test_the_reference_is_accurate_down_long_float64_columns(op, expected):
+    found = ops.reduce(np.full((250_000, 2), 0.1), op, 0, device="numpy")
+    np.testing.assert_allclose(found, expected, rtol=1e-14)
+
+
 @pytest.mark.parametrize(
     ("dtype", "has_float64", "exponents"),
     [

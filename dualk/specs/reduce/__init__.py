@@ -25,16 +25,28 @@ def _exact(x: np.ndarray, op: str, axes: tuple[int, ...], wide: np.dtype) -> np.
     over: dict[str, Any] = {"axis": axes, "keepdims": True}
     if op in POSITIONS:
         return getattr(x, op)(axis=axes[0] if len(axes) == 1 else None, keepdims=True)
-    if op in ("sum", "prod"):
-        return getattr(x, op)(dtype=wide, **over)
+    if op == "prod":
+        return x.prod(dtype=wide, **over)
+    if op == "sum":
+        return _sum(x, axes, wide)
     if op == "mean":
-        return x.sum(dtype=wide, **over) / math.prod(x.shape[axis] for axis in axes)
+        return _sum(x, axes, wide) / math.prod(x.shape[axis] for axis in axes)
     if op == "norm":
         # Scaling by a power of two is exact, and keeps the squares in range.
         sizes = np.abs(x, dtype=wide)
         _, exponents = np.frexp(sizes.max(initial=0, where=np.isfinite(sizes), **over))
-        return np.ldexp(np.sqrt(np.square(np.ldexp(sizes, -exponents)).sum(**over)), exponents)
+        squares = np.square(np.ldexp(sizes, -exponents))
+        return np.ldexp(np.sqrt(_sum(squares, axes, wide)), exponents)
     return getattr(x, op)(**over)
+
+
+def _sum(x: np.ndarray, axes: tuple[int, ...], wide: np.dtype) -> np.ndarray:
+    """NumPy adds as a tree only along a dense axis, and float64 terms have no wider dtype."""
+    if wide != np.float64 or (x.dtype in dtypes.FLOATS and x.dtype != wide):
+        return x.sum(axes, wide, keepdims=True)
+    kept = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
+    rows = np.moveaxis(x, axes, range(-len(axes), 0)).astype(wide, order="C", copy=False)
+    return rows.reshape(*kept, math.prod(x.shape[axis] for axis in axes)).sum(axis=-1)
 
 
 def tolerance(x: np.ndarray, op: str, axes: tuple[int, ...], out: np.ndarray) -> list[Any]:
