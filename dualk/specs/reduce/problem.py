@@ -17,6 +17,8 @@ from dualk.staging import Stage, flag
 OPS = ("sum", "prod", "min", "max", "mean", "argmin", "argmax", "any", "all", "norm")
 POSITIONS = ("argmin", "argmax")
 EXTREMES = ("min", "max", *POSITIONS)
+MOST_ELEMENTS = 1 << 46
+"""Only broadcast views have so many. More would need more groups than a launch can have."""
 
 
 class Problem(NamedTuple):
@@ -58,6 +60,8 @@ def prepare(stage: Stage, x: Any, op: Any, axis: Any, keepdims: Any, out: Any) -
     shown = [each for each in range(source.ndim) if keepdims or each not in axes]
     unsqueezed = tuple(1 if each in axes else n for each, n in enumerate(source.shape))
     result = _output(stage, op, source, out, shown, tuple(unsqueezed[each] for each in shown))
+    if source.size > MOST_ELEMENTS:
+        raise ValueError(f"x {source.shape} has {source.size:.3g} elements; the limit is 2^46")
     strides = dict(zip(shown, result.strides, strict=True))
     target = result.restrided(
         unsqueezed, tuple(0 if each in axes else strides[each] for each in range(source.ndim))
