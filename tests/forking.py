@@ -3,6 +3,7 @@
 python -m tests.forking DEVICE
 """
 
+import ctypes
 import os
 import signal
 import sys
@@ -49,7 +50,10 @@ def start_driver_without_dualk():
         return driver.cuInit(0)
     import pyopencl as cl
 
-    return [cl.Context(each.get_devices()[:1]) for each in cl.get_platforms()]
+    contexts = [cl.Context(each.get_devices()[:1]) for each in cl.get_platforms()]
+    # Never released: NVIDIA's driver crashes if a child releases them at its exit.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(contexts))
+    return contexts
 
 
 def hold_locks(device, held, finished):
