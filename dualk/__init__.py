@@ -1,15 +1,21 @@
 """Array kernels with one spec and two back ends: Numba CUDA and OpenCL."""
 
-from dualk import ops
-from dualk.arrays.array import Array
-from dualk.arrays.creation import asarray, empty, ragged, zeros
-from dualk.arrays.ragged import Ragged
-from dualk.arrays.terms import Terms, terms
-from dualk.backend import Device, DeviceError
-from dualk.discovery import device, devices
-from dualk.merging.host import call_on_host
-from dualk.recording import Recording, record
-from dualk.tuning.search import Tuning, tune
+import importlib.util
+from typing import TYPE_CHECKING
+
+from dualk import forks  # noqa: F401 (it counts forks from now on)
+
+if TYPE_CHECKING:
+    from dualk import ops
+    from dualk.arrays.array import Array
+    from dualk.arrays.creation import asarray, empty, ragged, zeros
+    from dualk.arrays.ragged import Ragged
+    from dualk.arrays.terms import Terms, terms
+    from dualk.backend import Device, DeviceError
+    from dualk.discovery import device, devices
+    from dualk.merging.host import call_on_host
+    from dualk.recording import Recording, record
+    from dualk.tuning.search import Tuning, tune
 
 __all__ = [
     "Array",
@@ -32,11 +38,29 @@ __all__ = [
     "zeros",
 ]
 
+_NAMES_BY_MODULE = {
+    "arrays.array": ["Array"],
+    "arrays.creation": ["asarray", "empty", "ragged", "zeros"],
+    "arrays.ragged": ["Ragged"],
+    "arrays.terms": ["Terms", "terms"],
+    "backend": ["Device", "DeviceError"],
+    "discovery": ["device", "devices"],
+    "merging.host": ["call_on_host"],
+    "recording": ["Recording", "record"],
+    "tuning.search": ["Tuning", "tune"],
+}
+
 
 def __getattr__(name: str) -> object:
-    """`dualk.torch` is imported on first use, since it imports PyTorch."""
-    if name != "torch":
-        raise AttributeError(f"module 'dualk' has no attribute {name!r}")
-    import dualk.torch
+    """Each name is imported on first use, so a program pays only for what it needs."""
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"dualk.{module}"), name)
+            return globals()[name]
+    if name.isidentifier() and importlib.util.find_spec(f"dualk.{name}"):
+        return importlib.import_module(f"dualk.{name}")
+    raise AttributeError(f"module 'dualk' has no attribute {name!r}")
 
-    return dualk.torch
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -59,10 +59,15 @@ def test_float64_is_refused_where_the_device_lacks_it(device, monkeypatch):
 
 
 def test_import_starts_no_back_end():
-    loaded = run_python("-c", "import sys, dualk; print(*sys.modules)").split()
-    assert not {"ml_dtypes", "numba", "pyopencl", "cuda", "kernels_cuda", "kernels_cl"} & set(
-        loaded
-    )
+    loaded = run_python("-c", "import sys; from dualk import *; print(*sys.modules)").split()
+    heavy = {"ml_dtypes", "numba", "pyopencl", "cuda", "kernels_cuda", "kernels_cl", "torch"}
+    assert not heavy & set(loaded)
+
+
+@pytest.mark.parametrize("name", dualk.__all__)
+def test_any_name_can_be_the_first_that_is_imported(name):
+    assert name in dir(dualk)
+    assert run_python("-c", f"import dualk; print(dualk.{name}.__name__)").endswith(f"{name}\n")
 
 
 @pytest.mark.parametrize("make", ["asarray", "ragged"])
