@@ -13,6 +13,15 @@ from tests.subprocesses import run_tests, samples_of
 pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
 
 
+def leaves(value, path):
+    """The values in nested tuples, each with its path."""
+    if not isinstance(value, tuple) or not value:
+        yield path, repr(value)
+        return
+    for index, item in enumerate(value):
+        yield from leaves(item, (*path, index))
+
+
 class CompileOnly(HostMemoryDevice):
     """Plans as an H100 would, and runs nothing."""
 
@@ -22,10 +31,12 @@ class CompileOnly(HostMemoryDevice):
     kind = "gpu"
     compute_units, max_threads, local_memory = 132, 1024, 48 << 10
 
-    def __init__(self, capability=(9, 0)):
+    def __init__(self, capability=(9, 0), thorough=True):
+        """Unless `thorough`, a kernel is compiled only if one of its constants is new."""
         super().__init__()
         self.capability = capability
         self.cubins = set()
+        self._thorough, self._seen = thorough, set()
 
     def load(self, kernel, signature, groups, threads):
         from kernels_cuda.compiler import compile_kernel
@@ -34,13 +45,16 @@ class CompileOnly(HostMemoryDevice):
         assert all(
             0 < n <= most for n, most in zip(groups, (2**31 - 1, 65535, 65535), strict=False)
         )
-        self.cubins.add(compile_kernel(kernel, signature, threads, self.capability).cubin)
+        constants = {*leaves(kernel.constants, (kernel.build,))}
+        if self._thorough or not constants <= self._seen:
+            self._seen |= constants
+            self.cubins.add(compile_kernel(kernel, signature, threads, self.capability).cubin)
         return lambda *arguments: lambda stream: None
 
 
 @pytest.mark.parametrize("op", specs.names())
-def test_every_variant_compiles(op):
-    device = CompileOnly()
+def test_every_variant_compiles(op, pytestconfig):
+    device = CompileOnly(thorough=pytestconfig.getoption("thorough"))
     planned = set()
     for _, sample, dtype in (case for case in every_sample() if case[0] == op):
         sampler = Sampler(dtype)
