@@ -65,5 +65,9 @@ def _give_pocl_a_folder() -> None:
         return
     with suppress(OSError):
         os.environ["POCL_CACHE_DIR"] = made = tempfile.mkdtemp(prefix="dualk-pocl-")
-        maker = os.getpid()
-        atexit.register(lambda: os.getpid() == maker and shutil.rmtree(made, ignore_errors=True))
+        atexit.register(_remove_unless_forked, made, os.getpid())
+
+
+def _remove_unless_forked(folder: str, maker: int) -> None:
+    if os.getpid() == maker:
+        shutil.rmtree(folder, ignore_errors=True)
