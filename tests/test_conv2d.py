@@ -74,7 +74,9 @@ def test_image_larger_than_a_work_group(opencl, monkeypatch):
 
 
 @pytest.mark.parametrize("name", DEEPCL)
-def test_deepcl_layers(accelerator, name):
+def test_deepcl_layers(accelerator, name, pytestconfig):
+    if name == "soumith2" and accelerator.kind != "gpu" and not pytestconfig.getoption("thorough"):
+        pytest.skip("slow on a CPU: it runs with --thorough")
     x, w, _ = shapes(name, batch=1 if name == "soumith2" else 8)
     assert_accurate(accelerator, random_layer(x, w, np.float32, padding=LAYERS[name]["padding"]))
 

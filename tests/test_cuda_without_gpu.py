@@ -12,11 +12,19 @@ from tests.subprocesses import run_tests, samples_of
 
 pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
 
+QUICKLY_LEFT_OUT = {
+    "conv2d": ["bfloat16", "float64"],
+    "conv2d_backward": ["bfloat16", "float16", "float64"],
+    "multi_gemv": ["bfloat16", "float64"],
+}
+"""Dtypes that only --thorough takes. These kernels are slow to compile, and alike for all."""
+
 
 def leaves(value, path):
     """The values in nested tuples, each with its path."""
     if not isinstance(value, tuple) or not value:
-        yield path, repr(value)
+        # A dtype in one place stands for it in all.
+        yield path[:1] if isinstance(value, np.dtype) else path, repr(value)
         return
     for index, item in enumerate(value):
         yield from leaves(item, (*path, index))
@@ -54,9 +62,12 @@ class CompileOnly(HostMemoryDevice):
 
 @pytest.mark.parametrize("op", specs.names())
 def test_every_variant_compiles(op, pytestconfig):
-    device = CompileOnly(thorough=pytestconfig.getoption("thorough"))
+    thorough = pytestconfig.getoption("thorough")
+    device = CompileOnly(thorough=thorough)
     planned = set()
     for _, sample, dtype in (case for case in every_sample() if case[0] == op):
+        if dtype.name in QUICKLY_LEFT_OUT.get(op, ()) and not thorough:
+            continue
         sampler = Sampler(dtype)
         arguments = sample.arguments(sampler)
         _, call = dispatch.prepare_call(op, **Mirror(sampler, device).of(arguments), device=device)
@@ -72,8 +83,11 @@ def test_every_variant_compiles(op, pytestconfig):
 
 
 @pytest.mark.parametrize("op", specs.names())
-def test_samples_in_the_simulator(op):
-    run_tests(*samples_of(op), device="cuda", NUMBA_ENABLE_CUDASIM=1)
+def test_samples_in_the_simulator(op, pytestconfig):
+    *test, keywords = samples_of(op)
+    if not pytestconfig.getoption("thorough"):
+        keywords += "".join(f" and not -{name}" for name in QUICKLY_LEFT_OUT.get(op, ()))
+    run_tests(*test, keywords, device="cuda", NUMBA_ENABLE_CUDASIM=1)
 
 
 def test_twins_in_the_simulator():

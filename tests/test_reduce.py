@@ -313,6 +313,7 @@ def test_ops_and_dtypes(accelerator, share):
         check("reduce", partial(telling_rows, op), dtype, accelerator)
 
 
+@pytest.mark.thorough
 def test_this_file_in_the_cuda_simulator():
     pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
     selection = "cuda: and not view and not recording"
@@ -320,5 +321,6 @@ def test_this_file_in_the_cuda_simulator():
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
+@pytest.mark.thorough
 def test_ops_and_dtypes_in_oclgrind():
     run_tests(f"{__file__}::test_ops_and_dtypes", device="opencl:simulator", under=["oclgrind"])
