@@ -28,6 +28,9 @@ def test_a_page_is_one_program(page, monkeypatch):
     code = "".join(blocks(page, "python"))
     for module in re.findall(r"^import (\w+)", code, re.M):
         pytest.importorskip(module)
+    if "asv_bench" in code:
+        pytest.importorskip("pandas", reason="the bench extra is not installed")
+        pytest.importorskip("asv", reason="the bench extra is not installed")
     monkeypatch.setenv("DUALK_DEVICE", "numpy")
     monkeypatch.chdir(ROOT)
     exec(compile(code, page, "exec"), {})

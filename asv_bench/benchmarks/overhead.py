@@ -131,10 +131,10 @@ def _seconds_in_new_process(setup: str, statement: str, **environment: str) -> f
 class Import(Timed):
     """Import.
 
-    dualk's time includes NumPy's.
+    Whatever of NumPy a module loads counts in its time.
     """
 
-    params: ClassVar = [["dualk", "numpy"]]
+    params: ClassVar = [["dualk", "dualk.ops", "numpy"]]
     param_names: ClassVar = ["case"]
 
     def measure(self, module: str) -> float:
