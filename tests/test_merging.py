@@ -270,3 +270,38 @@ def test_large_calls_stay_apart_and_keep_their_place():
     step()
     assert [calls for _, calls in calls_of(step)] == [1] * 5
     assert x.numpy()[2, 0, :3].tolist() == [3, 7, 2]
+
+
+@pytest.mark.parametrize("inc", [False, True])
+@pytest.mark.parametrize("src_index", [None, [4, -1, 0], np.array([1, 0, 1, 0, 1], bool)])
+@pytest.mark.parametrize("dst_index", [None, [2, 0, -2], np.uint8([0, 1, 2])])
+def test_indexed_copies_match_calls_at_once(inc, src_index, dst_index):
+    def copies(memory):
+        for row in range(3):
+            src = memory[row, : 3 if src_index is None else 5]
+            for dst in memory[row + 3, :3], memory[row, 1:4]:
+                ops.copy(src, dst, inc=inc, src_index=src_index, dst_index=dst_index)
+
+    values = np.arange(60, dtype=np.float32).reshape(6, 5, 2)
+    recorded, expected = (dualk.asarray(values, device="numpy") for _ in range(2))
+    with dualk.record("numpy") as step:
+        copies(recorded)
+    step()
+    copies(expected)
+    np.testing.assert_array_equal(recorded.numpy(), expected.numpy())
+
+
+@pytest.mark.parametrize(
+    ("indices", "error", "message"),
+    [
+        ({"src_index": [0, 1, 3]}, IndexError, "src_index holds 3"),
+        ({"src_index": [0, 1, 2**70]}, IndexError, "src_index must hold integers"),
+        ({"dst_index": np.ones(3)}, IndexError, "dst_index must hold integers"),
+        ({"dst_index": [0, 1, -2]}, ValueError, "repeats a row"),
+        ({"src_index": [0, 1]}, ValueError, "does not broadcast"),
+    ],
+)
+def test_a_wrong_index_raises_at_its_call(indices, error, message):
+    src, dst = (dualk.zeros(3, device="numpy") for _ in range(2))
+    with dualk.record("numpy"), pytest.raises(error, match=message):
+        ops.copy(src, dst, **indices)

@@ -89,12 +89,12 @@ def _indexed_items(
         if values is None:
             items.append(_Indexed(label, shape, None))
         else:
-            positions = _positions(index_name, values, label, shape)
+            positions = checked_positions(index_name, values, label, shape)
             items.append(_Indexed(f"{label}[{index_name}]", shape, positions))
     return items
 
 
-def _positions(name: str, values: Any, array_name: str, shape: Shape) -> np.ndarray:
+def checked_positions(name: str, values: Any, array_name: str, shape: Shape) -> np.ndarray:
     """An index as a new array of positions that are in range, and not negative."""
     index = host_array(name, values)
     is_empty_list = not index.size and not isinstance(values, np.ndarray)

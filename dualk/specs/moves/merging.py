@@ -10,7 +10,7 @@ import numpy as np
 
 from dualk import dtypes
 from dualk.arrays.array import Array
-from dualk.arrays.layout import axis_order
+from dualk.arrays.layout import Shape, axis_order
 from dualk.arrays.ragged import Ragged
 from dualk.backend import Device
 from dualk.specs.base import Call
@@ -23,7 +23,7 @@ from dualk.specs.merging import (
     is_output,
     plain_scalar,
 )
-from dualk.specs.moves.indices import select
+from dualk.specs.moves.indices import checked_positions, select
 from dualk.specs.moves.operands import move
 from dualk.specs.moves.problem import SOURCES, Triangle
 from dualk.staging import Stage
@@ -78,7 +78,8 @@ class _Kind(NamedTuple):
             alpha = gathered(device_factors, dst.dtype)
             factors = stage.coefficient("alpha", alpha, dst.dtype, count)
         if self.indexed:
-            src_index, dst_index = [each.src for each in picks], [each.dst for each in picks]
+            both: Any = [each.src for each in picks], [each.dst for each in picks]
+            src_index, dst_index = both if isinstance(dst, Ragged) else (picks[0].src, picks[0].dst)
             indices = select(stage, sources[0], dst, src_index, dst_index, self.inc)
         options: dict[str, Any] = {"scalar": scalar, "factors": factors, "indices": indices}
         return move(stage, dst, sources, inc=self.inc, triangle=self.triangle, **options)
@@ -176,10 +177,32 @@ def _recognise_copy(
     triangle: Any,
     k: Any,
 ) -> Part | None:
-    is_whole = src_index is None and dst_index is None and triangle is None
-    return (
-        _recognise_reset(device, dst, src, inc) if is_whole and type(k) is int and not k else None
-    )
+    if triangle is not None or type(k) is not int or k:
+        return None
+    if src_index is None and dst_index is None:
+        return _recognise_reset(device, dst, src, inc)
+    if not (type(inc) is bool and is_output(dst, device) and is_input(src, device, dst.dtype)):
+        return None
+    try:
+        reads, src_shape = _picked_rows(src_index, src)
+        writes, dst_shape = _picked_rows(dst_index, dst)
+    except IndexError:
+        return None
+    repeats = writes is not None and not inc and len({*writes.tolist()}) < len(writes)
+    if repeats or src_shape != dst_shape or 0 in dst_shape:
+        return None
+    return _part((_Item(dst, (src,), picks=_Picks(reads, writes)),), inc)
+
+
+def _picked_rows(index: Any, array: Array) -> tuple[np.ndarray | None, Shape]:
+    """Positions, and the shape that they pick. An IndexError unless the index is a plain vector."""
+    if index is None:
+        return None, array.shape
+    is_list = type(index) is list and {*map(type, index)} == {int}
+    if not (is_list or (type(index) is np.ndarray and index.ndim == 1)):
+        raise IndexError
+    positions = checked_positions("index", index, "array", array.shape)
+    return positions, positions.shape + array.shape[1:]
 
 
 def _recognise_product(device: Device, a: Any, x: Any, y: Any, alpha: Any) -> Part | None:
