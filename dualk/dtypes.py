@@ -12,7 +12,7 @@ from dualk.backend import Device, DeviceError
 FLOAT_NAMES = "float16, bfloat16, float32 or float64"
 INTEGERS = tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 
-# These get their values on first use: ml_dtypes would make `import dualk` a fifth slower.
+# These get their values on first use: ml_dtypes would make importing the ops a fifth slower.
 BFLOAT16: np.dtype
 NARROW_FLOATS: tuple[np.dtype, ...]
 FLOATS: tuple[np.dtype, ...]
