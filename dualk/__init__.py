@@ -3,7 +3,7 @@
 import importlib.util
 from typing import TYPE_CHECKING
 
-from dualk import forks  # noqa: F401 (it counts forks from now on)
+from dualk.runtime import forks  # noqa: F401 (it counts forks from now on)
 
 if TYPE_CHECKING:
     from dualk import ops
@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from dualk.arrays.creation import asarray, empty, ragged, zeros
     from dualk.arrays.ragged import Ragged
     from dualk.arrays.terms import Terms, terms
-    from dualk.backend import Device, DeviceError
-    from dualk.discovery import device, devices
-    from dualk.merging.host import call_on_host
     from dualk.recording import Recording, record
+    from dualk.recording.host import call_on_host
+    from dualk.runtime.device import Device, DeviceError
+    from dualk.runtime.discovery import device, devices
     from dualk.tuning.search import Tuning, tune
 
 __all__ = [
@@ -43,9 +43,9 @@ _NAMES_BY_MODULE = {
     "arrays.creation": ["asarray", "empty", "ragged", "zeros"],
     "arrays.ragged": ["Ragged"],
     "arrays.terms": ["Terms", "terms"],
-    "backend": ["Device", "DeviceError"],
-    "discovery": ["device", "devices"],
-    "merging.host": ["call_on_host"],
+    "runtime.device": ["Device", "DeviceError"],
+    "runtime.discovery": ["device", "devices"],
+    "recording.host": ["call_on_host"],
     "recording": ["Recording", "record"],
     "tuning.search": ["Tuning", "tune"],
 }

@@ -4,8 +4,9 @@ import argparse
 import sys
 
 import dualk
-from dualk import demo, discovery, specs
-from dualk.dtypes import FLOATS
+from dualk import demo, specs
+from dualk.arrays.dtypes import FLOATS
+from dualk.runtime import discovery
 from dualk.tuning import suite
 
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from dualk import ops
-from dualk.specs.conv2d_backward import Gradients
-from dualk.specs.convolution.layer import checked_layer
+from dualk.ops.convolution.conv2d_backward import Gradients
+from dualk.ops.convolution.layer import checked_layer
 
 __all__ = ["Conv2d", "conv2d", "convert"]
 

@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyopencl as cl
 
-from dualk.backend import Command
-from dualk.memory import Place
-from dualk.plans import Signature
+from dualk.dispatch.plans import Signature
+from dualk.runtime.device import Command
+from dualk.runtime.memory import DevicePointer
 from kernels_cl.compiler import Kernel, build
 
 if TYPE_CHECKING:
-    from dualk.planning.moves.rectangles import Rectangle
+    from dualk.ops.elementwise.planning.rectangles import Rectangle
 
 _FILL_WINDOW = 1 << 30
 """NVIDIA's fill fails from byte 2^31 of a buffer, so a large one is filled through windows."""
 
 
-def fill_rectangle(rectangle: Rectangle, dst: Place, bits: np.unsignedinteger) -> Command:
+def fill_rectangle(rectangle: Rectangle, dst: DevicePointer, bits: np.unsignedinteger) -> Command:
     """OpenCL fills only a rectangle of one run."""
     return filler(dst, rectangle.width, bits)
 
 
-def copy_rectangle(rectangle: Rectangle, dst: Place, src: Place) -> Command:
+def copy_rectangle(rectangle: Rectangle, dst: DevicePointer, src: DevicePointer) -> Command:
     """The last row goes by itself: NVIDIA wants a whole pitch for each row of a rectangle."""
     buffers = dst.buffer.handle, src.buffer.handle
     dst_offset, src_offset = dst.offset, src.offset
@@ -55,8 +55,8 @@ def copy_rectangle(rectangle: Rectangle, dst: Place, src: Place) -> Command:
     return copy
 
 
-def filler(place: Place, nbytes: int, pattern: np.unsignedinteger) -> Command:
-    handle, offset, end = place.buffer.handle, place.offset, place.offset + nbytes
+def filler(pointer: DevicePointer, nbytes: int, pattern: np.unsignedinteger) -> Command:
+    handle, offset, end = pointer.buffer.handle, pointer.offset, pointer.offset + nbytes
 
     def fill(queue: Any) -> None:
         for origin in range(offset - offset % _FILL_WINDOW, end, _FILL_WINDOW):
@@ -87,7 +87,11 @@ class SharedKernel:
     ) -> Command:
         values: list[Any] = []
         for value in arguments:
-            values += (value.buffer.handle, value.offset) if isinstance(value, Place) else (value,)
+            values += (
+                (value.buffer.handle, value.offset)
+                if isinstance(value, DevicePointer)
+                else (value,)
+            )
 
         def launch(queue: Any) -> None:
             if self._held is not values:

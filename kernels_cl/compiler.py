@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from dualk import kernel_cache
-from dualk.dtypes import BFLOAT16
+from dualk.arrays.dtypes import BFLOAT16
+from dualk.runtime import kernel_cache
 
 _FOLDER = Path(__file__).parent
 _INCLUDE = re.compile(r'#include "(.+)"')

@@ -1,6 +1,6 @@
 """conv2d_backward on OpenCL."""
 
-from dualk.planning.convolution.methods import backward_variants
+from dualk.ops.convolution.planning.methods import backward_variants
 from kernels_cl.convolution import METHODS
 from kernels_cl.convolution.kernels import slope_kernel
 

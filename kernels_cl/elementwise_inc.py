@@ -1,5 +1,5 @@
 """elementwise_inc on OpenCL."""
 
-from kernels_cl.moves import KERNELS
+from kernels_cl.elementwise import KERNELS
 
 VARIANTS = KERNELS

@@ -19,7 +19,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from dualk import kernel_cache
+from dualk.runtime import kernel_cache
 
 _TRIAL = Path(__file__).with_name("trial.py")
 _TRIAL_SECONDS = 120

@@ -6,12 +6,12 @@ from typing import Any
 
 import pyopencl as cl
 
-from dualk import dtypes
+from dualk.arrays import dtypes
 from dualk.arrays.array import Array
 from dualk.arrays.imports import check_aligned
 from dualk.arrays.layout import VECTOR_BYTES, byte_bounds
-from dualk.loans import Loan
-from dualk.memory import Place
+from dualk.runtime.loans import Loan
+from dualk.runtime.memory import DevicePointer
 from kernels_cl.runtime import OpenCLDevice, device_in
 
 
@@ -21,7 +21,7 @@ class _ArrayLoan(Loan):
     def hand_back(self) -> None:
         self.owner.add_event(self._device.submit(self._device.mark))
         if self.owner.queue is not None:
-            self._device.lead(self.owner.queue)
+            self._device.signal(self.owner.queue)
 
 
 def device_on(queue: Any) -> OpenCLDevice:
@@ -39,7 +39,7 @@ def borrow(array: Any, name: str) -> Array:
         raise TypeError(f"{name} has dtype {array.dtype}, which is not in the device's byte order")
     shape, strides = tuple(map(int, array.shape)), tuple(map(int, array.strides))
     if not array.size:
-        return Array(device, device.vacancy, device.vacancy.place, shape, strides, dtype)
+        return Array(device, device.vacancy, device.vacancy.pointer, shape, strides, dtype)
     memory = array.base_data
     if not isinstance(memory, cl.MemoryObjectHolder):
         raise TypeError(f"{name} must lie in a buffer, not in {type(memory).__name__}")
@@ -49,14 +49,16 @@ def borrow(array: Any, name: str) -> Array:
     buffer = device.buffer_of(memory.associated_memobject or memory)
     if buffer.address % VECTOR_BYTES:
         raise ValueError(f"{name}'s buffer is over host memory not aligned to {VECTOR_BYTES} bytes")
-    place = Place(buffer, buffer.address + memory.offset + int(array.offset))
-    check_aligned(name, place.address, shape, strides, dtype.itemsize)
+    pointer = DevicePointer(buffer, buffer.address + memory.offset + int(array.offset))
+    check_aligned(name, pointer.address, shape, strides, dtype.itemsize)
     if queue is not None:
-        device.follow(queue)
+        device.wait_for(queue)
     if events := list(array.events):
         device.submit(lambda own: cl.enqueue_barrier(own, events))
     writeable = not memory.flags & cl.mem_flags.READ_ONLY
-    return Array(device, _ArrayLoan(device, place, array), place, shape, strides, dtype, writeable)
+    return Array(
+        device, _ArrayLoan(device, pointer, array), pointer, shape, strides, dtype, writeable
+    )
 
 
 def export(array: Array) -> Any:
@@ -64,7 +66,7 @@ def export(array: Array) -> Any:
 
     if not array.writeable:
         raise ValueError(f"{array!r} is read-only, which PyOpenCL's arrays cannot be")
-    handle = cl.Buffer.from_int_ptr(array.place.buffer.handle.int_ptr)
+    handle = cl.Buffer.from_int_ptr(array.pointer.buffer.handle.int_ptr)
     # Every view that PyOpenCL makes shares this handle, and so keeps the memory from the pool.
     handle.block = array.block
     return pyopencl.array.Array(
@@ -72,6 +74,6 @@ def export(array: Array) -> Any:
         array.shape,
         array.dtype,
         data=handle,
-        offset=array.place.offset,
+        offset=array.pointer.offset,
         strides=array.strides,
     )

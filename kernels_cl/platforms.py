@@ -13,8 +13,8 @@ from typing import Any, Literal
 
 import pyopencl as cl
 
-from dualk import forks
-from dualk.backend import DeviceError
+from dualk.runtime import forks
+from dualk.runtime.device import DeviceError
 
 
 def listed_devices() -> list[Any]:

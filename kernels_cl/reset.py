@@ -1,6 +1,6 @@
 """reset on OpenCL."""
 
-from kernels_cl.moves import KERNELS
-from kernels_cl.moves.driver import DRIVER
+from kernels_cl.elementwise import KERNELS
+from kernels_cl.elementwise.driver import DRIVER
 
 VARIANTS = [DRIVER, *KERNELS]

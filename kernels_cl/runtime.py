@@ -13,11 +13,11 @@ from weakref import WeakValueDictionary
 import numpy as np
 import pyopencl as cl
 
-from dualk import discovery, forks
 from dualk.arrays.layout import view_of_address
-from dualk.backend import Command, Device, DeviceError, Result
-from dualk.memory import ALIGNMENT, MADE_UP_ADDRESSES, Buffer, Place
-from dualk.plans import Signature
+from dualk.dispatch.plans import Signature
+from dualk.runtime import discovery, forks
+from dualk.runtime.device import Command, Device, DeviceError, Result
+from dualk.runtime.memory import ALIGNMENT, MADE_UP_ADDRESSES, Buffer, DevicePointer
 from kernels_cl import health, platforms
 from kernels_cl.commands import SharedKernel, filler
 from kernels_cl.compiler import Kernel
@@ -76,7 +76,7 @@ class OpenCLDevice(Device):
             return False
         memory = np.ones(1, np.uint8)
         address = memory.ctypes.data
-        self.clear(Place(self.wrap(address, address + 1), address), 1)
+        self.clear(DevicePointer(self.wrap(address, address + 1), address), 1)
         self.synchronize()
         return not memory[0]
 
@@ -124,16 +124,16 @@ class OpenCLDevice(Device):
         buffer = self._buffers[handle.int_ptr] = kind(handle, address, handle.size)
         return buffer
 
-    def upload(self, place: Place, data: np.ndarray) -> None:
-        handle, offset = place.buffer.handle, place.offset
+    def upload(self, pointer: DevicePointer, data: np.ndarray) -> None:
+        handle, offset = pointer.buffer.handle, pointer.offset
         self.submit(lambda queue: cl.enqueue_copy(queue, handle, data, dst_offset=offset))
 
-    def download(self, place: Place, data: np.ndarray) -> None:
-        handle, offset = place.buffer.handle, place.offset
+    def download(self, pointer: DevicePointer, data: np.ndarray) -> None:
+        handle, offset = pointer.buffer.handle, pointer.offset
         self.submit(lambda queue: cl.enqueue_copy(queue, data, handle, src_offset=offset))
 
-    def clear(self, place: Place, nbytes: int) -> None:
-        self.submit(filler(place, nbytes, np.uint8(0)))
+    def clear(self, pointer: DevicePointer, nbytes: int) -> None:
+        self.submit(filler(pointer, nbytes, np.uint8(0)))
 
     def load(
         self, kernel: Kernel, signature: Signature, groups: tuple[int, ...], threads: int

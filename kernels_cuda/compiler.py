@@ -11,11 +11,11 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
-from dualk import kernel_cache
-from dualk.backend import DeviceError
-from dualk.plans import Signature
+from dualk.dispatch.plans import Signature
+from dualk.runtime import kernel_cache
+from dualk.runtime.device import DeviceError
 
-_KERNEL_CODE = ("kernels_cuda", "dualk.planning")
+_KERNEL_CODE = ("kernels_cuda", "dualk.ops")
 _compiler_lock = threading.Lock()
 
 

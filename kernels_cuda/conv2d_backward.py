@@ -1,6 +1,6 @@
 """conv2d_backward on CUDA."""
 
-from dualk.planning.convolution.methods import backward_variants
+from dualk.ops.convolution.planning.methods import backward_variants
 from kernels_cuda.convolution import METHODS
 from kernels_cuda.convolution.slope import slope_kernel
 

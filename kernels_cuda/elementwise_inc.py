@@ -1,5 +1,5 @@
 """elementwise_inc on CUDA."""
 
-from kernels_cuda.moves import STRIDED, TILED
+from kernels_cuda.elementwise import STRIDED, TILED
 
 VARIANTS = [TILED, STRIDED]

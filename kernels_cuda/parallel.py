@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from dualk import kernel_cache
-from dualk.plans import Signature
+from dualk.dispatch.plans import Signature
+from dualk.runtime import kernel_cache
 from kernels_cuda.compiler import Kernel, cache_key, compile_kernel
 
 Recipe = tuple[Kernel, Signature, int, tuple[int, int]]

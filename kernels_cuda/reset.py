@@ -1,6 +1,6 @@
 """reset on CUDA."""
 
-from kernels_cuda.moves import STRIDED, TILED
-from kernels_cuda.moves.driver import DRIVER
+from kernels_cuda.elementwise import STRIDED, TILED
+from kernels_cuda.elementwise.driver import DRIVER
 
 VARIANTS = [DRIVER, TILED, STRIDED]

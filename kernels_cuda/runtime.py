@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from cuda.bindings import driver
 
-from dualk.backend import Command, Device, DeviceError, Result, chain
-from dualk.memory import Buffer, Place
-from dualk.plans import Signature
+from dualk.dispatch.plans import Signature
+from dualk.runtime.device import Command, Device, DeviceError, Result, chain
+from dualk.runtime.memory import Buffer, DevicePointer
 from kernels_cuda.compiler import Kernel, compile_kernel
 from kernels_cuda.parallel import precompile
 
 if TYPE_CHECKING:
-    from dualk.planning.moves.rectangles import Rectangle
+    from dualk.ops.elementwise.planning.rectangles import Rectangle
 
 _LEGACY_STREAM = driver.CUstream(driver.CU_STREAM_LEGACY)
 _UNTIMED = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
@@ -91,16 +91,16 @@ class CudaDevice(Device):
     def free(self, buffer: Buffer) -> None:
         self._in_context(driver.cuMemFree, buffer.handle)
 
-    def upload(self, place: Place, data: np.ndarray) -> None:
-        self._enqueue(driver.cuMemcpyHtoDAsync, place.address, data.ctypes.data, data.nbytes)
+    def upload(self, pointer: DevicePointer, data: np.ndarray) -> None:
+        self._enqueue(driver.cuMemcpyHtoDAsync, pointer.address, data.ctypes.data, data.nbytes)
         self.synchronize()
 
-    def download(self, place: Place, data: np.ndarray) -> None:
-        self._enqueue(driver.cuMemcpyDtoHAsync, data.ctypes.data, place.address, data.nbytes)
+    def download(self, pointer: DevicePointer, data: np.ndarray) -> None:
+        self._enqueue(driver.cuMemcpyDtoHAsync, data.ctypes.data, pointer.address, data.nbytes)
         self.synchronize()
 
-    def clear(self, place: Place, nbytes: int) -> None:
-        self._enqueue(driver.cuMemsetD8Async, place.address, 0, nbytes)
+    def clear(self, pointer: DevicePointer, nbytes: int) -> None:
+        self._enqueue(driver.cuMemsetD8Async, pointer.address, 0, nbytes)
 
     def load(
         self, kernel: Kernel, signature: Signature, groups: tuple[int, ...], threads: int
@@ -203,7 +203,7 @@ class CudaDevice(Device):
         self._run(order, None)
 
 
-def fill_rectangle(rectangle: Rectangle, dst: Place, bits: np.unsignedinteger) -> Command:
+def fill_rectangle(rectangle: Rectangle, dst: DevicePointer, bits: np.unsignedinteger) -> Command:
     """`bits` has up to four bytes."""
     size, count = 8 * bits.itemsize, rectangle.width // bits.itemsize
     if rectangle.height == 1:
@@ -214,7 +214,7 @@ def fill_rectangle(rectangle: Rectangle, dst: Place, bits: np.unsignedinteger) -
     return lambda stream: checked(fill(stream))
 
 
-def copy_rectangle(rectangle: Rectangle, dst: Place, src: Place) -> Command:
+def copy_rectangle(rectangle: Rectangle, dst: DevicePointer, src: DevicePointer) -> Command:
     if rectangle.height == 1:
         copy = partial(driver.cuMemcpyDtoDAsync, dst.address, src.address, rectangle.width)
     else:
@@ -227,11 +227,13 @@ def copy_rectangle(rectangle: Rectangle, dst: Place, src: Place) -> Command:
     return lambda stream: checked(copy(stream))
 
 
-def _launcher(shape: tuple[Any, ...], *arguments: Place | np.generic) -> Command:
+def _launcher(shape: tuple[Any, ...], *arguments: DevicePointer | np.generic) -> Command:
     """Pack the arguments once: eight bytes for each, and then a pointer to each."""
     count = len(arguments)
     values = [
-        value.address if isinstance(value, Place) else int.from_bytes(value.tobytes(), "little")
+        value.address
+        if isinstance(value, DevicePointer)
+        else int.from_bytes(value.tobytes(), "little")
         for value in arguments
     ]
     packed = array("Q", values + values)

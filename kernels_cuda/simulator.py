@@ -12,10 +12,10 @@ from numba import cuda
 from numba.cuda.simulator.kernel import BlockThread
 
 from dualk.arrays.layout import view_of_address
-from dualk.backend import Command
-from dualk.host import HostMemoryDevice
-from dualk.memory import NOWHERE, Place
-from dualk.plans import Signature
+from dualk.dispatch.plans import Signature
+from dualk.runtime.device import Command
+from dualk.runtime.host import HostMemoryDevice
+from dualk.runtime.memory import NULL, DevicePointer
 from kernels_cuda.compiler import Kernel, grouped
 from kernels_cuda.primitives import twins
 
@@ -38,9 +38,9 @@ class SimulatedDevice(HostMemoryDevice):
     ) -> Callable[..., Command]:
         function = kernel.build(*kernel.constants)
 
-        def bind(*arguments: Place | np.generic) -> Command:
+        def bind(*arguments: DevicePointer | np.generic) -> Command:
             values: list[Any] = [
-                _pointer(value, parameter.dtype) if isinstance(value, Place) else value
+                _pointer(value, parameter.dtype) if isinstance(value, DevicePointer) else value
                 for value, parameter in zip(arguments, signature, strict=True)
             ]
             passed = grouped(function, values, lambda kind, fields: kind(*fields))
@@ -49,13 +49,13 @@ class SimulatedDevice(HostMemoryDevice):
         return bind
 
 
-def _pointer(place: Place, dtype: np.dtype) -> twins.Pointer:
-    if place is NOWHERE:
+def _pointer(pointer: DevicePointer, dtype: np.dtype) -> twins.Pointer:
+    if pointer is NULL:
         return twins.Pointer(np.empty(0, dtype))
-    buffer = place.buffer
+    buffer = pointer.buffer
     shape = (buffer.nbytes // dtype.itemsize,)
     elements = view_of_address(buffer.address, shape, (dtype.itemsize,), dtype)
-    return twins.Pointer(elements, place.offset // dtype.itemsize)
+    return twins.Pointer(elements, pointer.offset // dtype.itemsize)
 
 
 def _simulate(

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import dualk
-from dualk.tuning import store
+from dualk.dispatch import tuned as store
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck

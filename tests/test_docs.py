@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.subprocesses import ROOT
+from tests.helpers.subprocesses import ROOT
 
 PAGES = {
     page: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -54,7 +54,7 @@ def test_adding_a_kernel(tmp_path):
         heading, code = block.split("\n", 1)
         with open(tmp_path / heading.split()[1], "a", encoding="utf-8") as file:
             file.write(code)
-    tests = ["tests/test_equivalence.py", "tests/test_cuda_without_gpu.py"]
+    tests = ["tests/ops/test_equivalence.py", "tests/kernels_cuda/test_cuda_without_gpu.py"]
     # The tests of elementwise_inc have "outer" in their names too.
     chosen = "(outer- and float32 or outer-matrix or [outer]) and not elementwise"
     command = [sys.executable, "-m", "pytest", *tests, "-k", chosen]

@@ -10,9 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from dualk.arrays.layout import MAX_RANK, VECTOR_BYTES, Shape, View, byte_bounds, view_of_address
-from dualk.backend import Device
-from dualk.memory import MADE_UP_ADDRESSES, Block, Place
+from dualk.arrays.layout import (
+    MAX_RANK,
+    VECTOR_BYTES,
+    ArrayLayout,
+    Shape,
+    byte_bounds,
+    view_of_address,
+)
+from dualk.runtime.device import Device
+from dualk.runtime.memory import MADE_UP_ADDRESSES, Block, DevicePointer
 
 _tokens = itertools.count()
 
@@ -29,13 +36,13 @@ class Named:
 class Array(Named):
     """A view of device memory. Make one with `dualk.asarray`, `dualk.empty` or `dualk.zeros`."""
 
-    __slots__ = ("_dtype", "_shape", "_strides", "block", "device", "place", "writeable")
+    __slots__ = ("_dtype", "_shape", "_strides", "block", "device", "pointer", "writeable")
 
     def __init__(
         self,
         device: Device,
         block: Block,
-        place: Place,
+        pointer: DevicePointer,
         shape: Shape,
         strides: Shape,
         dtype: np.dtype,
@@ -46,7 +53,7 @@ class Array(Named):
         super().__init__()
         self.device = device
         self.block = block
-        self.place = place
+        self.pointer = pointer
         self.writeable = writeable
         self._shape = shape
         self._strides = strides
@@ -82,26 +89,26 @@ class Array(Named):
         return self.transpose()
 
     @property
-    def bases(self) -> tuple[Place, ...]:
-        return (self.place,)
+    def bases(self) -> tuple[DevicePointer, ...]:
+        return (self.pointer,)
 
     @property
-    def layout(self) -> View:
+    def layout(self) -> ArrayLayout:
         itemsize = self._dtype.itemsize
         strides = tuple(stride // itemsize for stride in self._strides)
-        return View(
-            self._shape, strides, self._dtype, self.place.address % VECTOR_BYTES // itemsize
+        return ArrayLayout(
+            self._shape, strides, self._dtype, self.pointer.address % VECTOR_BYTES // itemsize
         )
 
     @property
     def bounds(self) -> tuple[int, int]:
         """The address of the lowest byte, and one past the highest."""
-        return byte_bounds(self.place.address, self._shape, self._strides, self._dtype.itemsize)
+        return byte_bounds(self.pointer.address, self._shape, self._strides, self._dtype.itemsize)
 
     @property
     def is_on_host(self) -> bool:
         """Whether its address is one of the host's, which NumPy can use."""
-        return self.device.shares_host and self.place.address < MADE_UP_ADDRESSES
+        return self.device.shares_host and self.pointer.address < MADE_UP_ADDRESSES
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -210,15 +217,17 @@ class Array(Named):
 
     def restrided(self, shape: Shape, strides: Shape, offset: int = 0) -> Array:
         """Any view of the same block, in bytes. Nothing checks that it stays inside."""
-        place = self.place.moved(offset)
-        return Array(self.device, self.block, place, shape, strides, self._dtype, self.writeable)
+        pointer = self.pointer.moved(offset)
+        return Array(self.device, self.block, pointer, shape, strides, self._dtype, self.writeable)
 
     def _view(self, transform: Callable[[np.ndarray], np.ndarray]) -> Array:
         """Let NumPy work out the view, on a stand-in whose memory is never touched."""
         shape, strides, address = operator.attrgetter("shape", "strides", "ctypes.data")(
-            transform(view_of_address(self.place.address, self._shape, self._strides, self._dtype))
+            transform(
+                view_of_address(self.pointer.address, self._shape, self._strides, self._dtype)
+            )
         )
-        return self.restrided(shape, strides, address - self.place.address if all(shape) else 0)
+        return self.restrided(shape, strides, address - self.pointer.address if all(shape) else 0)
 
 
 def _basic_index(part: Any) -> Any:

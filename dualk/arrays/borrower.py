@@ -10,8 +10,8 @@ import numpy as np
 
 from dualk.arrays.array import Array
 from dualk.arrays.imports import OWN_TYPES, borrow_host, imported
-from dualk.backend import Device
-from dualk.loans import Loan
+from dualk.runtime.device import Device
+from dualk.runtime.loans import Loan
 
 _PLAIN_ITEMS = OWN_TYPES | {list, tuple}
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dualk import discovery, dtypes
+from dualk.arrays import dtypes
 from dualk.arrays.array import Array
 from dualk.arrays.imports import borrow_host, imported
 from dualk.arrays.layout import MAX_RANK, Layout, Shape, axis_order, dense_strides, tabulate
 from dualk.arrays.ragged import Ragged
-from dualk.backend import Device
+from dualk.runtime import discovery
+from dualk.runtime.device import Device
 
 
 def empty(
@@ -35,7 +36,7 @@ def zeros(
     """A new array of zeros in C order."""
     array = empty(shape, dtype, device=device)
     if array.size:
-        array.device.clear(array.place, array.nbytes)
+        array.device.clear(array.pointer, array.nbytes)
     return array
 
 
@@ -85,7 +86,7 @@ def allocate(
     """A new dense array, with its axes in `order` from outermost to innermost."""
     block = device.pool.take(math.prod(shape) * dtype.itemsize)
     strides = tuple(stride * dtype.itemsize for stride in dense_strides(shape, order))
-    return Array(device, block, block.place, shape, strides, dtype)
+    return Array(device, block, block.pointer, shape, strides, dtype)
 
 
 def upload(data: np.ndarray, device: Device, name: str) -> Array:
@@ -93,7 +94,7 @@ def upload(data: np.ndarray, device: Device, name: str) -> Array:
     order = _memory_order(data)
     array = allocate(device, data.shape, dtype, order)
     if array.size:
-        device.upload(array.place, np.ascontiguousarray(data.transpose(order), dtype))
+        device.upload(array.pointer, np.ascontiguousarray(data.transpose(order), dtype))
     return array
 
 

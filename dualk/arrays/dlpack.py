@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualk import dtypes
+from dualk.arrays import dtypes
 from dualk.arrays.layout import Shape, dense_strides
 
 VERSION = (1, 0)

@@ -66,7 +66,7 @@ def cuda_array_interface(array: Array) -> dict[str, Any]:
     device.pool.export(array.block)
     return {
         "version": 3,
-        "data": (array.place.address if array.size else 0, not array.writeable),
+        "data": (array.pointer.address if array.size else 0, not array.writeable),
         "shape": array.shape,
         "strides": None if _view(array).flags.c_contiguous else array.strides,
         "typestr": array.dtype.str,
@@ -75,7 +75,7 @@ def cuda_array_interface(array: Array) -> dict[str, Any]:
 
 
 def _obstacle(array: Array, max_version: tuple[int, int] | None) -> str | None:
-    if array.size and array.bounds[0] < array.place.address:
+    if array.size and array.bounds[0] < array.pointer.address:
         return "it has a negative stride, on which some consumers abort"
     if not array.writeable and (max_version is None or max_version < dlpack.VERSION):
         return "it is read-only, which DLPack before version 1 cannot say"
@@ -89,7 +89,7 @@ def _cuda_view(array: Array, handle: int | None) -> np.ndarray:
         if not isinstance(handle, int | None) or (handle or 0) < 0:
             raise ValueError(f"stream must be None, -1 or a CUDA stream's handle, not {handle!r}")
         stream = device.stream_of(handle)
-        device.lead(stream)
+        device.signal(stream)
     if stream is not device.last_stream:
         device.pool.export(array.block)
     return _view(array)
@@ -101,5 +101,5 @@ def _view(array: Array) -> np.ndarray:
         stride if length > 1 and array.size else abs(stride)
         for length, stride in zip(array.shape, array.strides, strict=True)
     )
-    address = array.place.address
+    address = array.pointer.address
     return view_of_address(address, array.shape, strides, array.dtype, array.writeable, array)

@@ -14,14 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from dualk import discovery, dtypes
+from dualk.arrays import dtypes
 from dualk.arrays.array import Array
 from dualk.arrays.layout import VECTOR_BYTES, Shape, byte_bounds, dense_strides, view_of_address
 from dualk.arrays.ragged import Ragged
 from dualk.arrays.terms import Terms
-from dualk.backend import Device
-from dualk.loans import HostLoan, Loan
-from dualk.memory import NOWHERE, Place
+from dualk.runtime import discovery
+from dualk.runtime.device import Device
+from dualk.runtime.loans import HostLoan, Loan
+from dualk.runtime.memory import NULL, DevicePointer
 
 OWN_TYPES = frozenset({Array, Ragged, Terms, np.ndarray, type(None), bool, int, float, str})
 """The usual arguments, which need no closer look."""
@@ -71,14 +72,18 @@ def _borrow(
     return Array(device, loan, place, shape, strides, dtype, writeable)
 
 
-def _place(device: Device, address: int, shape: Shape, strides: Shape, dtype: np.dtype) -> Place:
+def _place(
+    device: Device, address: int, shape: Shape, strides: Shape, dtype: np.dtype
+) -> DevicePointer:
     if 0 in shape:
-        return device.vacancy.place
+        return device.vacancy.pointer
     if device.flat_addresses:
-        return Place(NOWHERE.buffer, address)
+        return DevicePointer(NULL.buffer, address)
     # Kernels may read the rest of an aligned vector, which is never on another page.
     low, high = byte_bounds(address, shape, strides, dtype.itemsize)
-    return Place(device.wrap(low - low % VECTOR_BYTES, high + -high % VECTOR_BYTES), address)
+    return DevicePointer(
+        device.wrap(low - low % VECTOR_BYTES, high + -high % VECTOR_BYTES), address
+    )
 
 
 @cache
@@ -125,7 +130,7 @@ def _from_torch(tensor: Any, name: str) -> Any:
     index = tensor.get_device()
     device = _cuda_device(index)
     stream = device.stream_of(torch._C._cuda_getCurrentRawStream(index))
-    device.follow(stream)
+    device.wait_for(stream)
     return _borrow(device, address, shape, strides, dtype, True, owner, stream)
 
 
@@ -184,7 +189,7 @@ def _from_cuda_interface(owner: Any, name: str, interface: dict[str, Any]) -> Ar
     strides = tuple(map(int, interface.get("strides") or dense))
     check_aligned(name, address, shape, strides, dtype.itemsize)
     stream = device.stream_of(interface.get("stream"))
-    device.follow(stream)
+    device.wait_for(stream)
     known = stream if interface.get("stream") else None
     return _borrow(device, address, shape, strides, dtype, not is_read_only, owner, known)
 

@@ -19,14 +19,14 @@ VECTOR_BYTES = 16
 Shape = tuple[int, ...]
 
 
-class View(NamedTuple):
+class ArrayLayout(NamedTuple):
     """The layout of one array."""
 
     shape: Shape
     strides: Shape
     """In elements."""
     dtype: np.dtype
-    phase: int
+    misalignment: int
     """How many elements the first one lies past a multiple of VECTOR_BYTES."""
 
     @property
@@ -140,14 +140,14 @@ def padded(table: np.ndarray, width: int, padding: int) -> np.ndarray:
     return np.hstack([front, table])
 
 
-def as_items(layout: View | Layout, count: int) -> Layout:
-    """A Layout as it is, or a View once for each item."""
+def as_items(layout: ArrayLayout | Layout, count: int) -> Layout:
+    """A Layout as it is, or an ArrayLayout once for each item."""
     if isinstance(layout, Layout):
         return layout
     ranks, shapes = tabulate([layout.shape], padding=1)
     _, strides = tabulate([layout.strides], padding=0)
     zeros = np.zeros(count, np.int64)
-    return Layout(ranks[zeros], shapes[zeros], strides[zeros], zeros + layout.phase, zeros)
+    return Layout(ranks[zeros], shapes[zeros], strides[zeros], zeros + layout.misalignment, zeros)
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:

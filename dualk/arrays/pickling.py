@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from dualk import discovery, dtypes
+from dualk.arrays import dtypes
 from dualk.arrays.array import Array
 from dualk.arrays.creation import pack_items
 from dualk.arrays.layout import Layout, without_repeats
+from dualk.arrays.overlap import Footprint, first_duplicates
 from dualk.arrays.ragged import Ragged
-from dualk.backend import Device, DeviceError
-from dualk.memory import Block
-from dualk.planning.overlap import Footprint, first_twins
+from dualk.runtime import discovery
+from dualk.runtime.device import Device, DeviceError
+from dualk.runtime.memory import Block
 
 VERSION = 1
 _TABLES = "ranks", "shapes", "strides", "offsets"
@@ -37,7 +38,7 @@ def array_state(array: Array) -> State:
 def ragged_state(items: Ragged) -> State:
     """Items that are the same view stay so, and are stored once."""
     layout = items.layout
-    distinct, positions = np.unique(first_twins(Footprint.of(items)), return_inverse=True)
+    distinct, positions = np.unique(first_duplicates(Footprint.of(items)), return_inverse=True)
     steps = layout.strides != 0
     shapes = np.where(steps, layout.shapes, np.minimum(layout.shapes, 1))
     stored = items.broadcast_to(layout.ranks, shapes).take(distinct)
@@ -52,14 +53,14 @@ def ragged_state(items: Ragged) -> State:
 def load_array(state: State, device: Device | None = None) -> Array:
     device, dtype, block = _load(state, device)
     strides = tuple(stride * dtype.itemsize for stride in state["strides"])
-    return Array(device, block, block.place, state["shape"], strides, dtype)
+    return Array(device, block, block.pointer, state["shape"], strides, dtype)
 
 
 def load_ragged(state: State, device: Device | None = None) -> Ragged:
     device, dtype, block = _load(state, device)
     ranks, shapes, strides, offsets = (np.array(state[name], np.int64) for name in _TABLES)
     layout = Layout(ranks, shapes, strides, offsets, np.zeros_like(offsets))
-    return Ragged(device, dtype, layout, (block.place,), [block], layout.buffers)
+    return Ragged(device, dtype, layout, (block.pointer,), [block], layout.buffers)
 
 
 def _state(operand: Array | Ragged, values: np.ndarray, **layout: Any) -> State:
@@ -84,7 +85,7 @@ def _load(state: State, device: Device | None) -> tuple[Device, np.dtype, Block]
     bits = np.ascontiguousarray(state["bits"], dtypes.bits(dtype))
     block = device.pool.take(bits.nbytes)
     if bits.size:
-        device.upload(block.place, bits)
+        device.upload(block.pointer, bits)
     return device, dtype, block
 
 

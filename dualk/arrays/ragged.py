@@ -11,8 +11,8 @@ import numpy as np
 
 from dualk.arrays.array import Array, Named
 from dualk.arrays.layout import VECTOR_BYTES, Layout, as_items, padded, tabulate
-from dualk.backend import Device
-from dualk.memory import Block, Place
+from dualk.runtime.device import Device
+from dualk.runtime.memory import Block, DevicePointer
 
 
 class Ragged(Named):
@@ -23,7 +23,7 @@ class Ragged(Named):
         device: Device,
         dtype: np.dtype,
         layout: Layout,
-        bases: tuple[Place, ...],
+        bases: tuple[DevicePointer, ...],
         blocks: Sequence[Block],
         block_of: np.ndarray,
         writeable: bool = True,
@@ -56,7 +56,7 @@ class Ragged(Named):
             if view.dtype != first.dtype:
                 raise TypeError(f"item {index} is {view.dtype}, and item 0 is {first.dtype}")
         blocks, block_of = _number([view.block for view in views])
-        addresses = np.array([view.place.address for view in views], np.int64)
+        addresses = np.array([view.pointer.address for view in views], np.int64)
         bases, buffers, offsets = _rebase(first.device, blocks, block_of, addresses)
         itemsize = first.dtype.itemsize
         ranks, shapes = tabulate([view.shape for view in views], padding=1)
@@ -72,7 +72,7 @@ class Ragged(Named):
         items = as_items(view._replace(shape=view.shape[1:], strides=view.strides[1:]), len(stack))
         offsets = items.offsets + view.strides[0] * np.arange(len(stack))
         layout = Layout(items.ranks, items.shapes, items.strides, offsets, items.buffers)
-        base = stack.place.moved(-view.phase * view.dtype.itemsize)
+        base = stack.pointer.moved(-view.misalignment * view.dtype.itemsize)
         return cls(
             stack.device, view.dtype, layout, (base,), [stack.block], items.buffers, stack.writeable
         )
@@ -81,7 +81,7 @@ class Ragged(Named):
     def allocate(cls, device: Device, dtype: np.dtype, layout: Layout) -> Ragged:
         """New memory, with undefined contents, for a packed layout."""
         block = device.pool.take(int(layout.extents[1].max(initial=0)) * dtype.itemsize)
-        return cls(device, dtype, layout, (block.place,), [block], layout.buffers)
+        return cls(device, dtype, layout, (block.pointer,), [block], layout.buffers)
 
     @cached_property
     def addresses(self) -> np.ndarray:
@@ -139,7 +139,7 @@ class Ragged(Named):
         row = (self.layout.strides[index] * self.dtype.itemsize).tolist()
         strides = tuple(row[len(row) - len(shape) :])
         block = self.blocks[self.block_of[index]]
-        place = Place(block.place.buffer, int(self.addresses[index]))
+        place = DevicePointer(block.pointer.buffer, int(self.addresses[index]))
         return Array(self.device, block, place, shape, strides, self.dtype, self.writeable)
 
     def __setitem__(self, index: int, values: Any) -> None:
@@ -178,12 +178,16 @@ def _number(values: list[Any]) -> tuple[list[Any], np.ndarray]:
 
 def _rebase(
     device: Device, blocks: list[Block], block_of: np.ndarray, addresses: np.ndarray
-) -> tuple[tuple[Place, ...], np.ndarray, np.ndarray]:
+) -> tuple[tuple[DevicePointer, ...], np.ndarray, np.ndarray]:
     """A base for each pointer that a kernel needs; and each item's base and bytes from it."""
     reached = [blocks[0] if device.flat_addresses else block for block in blocks]
-    buffers, buffer_of = _number([block.place.buffer for block in reached])
+    buffers, buffer_of = _number([block.pointer.buffer for block in reached])
     buffer_of = buffer_of[block_of]
     lowest = np.full(len(buffers), addresses.max())
     np.minimum.at(lowest, buffer_of, addresses)
     lowest -= lowest % VECTOR_BYTES
-    return tuple(map(Place, buffers, lowest.tolist())), buffer_of, addresses - lowest[buffer_of]
+    return (
+        tuple(map(DevicePointer, buffers, lowest.tolist())),
+        buffer_of,
+        addresses - lowest[buffer_of],
+    )

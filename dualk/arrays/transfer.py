@@ -9,11 +9,11 @@ import numpy as np
 from dualk import ops, recording
 from dualk.arrays.array import Array
 from dualk.arrays.creation import allocate
+from dualk.arrays.groups import group_by
 from dualk.arrays.layout import axis_order
 from dualk.arrays.ragged import Ragged
-from dualk.backend import Device
-from dualk.memory import Block, Place
-from dualk.planning.groups import group_by
+from dualk.runtime.device import Device
+from dualk.runtime.memory import Block, DevicePointer
 
 
 def download(array: Array) -> np.ndarray:
@@ -25,7 +25,9 @@ def download(array: Array) -> np.ndarray:
         compact = allocate(array.device, array.shape, array.dtype, axis_order(array.strides))
         return download(ops.copy(array, compact))
     span = _read(array.device, array.block, low, high)
-    view = np.ndarray(array.shape, array.dtype, span.data, array.place.address - low, array.strides)
+    view = np.ndarray(
+        array.shape, array.dtype, span.data, array.pointer.address - low, array.strides
+    )
     return view if view.flags.forc else view.copy("K")
 
 
@@ -63,7 +65,7 @@ def _worth_reading_whole(span_bytes: int, wanted_bytes: int) -> bool:
 def _read(device: Device, block: Block, low: int, high: int) -> np.ndarray:
     span = np.empty(high - low, np.uint8)
     if span.size:
-        device.download(Place(block.place.buffer, low), span)
+        device.download(DevicePointer(block.pointer.buffer, low), span)
     return span
 
 

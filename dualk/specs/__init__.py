@@ -1,19 +1,25 @@
-"""What is true of each op on every device: a module named after the op, with its `SPEC`."""
+"""The spec of each op."""
 
 import importlib
-import pkgutil
 from functools import cache
 
-from dualk.specs.base import Spec
+from dualk.dispatch.op import Spec
+
+_MODULES = {
+    "conv2d": "convolution.conv2d",
+    "conv2d_backward": "convolution.conv2d_backward",
+    "copy": "elementwise.copy",
+    "elementwise_inc": "elementwise.elementwise_inc",
+    "multi_gemv": "gemv",
+    "reduce": "reduction",
+    "reset": "elementwise.reset",
+}
 
 
-@cache
 def names() -> list[str]:
-    from dualk import ops
-
-    return [module.name for module in pkgutil.iter_modules(__path__) if hasattr(ops, module.name)]
+    return [*_MODULES]
 
 
 @cache
 def get(op: str) -> Spec:
-    return importlib.import_module(f"{__name__}.{op}").SPEC
+    return importlib.import_module(f"dualk.ops.{_MODULES[op]}").SPEC

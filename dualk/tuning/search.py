@@ -15,9 +15,9 @@ from dualk.arrays.array import Array
 from dualk.arrays.creation import ragged
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.arrays.ragged import Ragged
-from dualk.backend import Command, Device, DeviceError, chain
-from dualk.specs.checking import flatten, wrong_elements
-from dualk.tuning.kinds import kind_of
+from dualk.dispatch.checking import flatten, wrong_elements
+from dualk.dispatch.tuning_keys import kind_of
+from dualk.runtime.device import Command, Device, DeviceError, chain
 
 _REPLAY_SECONDS = 0.005
 _MOST_CALLS = 100
@@ -70,7 +70,7 @@ def tune(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tuning:
         raise DeviceError(f"no variant of {name} gave the right result on {device!r}")
     best = next(each for each in seconds if seconds[each] <= (1 + _NOISE) * min(seconds.values()))
     tuning = Tuning(best, seconds, kind_of(arguments))
-    from dualk.tuning.store import remember
+    from dualk.dispatch.tuned import remember
 
     remember(device, name, tuning.kind, best)
     dispatch.forget_plans()
@@ -118,8 +118,8 @@ class _Trial:
 
 def _reference(op: str, arguments: dict[str, Any]) -> tuple[list[np.ndarray], list[Any]]:
     """The right outputs, and the error allowed in each."""
-    from dualk import discovery
-    from dualk.host import on_host
+    from dualk.runtime import discovery
+    from dualk.runtime.host import on_host
 
     spec, numpy = specs.get(op), discovery.device("numpy")
     stage, call = dispatch.prepare_call(op, **_copy(arguments, numpy), device=numpy)
@@ -156,9 +156,9 @@ def _copy_with_gaps(array: Array, device: Device) -> Array:
     low, high = array.bounds
     span = np.empty(high - low, np.uint8)
     block = device.pool.take(span.size + VECTOR_BYTES)
-    start = block.place.moved(low % VECTOR_BYTES)
+    start = block.pointer.moved(low % VECTOR_BYTES)
     if span.size:
-        array.device.download(array.place.moved(low - array.place.address), span)
+        array.device.download(array.pointer.moved(low - array.pointer.address), span)
         device.upload(start, span)
-    first = start.moved(array.place.address - low)
+    first = start.moved(array.pointer.address - low)
     return Array(device, block, first, array.shape, array.strides, array.dtype)

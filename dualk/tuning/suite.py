@@ -12,8 +12,8 @@ from tqdm import tqdm
 from dualk import ops
 from dualk.arrays.array import Array
 from dualk.arrays.creation import asarray
-from dualk.backend import Device
-from dualk.tuning import store
+from dualk.dispatch import tuned as store
+from dualk.runtime.device import Device
 from dualk.tuning.search import tune
 
 LAYERS = [

@@ -1,6 +1,6 @@
 """The ways to do a correlation on OpenCL. The default is the first that serves and suits."""
 
-from dualk.planning.convolution import fourier, gemm, panels, simple, strips, tensor_cores
+from dualk.ops.convolution.planning import fourier, gemm, panels, simple, strips, tensor_cores
 from kernels_cl.convolution import kernels
 
 METHODS = [

@@ -10,7 +10,7 @@ typedef struct {
     long offset, top, bottom, left, right, bias;
 } Plane;
 
-// STEPS and RESULTS are the multiply-adds that dualk.planning.convolution.butterflies lists.
+// STEPS and RESULTS are the multiply-adds that dualk.ops.convolution.planning.butterflies lists.
 #define STEP(i, base, factor, other) values[i] = values[base] + factor * values[other];
 #define RESULT(i, scale, place) (i < SIZE ? re : im)[i % SIZE] = scale * values[place];
 

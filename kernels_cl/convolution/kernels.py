@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from dualk.dtypes import accumulator
-from dualk.planning.convolution import panels
-from dualk.planning.convolution.butterflies import fourier_program
-from dualk.planning.convolution.gemm import Tile
-from dualk.planning.convolution.spectra import Transform
-from dualk.planning.convolution.strips import Strip
-from dualk.planning.convolution.tensor_cores.design import Arithmetic, Design
+from dualk.arrays.dtypes import accumulator
+from dualk.ops.convolution.planning import panels
+from dualk.ops.convolution.planning.butterflies import fourier_program
+from dualk.ops.convolution.planning.gemm import Tile
+from dualk.ops.convolution.planning.spectra import Transform
+from dualk.ops.convolution.planning.strips import Strip
+from dualk.ops.convolution.planning.tensor_cores.design import Arithmetic, Design
 from kernels_cl.compiler import Kernel
 
 

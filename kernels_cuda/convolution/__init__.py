@@ -1,10 +1,10 @@
 """The ways to do a correlation on CUDA. The default is the first that serves and suits."""
 
-from dualk.planning.convolution.fourier import method as fourier_method
-from dualk.planning.convolution.gemm import methods as gemm_methods
-from dualk.planning.convolution.simple import method as simple_method
-from dualk.planning.convolution.strips import method as strips_method
-from dualk.planning.convolution.tensor_cores import methods as tensor_methods
+from dualk.ops.convolution.planning.fourier import method as fourier_method
+from dualk.ops.convolution.planning.gemm import methods as gemm_methods
+from dualk.ops.convolution.planning.simple import method as simple_method
+from dualk.ops.convolution.planning.strips import method as strips_method
+from dualk.ops.convolution.planning.tensor_cores import methods as tensor_methods
 from kernels_cuda.convolution.fourier import inverse_kernel, transform_kernel
 from kernels_cuda.convolution.gemm import gemm_kernel
 from kernels_cuda.convolution.simple import simple_kernel

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualk.dtypes import accumulator
+from dualk.arrays.dtypes import accumulator
 from kernels_cuda.primitives import Pointer, device_function, inline, is_null, pinned, unrolled
 
 

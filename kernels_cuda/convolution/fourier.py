@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualk.dtypes import accumulator
-from dualk.planning.convolution.butterflies import fourier_program
-from dualk.planning.convolution.spectra import PLANE_FIELDS, Transform
+from dualk.arrays.dtypes import accumulator
+from dualk.ops.convolution.planning.butterflies import fourier_program
+from dualk.ops.convolution.planning.spectra import PLANE_FIELDS, Transform
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, column_finisher
 from kernels_cuda.primitives import (

@@ -10,10 +10,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualk.dtypes import accumulator, bits
-from dualk.planning.convolution.gemm import TASK_FIELDS, VECTOR, Tile
-from dualk.planning.convolution.product import REAL_TERM
-from dualk.planning.sizes import WARP
+from dualk.arrays.dtypes import accumulator, bits
+from dualk.ops.convolution.planning.gemm import TASK_FIELDS, VECTOR, Tile
+from dualk.ops.convolution.planning.product import REAL_TERM
+from dualk.ops.sizes import WARP
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, activator, alpha_and_beta
 from kernels_cuda.primitives import (

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualk.planning.convolution.methods import THREADS
+from dualk.ops.convolution.planning.methods import THREADS
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, finisher
 from kernels_cuda.primitives import Pointer, cast, group, inline, quotient, thread

@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualk.dtypes import bits
-from dualk.planning.convolution.methods import THREADS
-from dualk.planning.convolution.strips import ORIGIN_FIELDS, Steps, Strip
+from dualk.arrays.dtypes import bits
+from dualk.ops.convolution.planning.methods import THREADS
+from dualk.ops.convolution.planning.strips import ORIGIN_FIELDS, Steps, Strip
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, column_finisher
 from kernels_cuda.primitives import (

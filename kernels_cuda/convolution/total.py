@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualk.dtypes import accumulator
-from dualk.planning.convolution.methods import THREADS
+from dualk.arrays.dtypes import accumulator
+from dualk.ops.convolution.planning.methods import THREADS
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, finisher
 from kernels_cuda.primitives import (

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from dualk.dtypes import BFLOAT16
+from dualk.arrays.dtypes import BFLOAT16
 from kernels_cuda.primitives import twins
 from kernels_cuda.primitives.twins import WARP, Pointer
 

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dualk.arrays.dtypes import NARROW_FLOATS, accumulator
 from dualk.arrays.layout import VECTOR_BYTES
-from dualk.dtypes import NARROW_FLOATS, accumulator
 
 __all__ = [
     "Pointer",

@@ -11,7 +11,7 @@ from functools import partial
 from unittest import mock
 
 import dualk
-from dualk import kernel_cache
+from dualk.runtime import kernel_cache
 from tests.fuzz.cases import Skipped, run_case
 from tests.fuzz.draw import FAMILY, SUBJECTS, subject_of
 
@@ -52,7 +52,7 @@ def parse():
     add("--device", help="by default the best")
     add("--case", type=int, help="run only the case of this number")
     add("--only", nargs="+", choices=SUBJECTS, default=SUBJECTS, help="only these ops' families")
-    add("--variant", help="only the calls that this variant serves, and with it")
+    add("--variant", help="only the calls that this variant supports, and with it")
     add("--first", type=int, default=0, help="the first family")
     add("--families", type=int, default=40, help="how many (default 40)")
     add("--each", type=int, default=250, help=f"cases of a family, up to {FAMILY} (default 250)")

@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 
-from dualk import dtypes, specs
-from dualk.specs.convolution.layer import (
+from dualk.arrays import dtypes
+from dualk.ops.convolution.layer import (
     ACTIVATIONS,
     CHANNELS_FIRST,
     CHANNELS_LAST,
     PRECISIONS,
     checked_layer,
 )
-from dualk.specs.reduce.problem import EXTREMES, OPS, POSITIONS, result_dtype
+from dualk.ops.reduction.problem import EXTREMES, OPS, POSITIONS, result_dtype
+from tests.helpers.suites import SUITES
 
 F32 = np.dtype(np.float32)
 
@@ -286,7 +287,7 @@ def arguments_for(op, draw):
     """An op that has no function here gets one of its samples, with new values."""
     if op in DRAWERS:
         return DRAWERS[op](draw)
-    spec = specs.get(op)
+    spec = SUITES[op]
     sample = draw.pick(*(sample for sample in spec.samples if not sample.large))
     draw.sampler.dtype = np.dtype(draw.pick(*(sample.dtypes or spec.dtypes)))
     return sample.arguments(draw.sampler)

@@ -6,10 +6,10 @@ import numpy as np
 
 import dualk
 from dualk import ops
-from dualk.specs.checking import flatten
+from dualk.dispatch.checking import flatten
 from tests.fuzz.calls import DRAWERS, arguments_for
 from tests.fuzz.draw import Draw
-from tests.harness import (
+from tests.helpers.harness import (
     HostMirror,
     Mirror,
     Reference,

@@ -5,12 +5,13 @@ import random
 
 import numpy as np
 
-from dualk import dtypes, specs
-from dualk.specs.sampler import Sampler
+from dualk.arrays import dtypes
+from dualk.testing.sampler import Sampler
+from tests.helpers.suites import SUITES
 
 FAMILY = 1000
 """Cases in a row that agree on all that kernels are compiled for, and so share their kernels."""
-SUBJECTS = [*specs.names(), "recording"]
+SUBJECTS = [*SUITES, "recording"]
 """Families take turns at these."""
 
 _BUDGETS = {40: 25, 600: 40, 6_000: 25, 60_000: 9.5, 1_500_000: 0.5}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dualk.planning.convolution.tensor_cores.design import Design
+from dualk.ops.convolution.planning.tensor_cores.design import Design
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.tensor_cores.gathered import gathered
 from kernels_cuda.convolution.tensor_cores.piped import piped

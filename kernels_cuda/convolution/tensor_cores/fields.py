@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dualk.planning.convolution.tensor_cores.design import TASK_FIELDS
+from dualk.ops.convolution.planning.tensor_cores.design import TASK_FIELDS
 
 INDEX, WORD, REAL = map(np.dtype, (np.int32, np.uint32, np.float32))
 ROW, COLUMN, STEP, STEPS, GUARD, LEFT, RIGHT, OUT, BIAS = range(FIELDS := len(TASK_FIELDS))

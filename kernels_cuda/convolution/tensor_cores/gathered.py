@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualk.planning.convolution.tensor_cores.design import CHUNK, Design, Source
+from dualk.ops.convolution.planning.tensor_cores.design import CHUNK, Design, Source
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta
 from kernels_cuda.convolution.tensor_cores.fields import (
     BIAS,

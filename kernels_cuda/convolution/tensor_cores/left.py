@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dualk.planning.convolution.tensor_cores.design import CHUNK, LINE, Design
+from dualk.ops.convolution.planning.tensor_cores.design import CHUNK, LINE, Design
 from kernels_cuda.convolution.tensor_cores.fields import INDEX
 from kernels_cuda.primitives import (
     Pointer,

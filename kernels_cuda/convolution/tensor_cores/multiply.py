@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dualk.planning.convolution.tensor_cores.design import LINE, Design
+from dualk.ops.convolution.planning.tensor_cores.design import LINE, Design
 from kernels_cuda.convolution.tensor_cores.fields import WORD
 from kernels_cuda.convolution.tensor_cores.right import chunk_at
 from kernels_cuda.primitives import (

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualk.planning.convolution.tensor_cores.design import NOTHING, Design
+from dualk.ops.convolution.planning.tensor_cores.design import NOTHING, Design
 from kernels_cuda.convolution.epilogue import activator
 from kernels_cuda.convolution.tensor_cores.fields import INDEX, REAL
 from kernels_cuda.primitives import (

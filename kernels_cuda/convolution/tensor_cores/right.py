@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dualk.planning.convolution.tensor_cores.design import (
+from dualk.ops.convolution.planning.tensor_cores.design import (
     CHUNK,
     LINE,
     NOTHING,

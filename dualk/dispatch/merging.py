@@ -1,0 +1,88 @@
+"""How a spec says that recorded calls of its op can become one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+from dualk.arrays.array import Array
+from dualk.arrays.overlap import is_nested
+from dualk.arrays.ragged import Ragged
+from dualk.dispatch.op import Call
+
+if TYPE_CHECKING:
+    from dualk.dispatch.staging import Stage
+    from dualk.runtime.device import Device
+
+MOST_ITEMS = 64
+"""A call with more is merged already, and taking it apart would cost more than its launch."""
+
+_NUMBERS = {int, float, np.float32, np.float64}
+_LARGEST_PLAIN = 60_000
+"""No floating-point dtype overflows below this."""
+
+
+class Kind(Hashable, Protocol):
+    """All that calls must have in common to merge."""
+
+    def combine(self, stage: Stage, items: Sequence[Any]) -> Call:
+        """One call for the items of many parts, in order."""
+
+
+class Part(NamedTuple):
+    """A recorded call, as its share of a merged one."""
+
+    kind: Kind | None
+    """None for a call that merges with no other."""
+    items: tuple[Hashable, ...]
+    """Equal only if they do the same. Scalars are held as bytes, since 0.0 == -0.0."""
+    reads: Sequence[Array | Ragged]
+    """An output that is read only to be updated need not be among them."""
+    writes: Sequence[Array | Ragged]
+    series: Hashable = None
+    adds: bool = False
+    """Whether it may join an earlier part, of its kind and `series`, that writes the same view."""
+
+    @classmethod
+    def apart(cls, call: Call) -> Part:
+        """For a call of any op."""
+        results = call.result if isinstance(call.result, tuple) else [call.result]
+        reads = [value for value in call.arguments.values() if isinstance(value, Array | Ragged)]
+        return cls(None, (), reads, [result for result in results if result is not None])
+
+
+class Merging(NamedTuple):
+    recognise: Callable[..., Part | None]
+    """Takes a device and the op's arguments. It knows the plainest right calls in a tenth of the
+    time that `prepare` takes, and leaves all others, and so all errors, to that. The call returns
+    the first of the part's `writes`."""
+    describe: Callable[[Call], Part | None]
+    """For a call that `prepare` made; None if it is better left alone."""
+
+
+def is_input(value: Any, device: Device, dtype: np.dtype) -> bool:
+    return type(value) is Array and value.device is device and value.dtype == dtype
+
+
+def is_output(value: Any, device: Device) -> bool:
+    """Whether it is surely an array that may be written, and is not empty."""
+    is_here = type(value) is Array and value.device is device
+    return is_here and value.writeable and 0 not in value.shape and is_nested(value)
+
+
+def plain_scalar(value: Any, device: Device, dtype: np.dtype) -> bytes | Array | None:
+    """The bytes of an ordinary number as a float, a scalar on the device, or else None."""
+    if type(value) in _NUMBERS:
+        return dtype.type(value).tobytes() if abs(value) < _LARGEST_PLAIN else None
+    return value if is_input(value, device, dtype) and not value.ndim else None
+
+
+def gathered(values: Sequence[Any], dtype: np.dtype) -> Any:
+    """Scalars that are all bytes or all on the device, as an op takes them: one, or one each."""
+    distinct = values[:1] if all(value == values[0] for value in values) else values
+    if isinstance(values[0], Array):
+        return values[0] if len(distinct) == 1 else Ragged.from_views(values)
+    numbers = np.frombuffer(b"".join(distinct), dtype)
+    return numbers[0] if len(distinct) == 1 else numbers

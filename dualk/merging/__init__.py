@@ -1,1 +1,0 @@
-"""From the calls of a recording to few launches: entries → dependences → batches → launches."""

@@ -1,0 +1,239 @@
+"""The forward pass and all three gradients, as one operation with the roles exchanged.
+
+    out[g, n, f, u, v] = sum over c, r, s of
+        image[g, n, c, down.position(u, r), across.position(v, s)] * weights[g, f, c, r, s]
+
+| direction | image  | weights | n       | f       | c       | outputs    | taps        |
+| --------- | ------ | ------- | ------- | ------- | ------- | ---------- | ----------- |
+| y         | x      | w       | batch   | filter  | channel | y's pixels | w's         |
+| x         | grad_y | w       | batch   | channel | filter  | x's pixels | w's, turned |
+| w         | x      | grad_y  | channel | filter  | batch   | w's taps   | y's pixels  |
+| bias      | ones   | grad_y  | 1       | filter  | batch   | 1          | y's pixels  |
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualk.arrays.dtypes import accumulator, index_type
+from dualk.arrays.layout import ArrayLayout, Shape
+from dualk.dispatch.plans import Argument, Null, Operand, Plan, Scalar, Scratch
+from dualk.ops.convolution import conv2d, conv2d_backward
+from dualk.ops.convolution.layer import Layer
+
+_OVERRUN = 16
+
+
+class Tensor(NamedTuple):
+    pointer: Operand | Scratch | np.generic
+    """Or the one value that all the elements have."""
+    strides: Shape
+    """In elements, for the five axes of the formula."""
+    start: int = 0
+    """How many elements the first one lies past some multiple of VECTOR_BYTES."""
+
+    def argument(self, plan: Plan) -> Argument:
+        if isinstance(self.pointer, np.generic):
+            return plan.table(np.array([self.pointer]))
+        return self.pointer
+
+    def moved(self, elements: int) -> Tensor:
+        if isinstance(self.pointer, np.generic):
+            return self
+        offset = self.pointer.offset + int(elements) * self.pointer.dtype.itemsize
+        return Tensor(self.pointer._replace(offset=offset), self.strides, self.start + elements)
+
+    def exchanged(self) -> Tensor:
+        group, outer, inner, *plane = self.strides
+        return self._replace(strides=(group, inner, outer, *plane))
+
+
+class Window(NamedTuple):
+    """How the weights slide along one axis of the image."""
+
+    size: int
+    """Of the image. Positions outside it hold zeros."""
+    taps: int
+    outputs: int
+    stride: int
+    dilation: int
+    start: int
+    spread: int = 1
+    """Pixel i lies at position i * spread, with nothing between: a stride, seen backward."""
+
+    def position(self, output: Any, tap: Any) -> Any:
+        return self.start + output * self.stride + tap * self.dilation
+
+    def exchanged(self) -> Window:
+        """The same positions, with the taps for outputs."""
+        return Window(self.size, self.outputs, self.taps, self.dilation, self.stride, self.start)
+
+    def reach(self, overrun: int) -> int:
+        """A bound on positions, for kernels that count past the last output and the last tap."""
+        travel = (self.outputs + overrun) * self.stride + (self.taps + overrun) * abs(self.dilation)
+        return abs(self.start) + travel + self.size
+
+
+class Epilogue(NamedTuple):
+    """`out = activation(alpha * sum + beta * out + bias)`; `out` is not read where beta is 0."""
+
+    bias: Operand | None = None
+    bias_stride: int = 0
+    activation: str | None = None
+    alpha: Operand | Scalar | float = 1.0
+    beta: Operand | Scalar | float = 0.0
+
+    def arguments(self, plan: Plan, dtype: np.dtype) -> tuple[Argument, ...]:
+        """`bias, alpha_at, beta_at, alpha, beta`. A factor is its value, times what it points at
+        if it is on the device. So one kernel takes both kinds, with or without a bias.
+        """
+        real = accumulator(dtype).type
+        factors = self.alpha, self.beta
+        pointers = [factor if isinstance(factor, Operand) else Null(dtype) for factor in factors]
+        values = [1.0 if isinstance(factor, Operand) else factor for factor in factors]
+        scalars = [value if isinstance(value, Scalar) else real(value) for value in values]
+        return self.bias or plan.table(np.zeros(1, dtype)), *pointers, *scalars
+
+
+class Correlation(NamedTuple):
+    direction: str
+    """What it computes: "y"; the gradient of "x", "w" or "bias"; or a product of "spectra"."""
+    groups: int
+    batch: int
+    filters: int
+    channels: int
+    down: Window
+    across: Window
+    image: Tensor
+    weights: Tensor
+    out: Tensor
+    epilogue: Epilogue
+    precision: str
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.weights.pointer.dtype
+
+    @property
+    def image_shape(self) -> Shape:
+        return self.groups, self.batch, self.channels, self.down.size, self.across.size
+
+    @property
+    def weights_shape(self) -> Shape:
+        return self.groups, self.filters, self.channels, self.down.taps, self.across.taps
+
+    @property
+    def out_shape(self) -> Shape:
+        return self.groups, self.batch, self.filters, self.down.outputs, self.across.outputs
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether every sum is of nothing."""
+        return 0 in self.image_shape or 0 in self.weights_shape
+
+    @property
+    def scratch_allowance(self) -> int:
+        """The bytes that a method may take: twice its operands, of which ones are not."""
+        shapes = [self.weights_shape, self.out_shape]
+        shapes += [self.image_shape] * (self.direction != "bias")
+        return 2 * sum(map(math.prod, shapes)) * self.dtype.itemsize
+
+    @property
+    def index_type(self) -> np.dtype:
+        """Holds every position and offset, those of a few steps past the ends included."""
+        reach = (*self.image_shape[:3], self.down.reach(_OVERRUN), self.across.reach(_OVERRUN))
+        shapes = reach, self.weights_shape, self.out_shape
+        extents = (
+            sum(length * max(abs(step), 1) for length, step in zip(shape, t.strides, strict=True))
+            for shape, t in zip(shapes, (self.image, self.weights, self.out), strict=True)
+        )
+        bias = self.groups * self.filters * abs(self.epilogue.bias_stride)
+        return index_type(max(*extents, bias))
+
+    def arguments(self, plan: Plan) -> tuple[Argument, ...]:
+        """What every kernel starts with: `image, weights, out`, and the epilogue's."""
+        pointers = (tensor.argument(plan) for tensor in (self.image, self.weights, self.out))
+        return *pointers, *self.epilogue.arguments(plan, self.dtype)
+
+
+def forward(problem: conv2d.Problem) -> Correlation:
+    layer, bias = problem.layer, problem.bias
+    epilogue = Epilogue(activation=problem.activation)
+    if bias is not None:
+        epilogue = Epilogue(Operand("bias", bias.dtype), bias.strides[0], problem.activation)
+    return Correlation(
+        "y",
+        layer.groups,
+        layer.batch,
+        layer.filters,
+        layer.channels,
+        *_windows(layer),
+        _images("x", problem.x, layer.channels),
+        _filters("w", problem.w, layer.filters),
+        _images("out", problem.out, layer.filters),
+        epilogue,
+        problem.precision,
+    )
+
+
+def gradients(
+    problem: conv2d_backward.Problem, grad_y: Operand | Scratch, view: ArrayLayout
+) -> list[Correlation]:
+    """One for each gradient that is wanted, from an upstream gradient with this layout."""
+    layer, dtype = problem.layer, problem.grad_y.dtype
+    upstream = _images("grad_y", view, layer.filters)._replace(pointer=grad_y)
+    alpha, beta = (
+        Operand(name, dtype) if on_device else Scalar(name, accumulator(dtype))
+        for name, on_device in (
+            ("alpha", problem.alpha_on_device),
+            ("beta", problem.beta_on_device),
+        )
+    )
+    common = Epilogue(alpha=alpha, beta=beta), problem.precision
+    down, across = _windows(layer)
+    found = []
+    if problem.grad_x and problem.w:
+        sizes = layer.groups, layer.batch, layer.channels, layer.filters
+        weights = _filters("w", problem.w, layer.filters).exchanged()
+        tensors = upstream, weights, _images("grad_x", problem.grad_x, layer.channels)
+        found.append(Correlation("x", *sizes, _turned(down), _turned(across), *tensors, *common))
+    if problem.grad_w and problem.x:
+        sizes = layer.groups, layer.channels, layer.filters, layer.batch
+        image = _images("x", problem.x, layer.channels).exchanged()
+        out = _filters("grad_w", problem.grad_w, layer.filters).exchanged()
+        windows = down.exchanged(), across.exchanged()
+        tensors = image, upstream.exchanged(), out
+        found.append(Correlation("w", *sizes, *windows, *tensors, *common))
+    if problem.grad_bias:
+        sizes = layer.groups, 1, layer.filters, layer.batch
+        down, across = (Window(length, length, 1, 1, 1, 0) for length in layer.output)
+        (step,) = problem.grad_bias.strides
+        out = Tensor(Operand("grad_bias", dtype), (layer.filters * step, 0, step, 0, 0))
+        tensors = Tensor(dtype.type(1), (0,) * 5), upstream.exchanged(), out
+        found.append(Correlation("bias", *sizes, down, across, *tensors, *common))
+    return found
+
+
+def _windows(layer: Layer) -> tuple[Window, Window]:
+    starts = (-cells for cells in layer.padding)
+    fields = layer.image, layer.taps, layer.output, layer.stride, layer.dilation, starts
+    down, across = map(Window, *fields)
+    return down, across
+
+
+def _turned(window: Window) -> Window:
+    size, taps, outputs, stride, dilation, start, _ = window
+    return Window(outputs, taps, size, 1, -dilation, -start, spread=stride)
+
+
+def _images(name: str, view: ArrayLayout, group_channels: int) -> Tensor:
+    strides = group_channels * view.strides[1], *view.strides
+    return Tensor(Operand(name, view.dtype), strides, view.misalignment)
+
+
+def _filters(name: str, view: ArrayLayout, group_filters: int) -> Tensor:
+    strides = group_filters * view.strides[0], *view.strides
+    return Tensor(Operand(name, view.dtype), strides, view.misalignment)

@@ -1,0 +1,123 @@
+"""From a back end's ways to do a correlation to its variants of the two ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualk.arrays.layout import ArrayLayout, axis_order, dense_strides
+from dualk.dispatch.plans import Operand, Plan, Variant
+from dualk.ops.convolution import conv2d, conv2d_backward
+from dualk.ops.convolution.planning.correlation import Correlation, forward, gradients
+from dualk.runtime.device import Device
+
+MakeKernel = Callable[..., Any]
+"""Gives one of a back end's kernels for some constants."""
+THREADS = 128
+
+
+class Method(NamedTuple):
+    """One way to do a correlation, in any direction that it serves."""
+
+    name: str
+    add: Callable[[Plan, Correlation], None]
+    """Adds the launches to a plan. Its scratch space is its own only until they end."""
+    supports: Callable[[Correlation, Device], bool] = lambda correlation, device: True
+    prefers: Callable[[Correlation, Device], bool] = lambda correlation, device: True
+    """The default is the first method that serves and suits."""
+
+
+def forward_variants(methods: Sequence[Method]) -> list[Variant]:
+    def plan_with(method: Method, problem: conv2d.Problem, device: Device) -> Plan:
+        plan = Plan(device)
+        method.add(plan, forward(problem))
+        return plan
+
+    def ask(rule: Callable[..., bool], problem: conv2d.Problem, device: Device) -> bool:
+        return rule(forward(problem), device)
+
+    return [
+        Variant(m.name, partial(plan_with, m), partial(ask, m.supports), partial(ask, m.prefers))
+        for m in methods
+    ]
+
+
+def backward_variants(methods: Sequence[Method], slope_kernel: MakeKernel) -> list[Variant]:
+    """A method's variant uses it for every gradient that it supports, and the default for the rest.
+
+    "mixed" gives each gradient its default, where those differ.
+    """
+
+    def choice(named: Method | None, correlation: Correlation, device: Device) -> Method:
+        if named is not None and named.supports(correlation, device):
+            return named
+        able = (method for method in methods if method.supports(correlation, device))
+        return next(method for method in able if method.prefers(correlation, device))
+
+    def plan_with(named: Method | None, problem: conv2d_backward.Problem, device: Device) -> Plan:
+        plan = Plan(device)
+        wanted = _wanted(problem)
+        if problem.activation is not None and problem.grad_y.size:
+            wanted = gradients(problem, *_add_slope(plan, problem, slope_kernel))
+        # The gradients run one after another, so they share what follows the slopes.
+        taken = most = plan.scratch_bytes
+        for correlation in wanted:
+            plan.scratch_bytes = taken
+            choice(named, correlation, device).add(plan, correlation)
+            most = max(most, plan.scratch_bytes)
+        plan.scratch_bytes = most
+        return plan
+
+    def defaults(problem: conv2d_backward.Problem, device: Device) -> set[str]:
+        return {choice(None, correlation, device).name for correlation in _wanted(problem)}
+
+    def is_mixed(problem: conv2d_backward.Problem, device: Device) -> bool:
+        return len(defaults(problem, device)) > 1
+
+    def variant_of(method: Method) -> Variant:
+        return Variant(
+            method.name,
+            partial(plan_with, method),
+            lambda problem, device: any(method.supports(c, device) for c in _wanted(problem)),
+            lambda problem, device: defaults(problem, device) == {method.name},
+        )
+
+    mixed = [Variant("mixed", partial(plan_with, None), is_mixed)] if len(methods) > 1 else []
+    return [*mixed, *map(variant_of, methods)]
+
+
+def _wanted(problem: conv2d_backward.Problem) -> list[Correlation]:
+    """With the layouts that they will have in the plan, so that rules give the same answers."""
+    view = problem.grad_y if problem.activation is None else _slope_view(problem)
+    return gradients(problem, Operand("grad_y", problem.grad_y.dtype), view)
+
+
+def _slope_view(problem: conv2d_backward.Problem) -> ArrayLayout:
+    y = problem.y
+    assert y is not None
+    return y._replace(strides=dense_strides(y.shape, axis_order(y.strides)), misalignment=0)
+
+
+def _add_slope(
+    plan: Plan, problem: conv2d_backward.Problem, make_kernel: MakeKernel
+) -> tuple[Any, ArrayLayout]:
+    """Put `grad_y` times the activation's slope in scratch space, densely and in `y`'s order."""
+    grad_y, y = problem.grad_y, problem.y
+    assert y is not None
+    axes = [(y.shape[i], grad_y.strides[i], y.strides[i]) for i in axis_order(y.strides)[::-1]]
+    sloped = plan.scratch(y.size, y.dtype)
+    threads = min(THREADS, plan.device.max_threads)
+    plan.launch(
+        make_kernel(y.dtype, problem.activation),
+        -(-y.size // threads),
+        threads,
+        Operand("grad_y", y.dtype),
+        Operand("y", y.dtype),
+        sloped,
+        plan.table(np.array(axes, np.int64)),
+        np.int64(y.size),
+    )
+    return sloped, _slope_view(problem)

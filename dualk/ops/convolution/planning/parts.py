@@ -1,0 +1,85 @@
+"""Long sums, cut into parts that a second kernel adds up in a fixed order."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dualk.arrays.dtypes import accumulator
+from dualk.arrays.layout import axis_order, dense_strides
+from dualk.dispatch.plans import Plan
+from dualk.ops.axes import simplify
+from dualk.ops.convolution.planning.correlation import Correlation, Epilogue, Tensor
+from dualk.ops.convolution.planning.methods import THREADS, MakeKernel
+from dualk.runtime.device import Device
+
+LONGEST_CHAIN = 6144
+"""The terms that one float32 register may add up. The error is about 1.8e-8 times their root."""
+_MOST_PARTS = 1 << 17
+_RUN, _MANY_SUMS = 4, 1 << 16
+_THREADS_TO_FILL_A_UNIT = 1024
+
+
+class Parts(NamedTuple):
+    job: Correlation
+    """Writes plain sums to the first part."""
+    number: int
+    step: int
+    """From one part of a sum to the next, in elements."""
+    spacing: int
+    """From one sum to the next."""
+
+
+def most_parts(job: Correlation) -> int:
+    """How many copies of the output fit in the scratch space."""
+    size = math.prod(job.out_shape)
+    fitting = job.scratch_allowance // (size * accumulator(job.dtype).itemsize)
+    return max(min(fitting, _MOST_PARTS, 2**30 // size), 1)
+
+
+def can_add_parts(job: Correlation, device: Device, run: int = 1) -> bool:
+    """Whether the device has room for `add_total`'s kernel."""
+    threads = min(THREADS, device.max_threads)
+    return run * threads * accumulator(job.dtype).itemsize <= device.local_memory
+
+
+def reserve(plan: Plan, job: Correlation, count: int, *, interleaved: bool = False) -> Parts:
+    """Scratch space for `count` parts: one after another, or with those of each sum together."""
+    size = math.prod(job.out_shape)
+    step, spacing = (1, count) if interleaved else (size, 1)
+    dense = dense_strides(job.out_shape, axis_order(job.out.strides))
+    strides = tuple(spacing * stride for stride in dense)
+    out = Tensor(plan.scratch(count * size, accumulator(job.dtype)), strides)
+    return Parts(job._replace(out=out, epilogue=Epilogue()), count, step, spacing)
+
+
+def add_total(make_kernel: MakeKernel, plan: Plan, job: Correlation, parts: Parts) -> None:
+    """Add up the parts, and finish the job with its epilogue."""
+    bias, size = job.epilogue.bias_stride, math.prod(job.out_shape)
+    axes = simplify(
+        job.out_shape, (parts.job.out.strides, job.out.strides, (job.filters * bias, 0, bias, 0, 0))
+    )
+    threads = min(THREADS, plan.device.max_threads)
+    # Where there are many sums, a thread takes a vector of them.
+    is_many = size >= _MANY_SUMS and parts.spacing == 1 and axes.shape[-1] % _RUN == 0
+    run = _RUN if is_many and can_add_parts(job, plan.device, _RUN) else 1
+    size //= run
+    # Threads share a sum until the device is full; interleaved parts are read by neighbours.
+    wanted = plan.device.compute_units * _THREADS_TO_FILL_A_UNIT // size
+    wanted = max(wanted, 32) if parts.step == 1 else min(wanted, threads // 8)
+    wanted = max(min(wanted, parts.number // 2), 1)
+    sharers = math.gcd(threads, 2 ** int(math.log2(wanted)))
+    width = threads // sharers
+    plan.launch(
+        make_kernel(job.dtype, job.epilogue.activation, run),
+        -(-size // width),
+        threads,
+        parts.job.out.argument(plan),
+        job.out.argument(plan),
+        *job.epilogue.arguments(plan, job.dtype),
+        plan.table(np.array([axes.shape, *axes.strides[1:]], np.int64).T[::-1]),
+        *map(np.int64, (size, parts.step, parts.spacing)),
+        *map(np.int32, (len(axes.shape), parts.number, width, sharers)),
+    )

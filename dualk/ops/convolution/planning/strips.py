@@ -1,0 +1,325 @@
+"""Few filters in each group: a thread computes a few neighbouring strips of outputs.
+
+It loads each column of pixels under a block of taps once, and slides down it in registers. Nothing
+is shared, so any image fits, and neighbouring threads take neighbours in memory in any layout.
+Sums with few outputs, such as the gradients of weights, are dealt out over many threads.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualk.dispatch.plans import Plan
+from dualk.ops.convolution.planning import parts
+from dualk.ops.convolution.planning.correlation import Correlation, Window
+from dualk.ops.convolution.planning.methods import THREADS, MakeKernel, Method
+from dualk.ops.convolution.planning.phases import Phases, phases_of
+from dualk.runtime.device import Device
+
+ORIGIN_FIELDS = (
+    *("image", "weights", "out", "bias"),
+    *("top", "left", "rows", "columns"),
+    *("channels", "taps_down", "taps_across", "unused"),
+)
+"""Where a thread starts: its offsets, its position, and the outputs and terms from there on."""
+SPEED = 0.3
+"""Its share of a GPU's peak."""
+_LONGEST = 8
+_MOST_FILTERS = 16
+_MOST_SUMS = 64
+_SECTOR = 8
+_LONGEST_AXIS = 4096
+_WORTH_PAIRS = 9
+"""Weights in a block. With fewer, memory is the limit, and whole lines of it matter more."""
+_THREADS_TO_FILL_A_UNIT = 1024
+
+
+class Strip(NamedTuple):
+    """What the kernel is compiled for."""
+
+    filters: int
+    outputs: int
+    taps: int
+    """Down one block."""
+    stride: int
+    dilation: int
+    """These two count the pixels that a thread loads, which lie `Steps.row_gap` apart."""
+    width: int
+    """Strips side by side."""
+    taps_across: int
+    """In one block. Strip i meets column i + j of the thread's pixels with tap j."""
+    is_ragged: bool
+    """Whether a block may lack some taps."""
+
+    @property
+    def pixels(self) -> int:
+        return (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+
+class Steps(NamedTuple):
+    """The kernel's scalars. Sums run over `c`, `r` and `s`, and a thread moves on by their gaps."""
+
+    threads: int
+    inner_origins: int
+    outer_origins: int
+    height: int
+    width: int
+    c_gap: int
+    r_gap: int
+    s_gap: int
+    row_gap: int
+    column_gap: int
+    dilation_down: int
+    dilation_across: int
+    image_c: int
+    image_row: int
+    image_column: int
+    weights_f: int
+    weights_c: int
+    weights_r: int
+    weights_s: int
+    out_f: int
+    out_u: int
+    out_v: int
+    bias_f: int
+
+
+class Shares(NamedTuple):
+    """How many threads share a sum, along each of its axes."""
+
+    c: int = 1
+    r: int = 1
+    s: int = 1
+
+
+def method(make_kernel: MakeKernel, total_kernel: MakeKernel) -> Method:
+    return Method("strips", partial(_add, make_kernel, total_kernel), _supports, _prefers)
+
+
+def _supports(job: Correlation, device: Device) -> bool:
+    if job.is_empty or (job.filters > _MOST_FILTERS and job.direction != "bias"):
+        return False
+    strip = _strip(job)
+    shares = _shares(job, strip, device)
+    return _chain(job, strip, shares) <= parts.LONGEST_CHAIN and (
+        shares == Shares() or parts.can_add_parts(job, device)
+    )
+
+
+def _prefers(job: Correlation, device: Device) -> bool:
+    """Where a tile of the matrix product would be mostly empty."""
+    largest = _largest(job)
+    rows = job.batch * largest.down.outputs * largest.across.outputs
+    columns = job.filters * max(len(phases.out_offsets) for phases in phases_of(job))
+    return columns <= 8 or rows <= 16
+
+
+def cost(job: Correlation, device: Device) -> float:
+    """In the unit of `gemm`'s model; infinite where it would not be the default."""
+    if not (_supports(job, device) and _prefers(job, device)):
+        return math.inf
+    terms = math.prod(job.weights_shape[2:]) / (job.down.spread * job.across.spread)
+    return math.prod(job.out_shape) * terms / (SPEED * device.compute_units)
+
+
+@lru_cache(maxsize=16)
+def _largest(job: Correlation) -> Correlation:
+    """A phase with as many taps and outputs as any, on each axis."""
+    jobs = [phases.job for phases in phases_of(job)]
+
+    def covering(*windows: Window) -> Window:
+        longest = max(windows, key=lambda window: window.taps)
+        return longest._replace(taps=longest.taps or 1, outputs=max(w.outputs for w in windows))
+
+    down, across = (covering(*(getattr(j, axis) for j in jobs)) for axis in ("down", "across"))
+    return jobs[0]._replace(down=down, across=across)
+
+
+def _is_over_pixels(job: Correlation) -> bool:
+    """Whether the taps are an image's pixels, and the outputs few."""
+    return job.direction in ("w", "bias")
+
+
+def _strip(job: Correlation) -> Strip:
+    """The size of the layer's filters is worth a compile. That of its images is not."""
+    down, across = _largest(job).down, _largest(job).across
+    filters = next(count for count in (4, 3, 2, 1) if job.filters % count == 0)
+    shares_columns = across.stride == across.dilation
+    unit = math.gcd(down.stride, down.dilation)
+    stride, dilation = down.stride // unit, down.dilation // unit
+    shares_rows = max(stride, dilation) <= 2
+    if _is_over_pixels(job):
+        filters = 1 if job.direction == "bias" else filters
+        outputs, taps = _even_share(down.outputs if shares_rows else 1), _LONGEST
+        width = _even_share(across.outputs, min(_MOST_SUMS // (outputs * filters), _LONGEST))
+        taps, taps_across = taps if down.taps > 1 else 1, 2 if shares_columns and width > 2 else 1
+        is_ragged = True
+    else:
+        outputs = _LONGEST if down.outputs > 1 else 1
+        taps = _even_share(down.taps if shares_rows else 1)
+        taps_across = _even_share(across.taps, min(_MOST_SUMS // (taps * filters), _LONGEST))
+        is_worth = filters * taps * taps_across >= _WORTH_PAIRS and taps_across > 1
+        width = 2 if shares_columns and is_worth else 1
+        jobs = (phases.job for phases in phases_of(job))
+        is_ragged = any(j.down.taps % taps or j.across.taps % taps_across for j in jobs)
+    if 1 in (outputs, taps):
+        stride = dilation = 1
+    return Strip(filters, outputs, taps, stride, dilation, width, taps_across, is_ragged)
+
+
+def _even_share(count: int, most: int = _LONGEST) -> int:
+    """The size of the fewest blocks that hold `count`."""
+    return -(-count // -(-count // most))
+
+
+def _blocks(job: Correlation, strip: Strip) -> Shares:
+    """The lengths of a sum's axes, with the taps counted in blocks."""
+    down, across = _largest(job).down, _largest(job).across
+    return Shares(job.channels, -(-down.taps // strip.taps), -(-across.taps // strip.taps_across))
+
+
+def _chain(job: Correlation, strip: Strip, shares: Shares) -> int:
+    pairs = zip(_blocks(job, strip), shares, strict=True)
+    return strip.taps * strip.taps_across * math.prod(-(-count // share) for count, share in pairs)
+
+
+def _shares(job: Correlation, strip: Strip, device: Device) -> Shares:
+    """Enough to keep sums accurate and, where there are few outputs, to fill the device."""
+    wanted = -(-2 * _chain(job, strip, Shares()) // parts.LONGEST_CHAIN)
+    if _is_over_pixels(job):
+        threads = math.prod(job.out_shape) / (strip.outputs * strip.filters * strip.width)
+        wanted = max(wanted, math.ceil(device.compute_units * _THREADS_TO_FILL_A_UNIT / threads))
+    elif wanted <= 2:
+        # Neighbouring pixels that are many channels apart are better read across the channels.
+        *_, channel_step, _, pixel_step = map(abs, job.image.strides)
+        is_deep = channel_step == 1 and min(job.channels, pixel_step) >= 4 * _SECTOR
+        return Shares(c=min(_SECTOR, parts.most_parts(job)) if is_deep else 1)
+    room, blocks, shares = parts.most_parts(job), _blocks(job, strip), {}
+    for axis in "scr":
+        count = getattr(blocks, axis)
+        # Threads that go across together read neighbours, so there are never only a few.
+        most = min(count, room, max(wanted, 64) if axis == "s" else wanted)
+        shares[axis] = _even_share(count, most)
+        wanted, room = -(-wanted // shares[axis]), room // shares[axis]
+    return Shares(**shares)
+
+
+def _add(make_kernel: MakeKernel, total_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
+    strip = _strip(job)
+    shares = _shares(job, strip, plan.device)
+    count = math.prod(shares)
+    split = parts.reserve(plan, job, count, interleaved=True) if count > 1 else None
+    target = split.job if split else job
+    index, threads = target.index_type, min(THREADS, plan.device.max_threads)
+    inner, outer = _origins(_largest(target), phases_of(target), strip, shares)
+    steps = _steps(_largest(target), strip, shares, len(inner), len(outer))
+    # Four fields are one vector, and neighbouring threads' vectors are neighbours.
+    tables = (table.reshape(len(table), -1, 4).swapaxes(0, 1) for table in (inner, outer))
+    plan.launch(
+        make_kernel(job.dtype, target.out.pointer.dtype, target.epilogue.activation, index, strip),
+        -(-steps.threads // threads),
+        threads,
+        *target.arguments(plan),
+        *(plan.table(table.astype(index)) for table in tables),
+        *map(index.type, steps),
+    )
+    if split:
+        parts.add_total(total_kernel, plan, job, split)
+
+
+def _origins(
+    job: Correlation, all_phases: list[Phases], strip: Strip, shares: Shares
+) -> tuple[np.ndarray, np.ndarray]:
+    """Two short tables of ORIGIN_FIELDS. A thread adds a row of each."""
+    image, weights, out = job.image.strides, job.weights.strides, job.out.strides
+    down, across, bias = job.down, job.across, job.epilogue.bias_stride
+
+    def axis(length: int, scale: int = 1, share: int = 0, **steps: int) -> np.ndarray:
+        table = np.arange(0, length, scale)[:, None] * _fields(**steps)
+        return table + np.arange(len(table))[:, None] * _fields(out=share)
+
+    def halves(length: int, scale: int, **steps: int) -> list[np.ndarray]:
+        """Two short axes for a long one. Threads past its end find no outputs left."""
+        run = scale * _even_share(-(-length // scale), _LONGEST_AXIS)
+        return [axis(run, scale, **steps), axis(length, run, **steps)]
+
+    def distance(table: np.ndarray) -> tuple[int, int]:
+        """Between the memory of neighbours, in the image or in the other array of pixels."""
+        step = dict(zip(ORIGIN_FIELDS, table[:2].sum(axis=0), strict=True))
+        pixels = step["image"] + step["top"] * image[3] + step["left"] * image[4]
+        other = step["weights" if _is_over_pixels(job) else "out"]
+        return max(abs(pixels), abs(other)), -len(table)
+
+    r_steps = {"top": down.dilation, "weights": weights[3], "taps_down": -1}
+    s_steps = {"left": across.dilation, "weights": weights[4], "taps_across": -1}
+    axes = [
+        axis(job.groups, image=image[0], weights=weights[0], out=out[0], bias=job.filters * bias),
+        axis(job.batch, image=image[1], out=out[1]),
+        axis(job.filters, strip.filters, weights=weights[1], out=out[2], bias=bias),
+        *halves(down.outputs, strip.outputs, top=down.stride, out=out[3], rows=-1),
+        *halves(across.outputs, strip.width, left=across.stride, out=out[4], columns=-1),
+        axis(shares.c, 1, shares.r * shares.s, image=image[2], weights=weights[2], channels=-1),
+        axis(shares.r * strip.taps, strip.taps, shares.s, **r_steps),
+        axis(shares.s * strip.taps_across, strip.taps_across, 1, **s_steps),
+    ]
+    axes.sort(key=distance)
+    # Phases read the same pixels, so they run close together, though not within a warp.
+    sizes = np.cumprod([len(table) for table in axes])
+    axes.insert(int(np.searchsorted(sizes, THREADS)) + 1, np.vstack(list(map(_starts, all_phases))))
+    lengths = [len(table) for table in axes]
+    cut = min(range(1, len(axes)), key=lambda i: math.prod(lengths[:i]) + math.prod(lengths[i:]))
+    return _all_sums(axes[:cut]), _all_sums(axes[cut:])
+
+
+def _starts(phases: Phases) -> np.ndarray:
+    down, across = phases.job.down, phases.job.across
+    return _fields(
+        weights=phases.weights_offsets,
+        out=phases.out_offsets,
+        top=down.start,
+        left=across.start,
+        rows=down.outputs,
+        columns=across.outputs,
+        channels=phases.job.channels,
+        taps_down=down.taps,
+        taps_across=across.taps,
+    )
+
+
+def _fields(**values: Any) -> np.ndarray:
+    return np.stack(np.broadcast_arrays(*(values.get(name, 0) for name in ORIGIN_FIELDS)), axis=-1)
+
+
+def _all_sums(axes: list[np.ndarray]) -> np.ndarray:
+    """The first axis varies fastest."""
+    table = axes[0]
+    for axis in axes[1:]:
+        table = (axis[:, None] + table).reshape(-1, len(ORIGIN_FIELDS))
+    return table
+
+
+def _steps(job: Correlation, strip: Strip, shares: Shares, inner: int, outer: int) -> Steps:
+    down, across = job.down, job.across
+    values = (
+        inner * outer,
+        inner,
+        outer,
+        down.size,
+        across.size,
+        shares.c,
+        shares.r * strip.taps,
+        shares.s * strip.taps_across,
+        down.stride // strip.stride if strip.outputs > 1 else down.dilation,
+        across.stride if strip.width > 1 else across.dilation,
+        down.dilation,
+        across.dilation,
+        *job.image.strides[2:],
+        *job.weights.strides[1:],
+        *job.out.strides[2:],
+        job.epilogue.bias_stride,
+    )
+    return Steps._make(values)

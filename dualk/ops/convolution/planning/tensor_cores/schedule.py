@@ -1,0 +1,188 @@
+"""Which kernel and which tile, how many parts, and how long that takes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dualk.arrays.dtypes import BFLOAT16
+from dualk.ops.convolution.planning import gemm, parts
+from dualk.ops.convolution.planning.correlation import Correlation, Window
+from dualk.ops.convolution.planning.phases import phases_of
+from dualk.ops.convolution.planning.product import Extent, Product, extent, product
+from dualk.ops.convolution.planning.tensor_cores import timing, vectors
+from dualk.ops.convolution.planning.tensor_cores.design import (
+    CHUNK,
+    Arithmetic,
+    Axis,
+    Design,
+    Source,
+    Tile,
+)
+from dualk.ops.convolution.planning.tensor_cores.tables import counts
+from dualk.runtime.device import Device
+from dualk.runtime.memory import ALIGNMENT
+
+_NARROW = [(1, 2, 8), (1, 2, 16), (1, 2, 32)]
+_WIDE = [(2, 1, 128), (3, 1, 128)]
+TILES = {
+    "mma": [*_NARROW, (1, 2, 64), (1, 2, 128)],
+    "wgmma": [*_NARROW, (1, 1, 64), (1, 1, 128), *_WIDE],
+    "piped": [(1, 2, 64), (3, 1, 64), (2, 2, 64), *_WIDE, (2, 2, 128)],
+}
+"""Teams, slabs and columns."""
+_PIPED_READS = {"split": [], "tf32": ["terms"], "f16": ["terms", "rows"], "bf16": ["terms", "rows"]}
+"""Operands in shared memory cannot be split, and only those of 16 bits can be transposed."""
+LONGEST_CHAIN = 32768
+"""The terms of one part. A split sum is rounded once a step, and the others need less accuracy."""
+_FEWEST_OUTPUTS, _FEWEST_TERMS, _FEWEST_FILTERS = 1000, 32, 3
+"""A split product is good to 1e-5 at worst. Only many of them keep the accuracy rule."""
+_REGISTERS, _MOST_REGISTERS = 65536, 255
+_MOST_STAGES = 6
+_HOPPERS_SHARED_WORDS = 226 << 8
+
+
+class Schedule(NamedTuple):
+    cost: float
+    design: Design
+    parts: int
+    source: Source
+
+
+def oriented(job: Correlation) -> Correlation:
+    """Puts the smaller operand on the right, to be packed, in a 1×1 layer's weight gradient."""
+    down, across = job.down, job.across
+    is_smaller = job.direction == "w" and job.batch < job.filters
+    if not (is_smaller and _arithmetic(job) == "split" and _is_plain(down) and _is_plain(across)):
+        return job
+    *outer, row, column = job.image.strides
+    return job._replace(
+        batch=job.filters,
+        filters=job.batch,
+        down=Window(down.taps, down.taps, 1, 1, 1, 0),
+        across=Window(across.taps, across.taps, 1, 1, 1, 0),
+        image=job.weights,
+        weights=job.image._replace(strides=(*outer, row * down.dilation, column * across.dilation)),
+        out=job.out.exchanged(),
+    )
+
+
+def _is_plain(window: Window) -> bool:
+    """Whether it has one output, and no padding."""
+    last = window.position(0, window.taps - 1)
+    return window.outputs == 1 and window.start == 0 and last < window.size
+
+
+def products_of(job: Correlation) -> list[Product]:
+    return [product(phases, transposed=False) for phases in phases_of(job)]
+
+
+@lru_cache(maxsize=64)
+def best(job: Correlation, device: Device) -> dict[str, Schedule]:
+    """For each instruction that can serve."""
+    if device.capability < (8, 0) or not _can_serve(job := oriented(job)):
+        return {}
+    products = products_of(job)
+    sizes = [Extent(*map(len, each[:3])) for each in products]
+    # Weights are small, and better packed. The upstream gradient may be large.
+    is_in_place = job.direction == "w" and _arithmetic(job) != "split"
+    copies, source = vectors.copies(job, products[0]) if is_in_place else (None, Source())
+    spread = timing.spread(job, max(products, key=lambda each: len(each.terms)))
+    found: dict[str, Schedule] = {}
+    for design in _designs(job, device, products, copies):
+        name = "mma" if design.kernel == "mma" else "wgmma"
+        for cost, count in _choices(design, job, device, sizes, spread):
+            if name not in found or cost < found[name].cost:
+                found[name] = Schedule(cost, design, count, source)
+    return found
+
+
+def _can_serve(job: Correlation) -> bool:
+    if job.is_empty or job.direction == "bias" or job.dtype == np.float64:
+        return False
+    terms = max(extent(phases, transposed=False).terms for phases in phases_of(job))
+    return (
+        math.prod(job.out_shape) >= _FEWEST_OUTPUTS
+        and terms >= _FEWEST_TERMS
+        and job.filters >= _FEWEST_FILTERS
+        and job.index_type == np.int32
+        and gemm.can_tabulate(job)
+    )
+
+
+def _arithmetic(job: Correlation) -> Arithmetic:
+    if job.dtype == np.float32:
+        return "tf32" if job.precision == "tf32" else "split"
+    return "bf16" if job.dtype == BFLOAT16 else "f16"
+
+
+def _designs(
+    job: Correlation, device: Device, products: Sequence[Product], copies: Axis | None
+) -> Iterator[Design]:
+    can_read = cache(partial(vectors.reads, job, products))
+    is_hopper = (device.backend, device.capability) == ("cuda", (9, 0))
+    for kernel in ("mma", "wgmma", "piped") if is_hopper else ("mma",):
+        for tile in map(Tile._make, TILES[kernel]):
+            design = Design(kernel, _arithmetic(job), tile, None, copies)
+            chunk = CHUNK * design.per_word
+            # In registers, vectors of terms come in an order that only packing can match.
+            if (copies is None or kernel == "piped") and can_read("terms", chunk):
+                design = design._replace(reads="terms")
+            elif can_read("rows", chunk if kernel == "piped" else 2 * tile.slabs):
+                design = design._replace(reads="rows")
+            if kernel == "piped" and design.reads not in _PIPED_READS[design.arithmetic]:
+                continue
+            if (fitted := _fitted(design, device)).resident:
+                yield fitted
+
+
+def _fitted(design: Design, device: Device) -> Design:
+    """With the stages and the groups that fit on a compute unit, which may be none."""
+    if design.kernel == "piped":
+        resident = 2 if design.tile.teams == 1 else 1
+        stages = _HOPPERS_SHARED_WORDS // resident // (design.stage_words + 2 * design.tile.columns)
+        return design._replace(stages=min(stages, _MOST_STAGES), resident=resident)
+    if (registers := _registers(design)) > _MOST_REGISTERS:
+        return design._replace(resident=0)
+    resident, room = _REGISTERS // (design.threads * registers), device.local_memory // 4
+    if design.kernel == "wgmma":
+        # Shared memory is taken from the L1 cache, which the left operand needs.
+        room = 3 * _HOPPERS_SHARED_WORDS // 4 // max(resident, 1)
+    if (deeper := design._replace(stages=3)).shared_words <= room:
+        design = deeper
+    return design._replace(resident=resident if design.shared_words <= room else 0)
+
+
+def _registers(design: Design) -> int:
+    """About what a thread needs that gathers: for each slab, and as many others as were seen."""
+    sums, loads = design.tile.columns // 2, 16 * (design.per_word if design.reads is None else 1)
+    if design.kernel == "wgmma":
+        sums, others = sums * design.planes, 10 if design.arithmetic == "split" else 28
+    else:
+        others = {"terms": 28, "rows": 44}.get(str(design.reads), 56)
+    return design.tile.slabs * (sums + loads + 16 * design.planes + 6) + others
+
+
+def _choices(
+    design: Design, job: Correlation, device: Device, sizes: Sequence[Extent], spread: float
+) -> Iterator[tuple[float, int]]:
+    """The least cost and its number of parts, unless the scratch space would be too large."""
+    all_counts = [counts(design, size) for size in sizes]
+    tiles = job.groups * sum(down * across for down, across, _ in all_counts)
+    steps = job.groups * sum(map(math.prod, all_counts)) / tiles
+    longest = max(each.terms for each in all_counts)
+    packed_tiles = 0 if design.copies else job.groups * sum(a * b for _, a, b in all_counts)
+    packed = 4 * packed_tiles * design.tile_words
+    room = min(job.scratch_allowance, 2**32) - packed - ALIGNMENT
+    fitting = min(room // (4 * math.prod(job.out_shape)), parts.most_parts(job))
+    fewest = -(-longest * design.depth // LONGEST_CHAIN)
+    useful = min(4 * device.compute_units * design.resident // tiles, longest)
+    choices = np.arange(fewest, max(min(max(useful, fewest), fitting), 1) + 1)
+    if room >= 0 and len(choices):
+        work = timing.Work(tiles, steps, packed, spread, len(sizes))
+        costs = timing.costs(design, job, device, work, choices)
+        yield costs.min(), int(choices[costs.argmin()])

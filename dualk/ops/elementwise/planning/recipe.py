@@ -1,0 +1,101 @@
+"""What a move's kernel is compiled for, and the arguments that all of them begin with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualk.arrays import dtypes
+from dualk.arrays.layout import ArrayLayout
+from dualk.dispatch.plans import Argument, Null, Operand, Scalar
+from dualk.ops.elementwise.problem import SOURCES, Problem
+
+OPERANDS = 3
+"""Every kernel tracks an offset in dst, a and x.
+
+For a triangle, x has no memory: its offset is a level, and elements above level 0 become 0.
+"""
+
+
+class Recipe(NamedTuple):
+    dst: np.dtype
+    a: np.dtype
+    x: np.dtype
+    value: np.dtype
+    """What terms and their sums are held in."""
+    index_type: np.dtype
+    sources: int
+    inc: bool
+    scaled: bool
+    masked: bool
+    threads: int
+    width: int = 1
+    """Elements in a vector."""
+    depth: int = 1
+    """Vectors that a thread has in flight."""
+    column_shift: int = 0
+    row_shift: int = 0
+    """The logarithms of a tile's sides."""
+    late: bool = False
+    """Whether a tile holds a alone, because x lies as dst does."""
+
+    @property
+    def stored(self) -> tuple[np.dtype, np.dtype, np.dtype]:
+        return self.dst, self.a, self.x
+
+    @property
+    def scalar(self) -> np.dtype:
+        return self.value if self.value.kind == "f" else dtypes.bits(self.value)
+
+    @classmethod
+    def of(cls, problem: Problem, index: np.dtype, threads: int) -> Recipe:
+        dst, *sources = problem.dtypes
+        is_untouched = not problem.inc and all(source == dst for source in sources)
+        # Unsigned integers keep a NaN's bits, wrap around, and let dtypes share a kernel.
+        if is_untouched or (dst.kind in "iu" and all(source.kind in "biu" for source in sources)):
+            sources = [dtypes.bits(dst) if each == dst else each for each in sources]
+            dst = dtypes.bits(dst)
+        a, x = [*sources, dst, dst][:2]
+        # An integer that a float32 would round is out of float16's range anyway.
+        is_wide = a == np.float64 or (dst == dtypes.BFLOAT16 and a.kind in "iu" and a.itemsize > 2)
+        rounds_twice = dst in dtypes.NARROW_FLOATS and is_wide and not problem.inc
+        return cls(
+            dst=dst,
+            a=a,
+            x=x,
+            value=a if rounds_twice else dtypes.accumulator(dst),
+            index_type=index,
+            sources=len(sources),
+            inc=problem.inc,
+            scaled=problem.scaled,
+            masked=problem.triangle is not None,
+            threads=threads,
+        )
+
+
+KernelFor = Callable[[str, Recipe], Any]
+"""A back end's kernel of some name."""
+
+
+def leading_arguments(
+    problem: Problem, recipe: Recipe, buffers: Sequence[int] = (0, 0, 0)
+) -> list[Argument]:
+    """dst, a, x, factors, factor_step, has_factors and scalar.
+
+    A pointer to an array is moved back by its phase, so that offsets show their alignment.
+    """
+    pointers: list[Argument] = [Null(dtype) for dtype in recipe.stored]
+    for operand, layout in enumerate((problem.dst, *problem.sources)):
+        name, dtype = ("dst", *SOURCES)[operand], recipe.stored[operand]
+        phase = layout.misalignment if isinstance(layout, ArrayLayout) else 0
+        pointers[operand] = Operand(name, dtype, buffers[operand], -phase * dtype.itemsize)
+    factors = problem.factors
+    return [
+        *pointers,
+        Null(recipe.dst) if factors is None else Operand("factors", recipe.dst),
+        np.int64(0 if factors is None else sum(factors.strides)),
+        np.int32(factors is not None),
+        Scalar("scalar" if recipe.value.kind == "f" else "bits", recipe.scalar),
+    ]

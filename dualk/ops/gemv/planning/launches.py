@@ -1,0 +1,113 @@
+"""From a multi_gemv problem to launches, for any way of scheduling the sums."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from dualk.arrays import dtypes
+from dualk.arrays.groups import group_by
+from dualk.dispatch.plans import Argument, Null, Operand, Plan, Scalar, Scratch
+from dualk.ops.gemv.planning.products import tabulate_problem
+from dualk.ops.gemv.planning.sums import Sums, bundle, divert
+from dualk.ops.gemv.planning.tasks import Tasks, pack
+from dualk.ops.gemv.problem import COEFFICIENTS, Problem
+from dualk.runtime.device import Device
+
+UNIFORM = 2**62
+"""In place of the stride of a coefficient that is passed by value."""
+
+
+class Build(NamedTuple):
+    """All that a kernel is compiled for."""
+
+    factor: np.dtype
+    """Of A and x."""
+    output: np.dtype
+    offset: np.dtype
+    """The integers of the records."""
+    batch: int
+    """How many columns of a minibatch a thread takes as one vector; 0 without a minibatch."""
+
+
+class Scheduler(Protocol):
+    @property
+    def threads(self) -> int: ...
+
+    def step_width(
+        self, factor: np.dtype, rows: np.ndarray, batch: np.ndarray, down: np.ndarray
+    ) -> np.ndarray:
+        """The most columns that one worker takes in a step."""
+
+    def batch_widths(self, sums: Sums) -> np.ndarray:
+        """For each sum, the `batch` of the build that it needs."""
+
+    def schedule(self, sums: Sums, build: Build) -> tuple[Tasks, np.ndarray]:
+        """The tasks, and a record for each tile that starts with its first task and their count."""
+
+
+def plan_launches(
+    problem: Problem, device: Device, scheduler: Scheduler, kernel: Callable[[Build], Any]
+) -> Plan:
+    plan = Plan(device)
+    dtype, accumulator = problem.dtype, dtypes.accumulator(problem.dtype)
+    outputs, products = tabulate_problem(problem)
+    reach = _reach(problem)
+    gathered: Scratch | None = None
+    while len(products.output):
+        factor = dtype if gathered is None else accumulator
+        sums = bundle(outputs, products, partial(scheduler.step_width, factor))
+        sums, products, room = divert(sums, outputs, always=problem.aliased and gathered is None)
+        partials = plan.scratch(room, accumulator) if room else None
+        index = dtypes.index_type(max(reach, plan.scratch_bytes))
+        keys = (
+            sums.products.a_buffer[sums.first],
+            sums.products.x_buffer[sums.first],
+            sums.targets.y_buffer,
+            sums.targets.y_in_buffer,
+            scheduler.batch_widths(sums),
+        )
+        for members in group_by(*keys):
+            a_buffer, x_buffer, y_buffer, y_in_buffer, batch = (
+                int(key[members[0]]) for key in keys
+            )
+            build, chosen = Build(factor, dtype, index, batch), sums.take(members)
+            tasks, tiles = scheduler.schedule(chosen, build)
+            factors: list[Argument] = [Operand("A", dtype, a_buffer), Operand("x", dtype, x_buffer)]
+            plan.launch(
+                kernel(build),
+                len(tiles),
+                scheduler.threads,
+                plan.table(pack(tiles, tasks, chosen, batch > 0, index)),
+                *(factors if gathered is None else [gathered, plan.table(np.ones(1, factor))]),
+                Operand("y", dtype, y_buffer),
+                Operand("y_in", dtype, y_in_buffer),
+                partials or Null(accumulator),
+                *_coefficients(problem),
+            )
+        gathered = partials
+    return plan
+
+
+def _reach(problem: Problem) -> int:
+    """No offset, stride or length that a kernel meets is larger."""
+    layouts = problem.A, problem.x, problem.y, problem.y_in
+    spans = (
+        layout.extents[1].max(initial=0) - layout.extents[0].min(initial=0) for layout in layouts
+    )
+    return int(max(*spans, *(layout.shapes.max(initial=0) for layout in layouts)))
+
+
+def _coefficients(problem: Problem) -> list[Argument]:
+    """For each: a value, and the pointer and stride that replace it unless it is UNIFORM."""
+    dtype, accumulator = problem.dtype, dtypes.accumulator(problem.dtype)
+    arguments: list[Argument] = []
+    for name, stride in zip(COEFFICIENTS, problem.coefficient_strides, strict=True):
+        if stride is None:
+            arguments += [Scalar(name, accumulator), Null(dtype), np.int64(UNIFORM)]
+        else:
+            arguments += [accumulator.type(0), Operand(name, dtype), np.int64(stride)]
+    return arguments

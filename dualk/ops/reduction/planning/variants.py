@@ -1,0 +1,108 @@
+"""The variants that both back ends have, and how each shares a problem among threads."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from dualk.arrays.layout import VECTOR_BYTES
+from dualk.dispatch.plans import Plan, Variant
+from dualk.ops.reduction.planning.contract import Loads
+from dualk.ops.reduction.planning.launches import Kit, Launches
+from dualk.ops.reduction.planning.loops import Loops, arrange
+from dualk.ops.reduction.problem import Problem
+from dualk.ops.sizes import WARP, ceil_div, power_of_two_from
+from dualk.runtime.device import Device
+
+_GROUPS_FOR_A_UNIT = 32
+"""Several rounds of resident groups, so that the last round is a small share of the time."""
+_USUAL_STEPS = 8
+_LONGEST_PACKED = 32
+
+
+def shared_variants(kit: Kit) -> list[Variant]:
+    return [
+        Variant("packed", partial(_plan_packed, kit), _supports_packed),
+        Variant("rows", partial(_plan_rows, kit), _supports_rows),
+        Variant("columns", partial(_plan_columns, kit)),
+    ]
+
+
+def _wanted_groups(device: Device) -> int:
+    return device.compute_units * (_GROUPS_FOR_A_UNIT if device.kind == "gpu" else 4)
+
+
+def _lanes(loops: Loops, chunk: int, teams: int, threads: int, device: Device) -> int:
+    """Enough threads in each team to keep their loops short and the device full."""
+    in_run = ceil_div(loops.run.length, chunk)
+    to_fill = _wanted_groups(device) * threads // 4 // teams
+    wanted = max(ceil_div(in_run * loops.runs, _USUAL_STEPS), to_fill)
+    return min(power_of_two_from(min(wanted, in_run)), threads)
+
+
+def _single_loads(problem: Problem) -> Loads:
+    return Loads(depth=8 if problem.x.dtype.itemsize == 8 else 16)
+
+
+def _supports_packed(problem: Problem, device: Device) -> bool:
+    loops = arrange(problem)
+    run, row = loops.run, loops.kept[0]
+    return loops.is_matrix and run.x == 1 and 1 < row.x == run.length <= _LONGEST_PACKED
+
+
+def _plan_packed(kit: Kit, problem: Problem, device: Device) -> Plan:
+    launches, loads = Launches(kit, problem, device), _single_loads(problem)
+    loops = launches.loops
+    tile = launches.threads("packed") * loads.depth // loops.run.length
+    if tile > WARP:
+        tile -= tile % WARP
+    job = launches.cut(tile, lanes=1, reach=loops.run.length, wanted_groups=1)
+    return launches.plan("packed", loads, job)
+
+
+def _supports_rows(problem: Problem, device: Device) -> bool:
+    run = arrange(problem).run
+    return run.x == 1 and run.length * problem.x.dtype.itemsize >= 2 * VECTOR_BYTES
+
+
+def _plan_rows(kit: Kit, problem: Problem, device: Device) -> Plan:
+    launches = Launches(kit, problem, device)
+    loops, threads = launches.loops, launches.threads("rows")
+    width = VECTOR_BYTES // problem.x.dtype.itemsize
+    loads = Loads(min(32 // width, 8), width, as_vector=True)
+    chunk = loads.depth * width
+    # Lanes that lie side by side read whole cache lines.
+    least = min(power_of_two_from(loops.run.length // chunk), WARP, threads)
+    lanes = max(_lanes(loops, chunk, loops.outputs, threads, device), least)
+    job = launches.cut(threads // lanes, lanes, lanes * chunk, _wanted_groups(device))
+    return launches.plan("rows", loads, job)
+
+
+def _column_loads(problem: Problem, loops: Loops) -> Loads:
+    width = min(VECTOR_BYTES // problem.x.dtype.itemsize, 4)
+    row, *others = loops.kept
+    steps = [loops.phase, row.length, *(axis.x for axis in (loops.run, *others, *loops.outer))]
+    if row.x == 1 and not any(step % width for step in steps):
+        return Loads(4 if loops.run.length <= 4 else 8, width, as_vector=True)
+    # A short run alone would leave too few loads in flight.
+    if loops.run.length <= 8 and loops.outputs >= 256:
+        return Loads(4, width)
+    return _single_loads(problem)
+
+
+def _plan_columns(kit: Kit, problem: Problem, device: Device) -> Plan:
+    launches = Launches(kit, problem, device)
+    loops, threads = launches.loops, launches.threads("columns")
+    loads = _column_loads(problem, loops)
+    teams = ceil_div(loops.outputs, loads.width)
+    useful_lanes = max(ceil_div(loops.run.length, loads.depth), 1)
+    if loops.runs_are_finest and loads.width == 1:
+        across = threads // min(power_of_two_from(useful_lanes), threads)
+    else:
+        # Unaligned rows waste part of a cache line at each end, so their tiles are wider.
+        least = min(WARP if loads.as_vector else 2 * WARP, threads)
+        across = max(threads // _lanes(loops, loads.depth, teams, threads, device), least)
+    if teams <= min(2 * across, threads):
+        across = teams
+    lanes = min(threads // across, useful_lanes)
+    job = launches.cut(across * loads.width, lanes, lanes * loads.depth, _wanted_groups(device))
+    return launches.plan("columns", loads, job)

@@ -1,1 +1,0 @@
-"""Shape logic that both back ends share."""

@@ -1,0 +1,107 @@
+"""An order for recorded calls that puts like ones together.
+
+Each batch is all the ready calls of one kind. The kind is chosen by these rules, in order:
+
+1. One that has no calls left to wait for. A call that merges with nothing is such a kind.
+2. That of the ready call with the longest chain behind it; the others can wait for company.
+3. Host functions, which so make the fewest round trips.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterator, Sequence
+
+from dualk.recording.dependence import Graph, dependences
+from dualk.recording.entries import HOST, Entry
+
+_ON_HOST = 0
+
+
+def batches(entries: Sequence[Entry]) -> Iterator[list[int]]:
+    """Positions of entries, ascending in each batch."""
+    numbers: dict[Hashable, int] = {HOST: _ON_HOST}
+    kinds = [
+        numbers.setdefault(_kind(entry, position), len(numbers))
+        for position, entry in enumerate(entries)
+    ]
+    return iter(_Scheduler(dependences(entries, kinds), kinds).next_batch, [])
+
+
+def _kind(entry: Entry, position: int) -> Hashable:
+    kind = entry.part.kind
+    if kind is None:
+        return HOST if entry.op == HOST else position
+    return type(kind), kind
+
+
+class _Scheduler:
+    def __init__(self, graph: Graph, kinds: Sequence[int]):
+        self._kinds = kinds
+        self._waits = [0] * graph.nodes
+        self._heights = heights = [0] * graph.nodes
+        self._after: defaultdict[int, list[int]] = defaultdict(list)
+        self._beside: defaultdict[int, list[int]] = defaultdict(list)
+        """Calls that may be in a node's own batch."""
+        for earlier, later, may_merge in reversed(graph.edges):
+            self._waits[later] += 1
+            (self._beside if may_merge else self._after)[earlier].append(later)
+            height = heights[later] + (later < graph.entries and not may_merge)
+            if height > heights[earlier]:
+                heights[earlier] = height
+        self._left = Counter(kinds)
+        self._ready: defaultdict[int, list[int]] = defaultdict(list)
+        self._complete: deque[int] = deque()
+        self._tallest: list[tuple[int, int]] = []
+        self._is_done = [False] * graph.entries
+        for node in range(graph.entries):
+            if not self._waits[node]:
+                self._offer(node)
+
+    def next_batch(self) -> list[int]:
+        kind = self._next_kind()
+        batch = self._ready.pop(kind, [])
+        # Host functions run one by one, so what waits for them alone can come along.
+        joining = self._after if kind == _ON_HOST else self._beside
+        for node in batch:
+            self._is_done[node] = True
+            for later in self._released(joining.pop(node, ())):
+                if self._kinds[later] == kind:
+                    batch.append(later)
+                else:
+                    self._offer(later)
+        self._left[kind] -= len(batch)
+        for later in self._released([each for node in batch for each in self._after.pop(node, ())]):
+            self._offer(later)
+        return sorted(batch)
+
+    def _next_kind(self) -> int:
+        while self._complete:
+            if (kind := self._complete.popleft()) in self._ready:
+                return kind
+        while self._tallest:
+            if not self._is_done[node := heapq.heappop(self._tallest)[1]]:
+                return self._kinds[node]
+        return _ON_HOST
+
+    def _offer(self, node: int) -> None:
+        kind = self._kinds[node]
+        self._ready[kind].append(node)
+        if kind != _ON_HOST:
+            heapq.heappush(self._tallest, (-self._heights[node], node))
+            if len(self._ready[kind]) == self._left[kind]:
+                self._complete.append(kind)
+
+    def _released(self, followers: Sequence[int]) -> list[int]:
+        """End one wait of each, and give the calls that have none left. Gates pass it on."""
+        calls, followers = [], list(followers)
+        for node in followers:
+            self._waits[node] -= 1
+            if self._waits[node]:
+                continue
+            if node < len(self._kinds):
+                calls.append(node)
+            else:
+                followers += self._after.pop(node, ())
+        return calls

@@ -1,0 +1,1 @@
+"""The lowest layer: devices, their memory, discovery, forks and the kernel cache."""

@@ -1,0 +1,223 @@
+"""The contract between dualk and its back ends."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import numpy as np
+
+from dualk.runtime import forks
+from dualk.runtime.loans import Returns
+from dualk.runtime.memory import Block, Buffer, DevicePointer, Pool
+
+if TYPE_CHECKING:
+    from dualk.dispatch.plans import Signature, Variant
+
+_MODULES = {"multi_gemv": "gemv", "reduce": "reduction"}
+Result = TypeVar("Result")
+Command = Callable[[Any], object]
+"""Puts prepared work on the stream that it is given."""
+
+
+class DeviceError(RuntimeError):
+    """A device is missing, broken, or cannot do what was asked."""
+
+
+class _ChosenStream(threading.local):
+    stream: Any = None
+
+
+class Device(ABC):
+    """A place where arrays live and kernels run. Get one from `dualk.device`."""
+
+    backend: str
+    """The first part of the name: "cuda", "opencl" or "numpy"."""
+    package: str
+    """Holds a module for each op, with its `VARIANTS`."""
+    flat_addresses: bool
+    """Whether one pointer can reach every buffer."""
+
+    name: str
+    index: int = 0
+    """Among the devices of its back end."""
+    hardware: str
+    kind: Literal["gpu", "cpu", "simulator"]
+    compute_units: int
+    max_threads: int
+    """Threads in one group."""
+    local_memory: int
+    """Bytes shared by one group."""
+    capability: tuple[int, int] = (0, 0)
+    """NVIDIA's compute capability, which other makers' devices lack."""
+    max_allocation: int
+    has_float64: bool = True
+    shares_host: bool = False
+    """Whether its kernels can use the host's memory in place. `Array.is_on_host` is the reverse."""
+
+    def __init__(self, own_stream: Any = None):
+        self.pool = Pool(self)
+        self.returns = Returns(self)
+        self._fork_depth = forks.depth
+        self._lock = forks.new_lock(threading.RLock)
+        self._chosen = _ChosenStream()
+        self._own_stream = own_stream
+        self.last_stream = own_stream
+        """What is put on this stream comes behind all of dualk's work on the device."""
+
+    def __repr__(self) -> str:
+        return f"<Device {self.name}: {self.hardware}>"
+
+    def __reduce__(self) -> Any:
+        from dualk.runtime import discovery
+
+        return discovery.device_like, self.description
+
+    def __copy__(self) -> Device:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Device:
+        return self
+
+    @property
+    def description(self) -> tuple[str, str, int]:
+        """What `discovery.device_like` needs to find its like in another process."""
+        return self.backend, self.kind, self.index
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether its driver was started before a fork, which makes it useless here."""
+        return self._fork_depth != forks.depth and self.backend != "numpy"
+
+    def refuse_if_inherited(self) -> None:
+        if self.is_inherited:
+            raise DeviceError(f"{self.name} was found by this process's parent: {forks.ADVICE}")
+
+    def fault(self, afresh: bool = False) -> str | None:
+        """Why it does not work although its driver lists it. `afresh` ignores stored verdicts."""
+        return None
+
+    @cached_property
+    def vacancy(self) -> Block:
+        """Where other libraries' empty arrays lie, which may have no memory at all."""
+        return self.pool.take(0)
+
+    def synchronize(self) -> None:
+        """Wait for all the work that dualk has put on this device."""
+        self.submit(self._wait)
+        if self.returns:
+            self.submit(self.returns.settle)
+
+    def drain(self) -> None:
+        """Wait also for what other libraries do with memory that dualk has exported."""
+        self.synchronize()
+
+    @contextmanager
+    def stream(self, stream: Any) -> Iterator[None]:
+        """Run this thread's calls on the user's CUDA stream or OpenCL queue."""
+        outer, self._chosen.stream = self._chosen.stream, self._adopt(stream)
+        try:
+            yield
+        finally:
+            self._chosen.stream = outer
+            # Step off the user's stream now, while it is sure to exist.
+            self.submit(lambda _: None)
+
+    def submit(self, command: Callable[[Any], Result]) -> Result:
+        """Call `command` with this thread's stream, behind all the work submitted so far."""
+        if self._fork_depth != forks.depth:
+            self.refuse_if_inherited()
+        stream = self._chosen.stream
+        if stream is None:
+            stream = self._own_stream
+        with self._lock:
+            if stream is not self.last_stream:
+                self._order(self.last_stream, stream)
+                self.last_stream = stream
+            if self.returns:
+                self._run(self.returns.settle, stream)
+            return self._run(command, stream)
+
+    def wait_for(self, stream: Any) -> None:
+        """Make dualk's next work wait for all that is now on another library's stream."""
+        if stream is not self.last_stream:
+            self.submit(lambda own: self._order(stream, own))
+
+    def signal(self, stream: Any) -> None:
+        """Make what comes next on another library's stream wait for all of dualk's work."""
+        if stream is not self.last_stream:
+            self.submit(lambda own: self._order(own, stream))
+
+    def variants(self, op: str) -> Sequence[Variant]:
+        return importlib.import_module(f"{self.package}.{_MODULES.get(op, op)}").VARIANTS
+
+    def record(self, commands: Sequence[Command]) -> Command:
+        """One command that stands for many, and is made to be run often."""
+        return chain(commands)
+
+    def wrap(self, low: int, high: int) -> Buffer:
+        """A buffer over addresses that dualk does not own."""
+        return Buffer(None, low, high - low)
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Buffer: ...
+
+    @abstractmethod
+    def free(self, buffer: Buffer) -> None: ...
+
+    @abstractmethod
+    def upload(self, pointer: DevicePointer, data: np.ndarray) -> None:
+        """Copy contiguous bytes to the device; `data` may change once this returns."""
+
+    @abstractmethod
+    def download(self, pointer: DevicePointer, data: np.ndarray) -> None:
+        """Wait, and fill the contiguous bytes of `data`."""
+
+    @abstractmethod
+    def clear(self, pointer: DevicePointer, nbytes: int) -> None:
+        """Set bytes to zero."""
+
+    @abstractmethod
+    def load(
+        self, kernel: Any, signature: Signature, groups: tuple[int, ...], threads: int
+    ) -> Callable[..., Command]:
+        """Compile one of the back end's kernels. The result turns arguments into a command."""
+
+    @abstractmethod
+    def mark(self, stream: Any) -> Any:
+        """Put a marker on a stream."""
+
+    @abstractmethod
+    def has_passed(self, marker: Any, wait: bool) -> bool:
+        """Whether the work before a marker is done. Once it is, the marker is spent."""
+
+    @abstractmethod
+    def _run(self, command: Callable[[Any], Result], stream: Any) -> Result:
+        """Call `command` with the driver ready, and give its errors dualk's types."""
+
+    @abstractmethod
+    def _wait(self, stream: Any) -> None: ...
+
+    @abstractmethod
+    def _adopt(self, stream: Any) -> Any:
+        """Check a user's stream, and return it as commands take it."""
+
+    @abstractmethod
+    def _order(self, earlier: Any, later: Any) -> None:
+        """Make what comes next on one stream wait for all that is on another."""
+
+
+def chain(commands: Sequence[Command]) -> Command:
+    if len(commands) == 1:
+        return commands[0]
+
+    def run_in_order(stream: Any) -> None:
+        for command in commands:
+            command(stream)
+
+    return run_in_order

@@ -1,0 +1,134 @@
+"""Finding devices, and choosing among them by name."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+import sys
+import warnings
+from functools import cache
+from typing import Any, NamedTuple
+
+from dualk.runtime import forks
+from dualk.runtime.device import Device, DeviceError
+
+
+class Backend(NamedTuple):
+    module: str
+    """Has `discover()`, which returns the devices, best first."""
+    remedy: str
+
+
+BACKENDS = {
+    "cuda": Backend(
+        "kernels_cuda.runtime",
+        "install NVIDIA's driver and dualk's 'cuda' extra ('cuda12' for drivers before 580)",
+    ),
+    "opencl": Backend(
+        "kernels_cl.runtime",
+        "install your GPU's OpenCL driver, or for the CPU dualk's 'cpu' extra "
+        "or Debian's pocl-opencl-icd",
+    ),
+    "numpy": Backend("dualk.runtime.host", "install NumPy"),
+}
+
+
+class Survey(NamedTuple):
+    devices: list[Device]
+    trouble: str = "no such device was found"
+
+
+_surveys: dict[str, Survey] = {}
+_lock = forks.new_lock()
+
+
+def devices() -> list[Device]:
+    """Every usable device, best first: CUDA, OpenCL GPUs, OpenCL CPUs, NumPy."""
+    found = [device for backend in BACKENDS for device in survey(backend).devices]
+    found = [device for device in found if not device.fault()]
+    return sorted(found, key=lambda device: device.kind == "simulator")
+
+
+def device(name: str | Device | Any = None) -> Device:
+    """The device of that name; by default $DUALK_DEVICE, or else the best one.
+
+    Names are "cuda", "cuda:1", "opencl", "opencl:1", "opencl:gpu", "opencl:cpu" and "numpy".
+    A `pyopencl.CommandQueue` gives the device in its context, which then runs on that queue.
+    """
+    if isinstance(name, Device):
+        return name
+    if name is None:
+        name = os.environ.get("DUALK_DEVICE")
+        if not name:
+            return _best()
+    if not isinstance(name, str):
+        if "pyopencl" in sys.modules and isinstance(name, sys.modules["pyopencl"].CommandQueue):
+            return importlib.import_module("kernels_cl.interchange").device_on(name)
+        raise TypeError(f"device must be a Device or its name, not {type(name).__name__}")
+    match = re.fullmatch(rf"({'|'.join(BACKENDS)})(?::(\d+|gpu|cpu|simulator))?", name)
+    if not match:
+        raise ValueError(
+            f"device {name!r} is not a device's name, such as 'cuda', 'cuda:1', 'opencl', "
+            "'opencl:gpu', 'opencl:cpu' or 'numpy'"
+        )
+    backend, choice = match.groups()
+    found = survey(backend).devices
+    named = [each for each in found if choice in (None, str(each.index), each.kind)]
+    for candidate in named:
+        if not candidate.fault():
+            return candidate
+    if named:
+        raise DeviceError(explain_fault(named[0]))
+    present = f" ({backend} has {', '.join(map(repr, found))})" if found else ""
+    raise DeviceError(f"device {name!r} is not available{present}: {explain_absence(backend)}")
+
+
+def device_like(backend: str, kind: str, index: int) -> Device:
+    """The device of that number if it is of that kind, or else the first that is."""
+    found = survey(backend).devices
+    is_same = index < len(found) and found[index].kind == kind
+    return device(f"{backend}:{index if is_same else kind}")
+
+
+def survey(backend: str) -> Survey:
+    """Start a back end on first use, and see what it has."""
+    with _lock:
+        if backend not in _surveys:
+            try:
+                _surveys[backend] = Survey(
+                    importlib.import_module(BACKENDS[backend].module).discover()
+                )
+            except (ImportError, DeviceError) as error:
+                is_suspect = isinstance(error, DeviceError) and forks.may_be_child()
+                _surveys[backend] = Survey(
+                    [], f"{error}; {forks.ADVICE}" if is_suspect else str(error)
+                )
+        return _surveys[backend]
+
+
+def explain_absence(backend: str) -> str:
+    return f"{survey(backend).trouble.rstrip('.')}; {BACKENDS[backend].remedy}"
+
+
+def explain_fault(device: Device) -> str:
+    return (
+        f"{device!r} is broken: {device.fault()}; {BACKENDS[device.backend].remedy}, "
+        "and `python -m dualk devices` tries it again"
+    )
+
+
+@cache
+def _best() -> Device:
+    for best in (device for backend in BACKENDS for device in survey(backend).devices):
+        if best.fault():
+            warnings.warn(explain_fault(best), RuntimeWarning, stacklevel=3)
+        elif best.kind != "simulator":
+            break
+    if best.backend == "numpy":
+        warnings.warn(
+            f"dualk found no CUDA or OpenCL device and runs on NumPy: {BACKENDS['opencl'].remedy}",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return best

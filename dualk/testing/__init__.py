@@ -1,0 +1,1 @@
+"""Tools that test an op, dualk's or your own, against its reference."""

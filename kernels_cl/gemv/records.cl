@@ -1,0 +1,62 @@
+// The records and arguments that dualk.ops.gemv.planning makes, which also explains the words.
+// FACTOR is the type of A and x, OUTPUT that of y, TOTAL that of sums, and INDEX that of records.
+
+typedef struct __attribute__((aligned(16))) {
+    INDEX y, y_row, y_in, y_in_row, number, first_row, end_row, first_batch;
+#if BATCH
+    INDEX end_batch, y_batch, y_in_batch;
+#endif
+} Task;
+
+typedef struct __attribute__((aligned(16))) {
+    INDEX a, a_row, a_column, x, x_column, columns, next, a_batch;
+#if BATCH
+    INDEX x_batch;
+#endif
+} Product;
+
+typedef struct {
+    Task task;
+    Product product;
+} Record;
+
+typedef struct {
+    __global const INDEX *table;
+    __global const FACTOR *A, *x;
+    __global OUTPUT *y;
+    __global const OUTPUT *y_in;
+    __global TOTAL *partials;
+} Operands;
+
+typedef struct {
+    TOTAL alpha, beta, gamma;
+} Scales;
+
+#if BATCH
+#define IF_BATCH(value) (value)
+#else
+#define IF_BATCH(value) 0
+#endif
+
+#define RECORD(Type, table, place) ((__global const Type *)((table) + (long)(place) * UNIT))
+
+#define COEFFICIENT(name) const TOTAL name, POINTER(OUTPUT, name##s), const long name##_stride
+
+#define GEMV_PARAMETERS                                                                     \
+    POINTER(INDEX, table),                                                                  \
+    POINTER(FACTOR, A), POINTER(FACTOR, x), POINTER(OUTPUT, y), POINTER(OUTPUT, y_in),      \
+    POINTER(TOTAL, partials), COEFFICIENT(alpha), COEFFICIENT(beta), COEFFICIENT(gamma)
+
+#define OPEN_GEMV_PARAMETERS                                                                \
+    OPEN(INDEX, table);                                                                     \
+    OPEN(FACTOR, A); OPEN(FACTOR, x); OPEN(OUTPUT, y); OPEN(OUTPUT, y_in);                  \
+    OPEN(TOTAL, partials); OPEN(OUTPUT, alphas); OPEN(OUTPUT, betas); OPEN(OUTPUT, gammas); \
+    const Operands operands = {table, A, x, y, y_in, partials}
+
+#define SCALE(name, number) \
+    (name##_stride == UNIFORM ? name : LOAD(OUTPUT, name##s, (number) * name##_stride))
+
+// A partial sum takes nothing from y_in.
+#define SCALES(i) \
+    ((i) == PARTIAL ? (Scales){1, 0, 0} \
+                    : (Scales){SCALE(alpha, i), SCALE(beta, i), SCALE(gamma, i)})

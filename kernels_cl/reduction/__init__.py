@@ -1,0 +1,107 @@
+"""reduce on OpenCL: the variants that CUDA has too, and two for CPUs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dualk.arrays import dtypes
+from dualk.dispatch.plans import Plan, Variant
+from dualk.ops.reduction.planning.contract import Axis, Fold, Job, Loads
+from dualk.ops.reduction.planning.launches import Kit, Launches
+from dualk.ops.reduction.planning.loops import arrange
+from dualk.ops.reduction.planning.variants import shared_variants
+from dualk.ops.reduction.problem import Problem
+from dualk.ops.sizes import ceil_div
+from dualk.runtime.device import Device
+from kernels_cl.compiler import Kernel
+
+_CPU_VECTOR = 16
+_CPU_ROWS = Loads(depth=16, width=4 * _CPU_VECTOR)
+_CPU_COLUMNS = Loads(depth=8, width=4096)
+_CPU_GROUP_ELEMENTS = 1 << 15
+"""Enough work to outweigh the cost of handing a group to a core."""
+
+
+def _kernel(name: str, fold: Fold, loads: Loads, device: Device, threads: int) -> Kernel:
+    on_cpu = name.startswith("cpu_")
+    far, shift = fold.scaling
+    suffix = "" if fold.value == np.float64 else "f"
+    powers = {"LARGE": far, "SMALL": -far, "UP": shift, "DOWN": -shift}
+    return Kernel.of(
+        "reduction/cpu.cl" if on_cpu else "reduction/gpu.cl",
+        f"reduce_{name}",
+        OP=fold.op.upper(),
+        ELEMENT=fold.element,
+        LOADED=dtypes.accumulator(fold.element),
+        VALUE=fold.value,
+        MASK=np.dtype(f"i{fold.value.itemsize}"),
+        INTEGER=fold.integer,
+        RESULT=fold.result,
+        PRECISE="double" if device.has_float64 else "float",
+        AS_TRUTH=fold.as_truth,
+        SCALED=fold.scaled,
+        TAGGED=fold.tagged,
+        DEPTH=loads.depth,
+        WIDTH=loads.width,
+        AS_VECTOR=loads.as_vector,
+        VECTOR=_CPU_VECTOR if on_cpu else "",
+        JOB_FIELDS=", ".join(Job._fields),
+        AXIS_FIELDS=", ".join(Axis._fields),
+        **{macro: f"0x1p{exponent}{suffix}" for macro, exponent in powers.items()},
+        **{f"KERNEL_{name}": 1},
+    )
+
+
+_GPU_KIT = Kit(_kernel, lambda name, device: 128 if name == "rows" else 256, launch_steps=16)
+_CPU_KIT = Kit(_kernel, lambda name, device: 1, launch_steps=16)
+
+
+def _plan_cpu_rows(problem: Problem, device: Device) -> Plan:
+    launches = Launches(_CPU_KIT, problem, device)
+    # Outputs that share cache lines belong in one tile.
+    tile = max(_cpu_tile(problem), 1 if launches.loops.runs_are_finest else _CPU_VECTOR)
+    job = launches.cut(tile, 1, _CPU_ROWS.depth * _CPU_ROWS.width, _cpu_groups(problem, device))
+    return launches.plan("cpu_rows", _CPU_ROWS, job)
+
+
+def _plan_cpu_columns(problem: Problem, device: Device) -> Plan:
+    launches = Launches(_CPU_KIT, problem, device)
+    line = min(launches.loops.kept[0].length, _CPU_COLUMNS.width)
+    tile = ceil_div(_cpu_tile(problem), line) * line
+    job = launches.cut(tile, 1, _CPU_COLUMNS.depth, _cpu_groups(problem, device))
+    return launches.plan("cpu_columns", _CPU_COLUMNS, job)
+
+
+def _cpu_tile(problem: Problem) -> int:
+    return ceil_div(_CPU_GROUP_ELEMENTS, max(problem.terms, 1))
+
+
+def _cpu_groups(problem: Problem, device: Device) -> int:
+    return max(min(problem.x.size // _CPU_GROUP_ELEMENTS, 4 * device.compute_units), 1)
+
+
+def _supports_cpu_rows(problem: Problem, device: Device) -> bool:
+    return device.kind != "gpu"
+
+
+def _supports_cpu_columns(problem: Problem, device: Device) -> bool:
+    return device.kind != "gpu" and arrange(problem).outputs > 1
+
+
+def _prefers_cpu_rows(problem: Problem, device: Device) -> bool:
+    return device.kind == "cpu"
+
+
+def _prefers_cpu_columns(problem: Problem, device: Device) -> bool:
+    loops = arrange(problem)
+    across, down = loops.kept[0].length, loops.run.length
+    if loops.runs_are_finest:
+        return device.kind == "cpu" and down < min(across, 4 * _CPU_VECTOR)
+    return device.kind == "cpu" and across >= min(down, _CPU_VECTOR)
+
+
+VARIANTS = [
+    Variant("cpu_columns", _plan_cpu_columns, _supports_cpu_columns, _prefers_cpu_columns),
+    Variant("cpu_rows", _plan_cpu_rows, _supports_cpu_rows, _prefers_cpu_rows),
+    *shared_variants(_GPU_KIT),
+]

@@ -1,0 +1,26 @@
+"""reset, copy and elementwise_inc on CUDA. `dualk.ops.elementwise.planning` makes the plans."""
+
+from functools import partial
+
+from dualk.dispatch.plans import Variant
+from dualk.ops.elementwise.planning.recipe import Recipe
+from dualk.ops.elementwise.planning.single import (
+    plan_strided,
+    plan_tiles,
+    prefers_tiles,
+    supports_tiles,
+)
+from kernels_cuda.compiler import Kernel
+from kernels_cuda.elementwise.lines import lines
+from kernels_cuda.elementwise.teams import teams
+from kernels_cuda.elementwise.tiles import tiles
+
+_BUILDERS = {"lines": lines, "teams": teams, "tiles": tiles}
+
+
+def kernel_for(name: str, recipe: Recipe) -> Kernel:
+    return Kernel(_BUILDERS[name], (recipe,))
+
+
+STRIDED = Variant("strided", partial(plan_strided, kernel_for=kernel_for))
+TILED = Variant("tiled", partial(plan_tiles, kernel_for=kernel_for), supports_tiles, prefers_tiles)

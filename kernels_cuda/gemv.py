@@ -1,0 +1,290 @@
+"""multi_gemv on CUDA: one launch for any mix of shapes.
+
+Each group reads its tile, which gives the shape of its teams and their style of loading; each
+team then does one task. `dualk.ops.gemv.planning` makes the tables and explains the words.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from dualk.arrays.dtypes import accumulator
+from dualk.dispatch.plans import Plan, Variant
+from dualk.ops.gemv.planning.launches import UNIFORM, Build, plan_launches
+from dualk.ops.gemv.planning.products import PARTIAL
+from dualk.ops.gemv.planning.tasks import LAST, UNIT, record_width
+from dualk.ops.gemv.planning.teams import (
+    ACROSS,
+    COMB,
+    DOT,
+    DOWN,
+    SCALAR_DOT,
+    SCALARS,
+    Style,
+    Teams,
+    most_sums,
+    registers_needed,
+    styles,
+)
+from dualk.ops.gemv.problem import Problem
+from dualk.ops.sizes import WARP
+from dualk.runtime.device import Device
+from kernels_cuda.compiler import Kernel
+from kernels_cuda.primitives import (
+    Pointer,
+    barrier,
+    cast,
+    device_function,
+    group,
+    int32,
+    load,
+    pinned,
+    prefetch,
+    registers,
+    shared,
+    shuffle_xor,
+    store,
+    thread,
+    unrolled,
+)
+
+THREADS = 128
+REGISTER_FILE = 1 << 16
+
+
+def multiplier(build: Build, style: Style) -> Callable[..., None]:
+    """Adds a thread's share of one product to its sums, `[row][batch]`."""
+    factor, index = build.factor, build.offset
+    rows, columns, row_vector, column_vector, comb = style
+    batched, batch = build.batch > 0, max(build.batch, 1)
+    row_loads, column_loads = rows // row_vector, columns // column_vector
+    a_vector, a_count, x_count = row_vector * column_vector, rows * columns, columns * batch
+    x_vector = batch if batched else column_vector
+    x_loads = column_vector * batch // x_vector
+
+    @device_function
+    def multiply(
+        sums: Pointer, A: Pointer, x: Pointer, product: Pointer, place: Any, lane: int, lanes: int
+    ) -> None:
+        my_rows, my_batch = place
+        a_row, a_column, x_column, length = product[1], product[2], product[4], product[5]
+        if batched:
+            A = pinned(A + cast(index, product[0] + my_batch * product[7]))
+            x = pinned(x + cast(index, product[3] + my_batch * product[8]))
+        else:
+            A, x = A + product[0], x + product[3]
+        start, spacing = cast(index, lane * column_vector), cast(index, lanes * column_vector)
+        if column_vector > 1:
+            a_column = cast(index, 1)
+        if comb:
+            start = cast(index, (lane & -comb) * columns + (lane & (comb - 1)))
+            spacing, a_column, x_column = cast(index, comb), cast(index, 1), cast(index, 1)
+        a, v = registers(factor, a_count), registers(factor, x_count)
+        while start < length:
+            for i in unrolled(a_count):
+                a[i] = 0
+            for i in unrolled(x_count):
+                v[i] = 0
+            for c in unrolled(column_loads):
+                column = cast(index, start + c * spacing)
+                if column < length:
+                    # The distances within a comb are constants, which go into the instructions.
+                    column, tooth = (start, c * comb) if comb else (column, 0)
+                    for r in unrolled(row_loads):
+                        source = A + cast(index, my_rows[r] * a_row + column * a_column) + tooth
+                        load(a + (c * row_loads + r) * a_vector, source, a_vector)
+                    for k in unrolled(x_loads):
+                        source = x + cast(index, (column + k) * x_column) + tooth
+                        load(v + (c * x_loads + k) * x_vector, source, x_vector)
+            # No branch here, or the compiler moves loads into it and they no longer overlap.
+            for c in unrolled(column_loads):
+                for k in unrolled(column_vector):
+                    for r in unrolled(rows):
+                        element = a[(c * rows + r) * column_vector + k]
+                        for b in unrolled(batch):
+                            sums[r * batch + b] += element * v[(c * column_vector + k) * batch + b]
+            start = cast(index, start + lanes * columns)
+
+    return multiply
+
+
+def tile_runner(build: Build, style: Style) -> Callable[..., None]:
+    """Does a tile in one style."""
+    output, index = build.output, build.offset
+    batched, batch = build.batch > 0, max(build.batch, 1)
+    row_vector, row_loads = style.row_vector, style.rows // style.row_vector
+    count, y_vector = style.rows * batch, row_vector * batch
+    width = record_width(batched)
+    multiply = multiplier(build, style)
+
+    @device_function
+    def run_tile(
+        tile: Pointer, task: Pointer, records: Any, operands: Any, coefficients: Any, lanes: Any
+    ) -> None:
+        product, head, table = records
+        has_later = product[6] != LAST
+        A, x, y, y_in, partials, exchange = operands
+        alpha, beta, gamma = coefficients
+        my_batch, column_lane, row_lane, column_shift, is_busy = lanes
+        passes, column_bits, row_bits = tile[2], tile[5], tile[6]
+        end_row = task[6]
+        y_offset = cast(index, task[0] + (my_batch * task[9] if batched else 0))
+        y_in_offset = cast(index, task[2] + (my_batch * task[10] if batched else 0))
+        row = cast(index, task[5] + row_lane * row_vector)
+        spacing = cast(index, row_vector << row_bits)
+        sums, before = registers(output, count), registers(output, count)
+        my_rows = registers(index, row_loads)
+        for _ in range(passes):
+            is_active = is_busy and row < end_row
+            for i in unrolled(count):
+                sums[i] = before[i] = 0
+            for r in unrolled(row_loads):
+                my_rows[r] = min(cast(index, row + r * spacing), cast(index, end_row - row_vector))
+            if is_active:
+                for r in unrolled(row_loads):
+                    if column_lane == 0 and beta != 0 and cast(index, row + r * spacing) < end_row:
+                        source = y_in + cast(index, y_in_offset + my_rows[r] * task[3])
+                        # A minibatch has no registers in which y_in could wait.
+                        if batched:
+                            prefetch(source)
+                        else:
+                            load(before + r * y_vector, source, y_vector)
+                place = my_rows, my_batch
+                while True:
+                    multiply(sums, A, x, product, place, column_lane, 1 << column_bits)
+                    if product[6] == LAST:
+                        break
+                    load(product, table + product[6] * UNIT, width)
+                if has_later:
+                    load(product, head, width)
+            add_across_lanes(sums, count, exchange, column_shift, column_bits)
+            writes = is_active and column_lane == 0
+            if batched:
+                for r in unrolled(row_loads):
+                    if writes and beta != 0 and cast(index, row + r * spacing) < end_row:
+                        source = y_in + cast(index, y_in_offset + my_rows[r] * task[3])
+                        load(before + r * y_vector, source, y_vector)
+            for r in unrolled(row_loads):
+                if writes and cast(index, row + r * spacing) < end_row:
+                    offset = cast(index, y_offset + my_rows[r] * task[1])
+                    mine, old = sums + r * y_vector, before + r * y_vector
+                    if task[4] == PARTIAL:
+                        store(partials + offset, mine, y_vector)
+                    else:
+                        for i in unrolled(y_vector):
+                            mine[i] = gamma + beta * old[i] + alpha * mine[i]
+                        store(y + offset, mine, y_vector)
+            row = cast(index, row + row_loads * spacing)
+
+    return run_tile
+
+
+@device_function
+def add_across_lanes(sums: Pointer, count: int, exchange: Pointer, shift: int, bits: int) -> None:
+    """Give each thread the totals of the threads that differ from it in some bits."""
+    distance, end = int32(1 << shift), int32(1 << (shift + bits))
+    while distance < end:
+        if distance < WARP:
+            for i in unrolled(count):
+                sums[i] += shuffle_xor(sums[i], distance)
+        else:
+            for i in unrolled(count):
+                exchange[i * THREADS + thread()] = sums[i]
+            barrier()
+            for i in unrolled(count):
+                sums[i] += exchange[i * THREADS + (thread() ^ distance)]
+            barrier()
+        distance = int32(2 * distance)
+
+
+@device_function
+def bit_field(value: int, shift: int, bits: int) -> int:
+    return int32((value >> shift) & ((1 << bits) - 1))
+
+
+@device_function
+def coefficient(value: float, values: Pointer, stride: int, output: int) -> float:
+    return value if stride == UNIFORM else values[output * stride]
+
+
+@device_function
+def unused(
+    tile: Any, task: Any, records: Any, operands: Any, coefficients: Any, lanes: Any
+) -> None:
+    """Stands in for the styles that a minibatch does not have."""
+
+
+def teams_kernel(build: Build) -> Callable[..., None]:
+    output, index = build.output, build.offset
+    batched, batch = build.batch > 0, max(build.batch, 1)
+    width, total = record_width(batched), accumulator(output)
+    exchange_size = THREADS * most_sums(build)
+    runners = [tile_runner(build, style) for style in styles(build)]
+    scalars, across, down, dot, scalar_dot, comb, column = runners + [unused] * (7 - len(runners))
+
+    def kernel(
+        table: Pointer,
+        A: Pointer, x: Pointer, y: Pointer, y_in: Pointer, partials: Pointer,
+        alpha: float, alphas: Pointer, alpha_stride: int,
+        beta: float, betas: Pointer, beta_stride: int,
+        gamma: float, gammas: Pointer, gamma_stride: int,
+    ) -> None:  # fmt: skip
+        tile = registers(index, 8)
+        task, product = registers(index, width), registers(index, width)
+        load(tile, table + group(0) * 8, 8)
+        style, batch_bits, column_bits, row_bits = tile[3], tile[4], tile[5], tile[6]
+        team = int32(thread() >> (batch_bits + column_bits + row_bits))
+        record = table + tile[0] * UNIT + min(team, int32(tile[1] - 1)) * 2 * width
+        load(task, record, width)
+        load(product, record + width, width)
+
+        # The lanes that read neighbouring memory are neighbours.
+        column_shift = int32(batch_bits + (row_bits if tile[7] else 0))
+        row_shift = int32(batch_bits + (0 if tile[7] else column_bits))
+        my_batch, is_busy = cast(index, 0), team < tile[1]
+        if batched:
+            my_batch = cast(index, task[7] + bit_field(thread(), 0, batch_bits) * batch)
+            is_busy = is_busy and my_batch < task[8]
+        column_lane = bit_field(thread(), column_shift, column_bits)
+        row_lane = bit_field(thread(), row_shift, row_bits)
+        lanes = my_batch, column_lane, row_lane, column_shift, is_busy
+
+        number = max(task[4], 0)
+        beta = coefficient(beta, betas, beta_stride, number)
+        scales = (
+            coefficient(alpha, alphas, alpha_stride, number),
+            cast(total, 0) if task[4] == PARTIAL else beta,
+            coefficient(gamma, gammas, gamma_stride, number),
+        )
+        records = product, record + width, table
+        operands = A, x, y, y_in, partials, shared(total, exchange_size)
+        if style == SCALARS:
+            scalars(tile, task, records, operands, scales, lanes)
+        elif style == ACROSS:
+            across(tile, task, records, operands, scales, lanes)
+        elif style == DOWN:
+            down(tile, task, records, operands, scales, lanes)
+        elif style == DOT:
+            dot(tile, task, records, operands, scales, lanes)
+        elif style == SCALAR_DOT:
+            scalar_dot(tile, task, records, operands, scales, lanes)
+        elif style == COMB:
+            comb(tile, task, records, operands, scales, lanes)
+        else:
+            column(tile, task, records, operands, scales, lanes)
+
+    return kernel
+
+
+def plan_teams(problem: Problem, device: Device) -> Plan:
+    def kernel(build: Build) -> Kernel:
+        return Kernel(
+            teams_kernel,
+            (build,),
+            resident_groups=REGISTER_FILE // (THREADS * registers_needed(build)),
+            fetches_lines=True,
+        )
+
+    return plan_launches(problem, device, Teams(THREADS, device.compute_units), kernel)
+
+
+VARIANTS = [Variant("teams", plan_teams)]

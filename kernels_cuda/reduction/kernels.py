@@ -1,0 +1,276 @@
+"""The kernels of reduce. `dualk.ops.reduction.planning.contract` explains their terms."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dualk.arrays.dtypes import accumulator
+from dualk.ops.reduction.planning.contract import Fold, Loads
+from dualk.ops.reduction.problem import POSITIONS
+from dualk.ops.sizes import WARP
+from kernels_cuda.primitives import (
+    Pointer,
+    barrier,
+    cast,
+    group,
+    int32,
+    load_or,
+    quotient,
+    registers,
+    shared,
+    shuffle_xor,
+    thread,
+    unrolled,
+)
+from kernels_cuda.reduction.states import finisher, lifter, merger
+from kernels_cuda.reduction.steps import (
+    AXIS,
+    AXIS_SIZE,
+    JOB,
+    JOB_SIZE,
+    chunk_folder,
+    emitter,
+    lane_merger,
+    locator,
+    part_finder,
+)
+
+
+def rows(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
+    """Neighbouring lanes read a dense run as aligned vectors, and its two edges one by one."""
+    depth, width, chunk = loads.depth, loads.width, loads.depth * loads.width
+    element_type, value_type, integer = fold.element, fold.value, fold.integer
+    lift, merge, fold_chunk = lifter(fold), merger(fold), chunk_folder(fold, chunk, 1)
+    merge_lanes, emit = lane_merger(fold, 1, threads), emitter(fold)
+    find_part, locate = part_finder(integer), locator(integer)
+    has_positions = fold.op in POSITIONS
+
+    def kernel(
+        x: Pointer, job: Pointer, neutral: Any, out: Pointer, values: Pointer, tags: Pointer
+    ) -> None:
+        part, first_output, run, end_run, start, length = find_part(job)
+        lanes = int32(job[JOB.lanes])
+        lane = int32(thread() & lanes - 1)
+        output = cast(integer, first_output + quotient(thread(), lanes))
+        is_busy = output < job[JOB.outputs]
+        total, total_tag = registers(value_type, 1), registers(integer, 1)
+        total[0], total_tag[0] = lift(neutral, int32(0))
+        elements = registers(element_type, chunk)
+        outer = job + JOB_SIZE + job[JOB.kept_rank] * AXIS_SIZE
+        row, _, _ = locate(job + JOB_SIZE, output if is_busy else first_output)
+        while run < end_run and is_busy:
+            offset, _, first_position = locate(outer, run)
+            offset = cast(integer, offset + row + start)
+            head = min(int32(-(job[JOB.phase] + offset) & width - 1), length)
+            body = int32(length - head & -width)
+            # A lane asks for its first element of the edges now, so as to wait only once.
+            edge = int32(lane if lane < head else lane + body)
+            on_edge = x[offset + edge] if edge < length else neutral
+            value, tag = lift(neutral, int32(0))
+            at = int32(lane * width)
+            while at < body:
+                for each in unrolled(depth):
+                    vector = int32(at + each * lanes * width)
+                    source = x + cast(integer, offset + head + vector)
+                    load_or(elements + each * width, source, width, vector < body, neutral)
+                found, found_tag = fold_chunk(elements)
+                if has_positions:
+                    index = (found_tag & -width) * lanes + (found_tag & width - 1)
+                    found_tag = cast(integer, head + at + index)
+                value, tag = merge(value, tag, found, found_tag)
+                at = int32(at + lanes * chunk)
+            while edge < length:
+                found, found_tag = lift(on_edge, edge)
+                value, tag = merge(value, tag, found, found_tag)
+                edge = int32(edge + lanes + (body if edge < head <= edge + lanes else 0))
+                on_edge = x[offset + edge] if edge < length else neutral
+            if has_positions:
+                tag = cast(integer, first_position + (start + tag) * job[JOB.tag_stride])
+            total[0], total_tag[0] = merge(total[0], total_tag[0], value, tag)
+            run = cast(integer, run + 1)
+        merge_lanes(total, total_tag, lane, lanes, int32(1))
+        if lane == 0 and is_busy:
+            emit(job, (out, values, tags), part, output, total[0], total_tag[0])
+
+    return kernel
+
+
+def columns(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
+    """Neighbouring threads take neighbouring outputs, and walk down runs of any stride.
+
+    A thread has `width` outputs: a vector of them, or else ones that lie a row of threads apart.
+    """
+    depth, width, as_vector = loads
+    chunk, streams = depth * width, 1 if as_vector else width
+    element_type, value_type, integer = fold.element, fold.value, fold.integer
+    lift, merge, fold_chunk = lifter(fold), merger(fold), chunk_folder(fold, depth, width)
+    merge_lanes, emit = lane_merger(fold, width, threads), emitter(fold)
+    find_part, locate = part_finder(integer), locator(integer)
+    has_positions, per_load = fold.op in POSITIONS, width // streams
+
+    def kernel(
+        x: Pointer, job: Pointer, neutral: Any, out: Pointer, values: Pointer, tags: Pointer
+    ) -> None:
+        part, first_output, run, end_run, start, length = find_part(job)
+        lanes, across = int32(job[JOB.lanes]), quotient(int32(job[JOB.tile]), width)
+        lane = quotient(thread(), across)
+        output = cast(integer, first_output + (thread() - lane * across) * per_load)
+        spacing = 1 if as_vector else across
+        totals, total_tags = registers(value_type, width), registers(integer, width)
+        tops = registers(integer, streams)
+        for column in unrolled(width):
+            totals[column], total_tags[column] = lift(neutral, int32(0))
+        for column in unrolled(streams):
+            number = cast(integer, output + column * spacing)
+            # A thread that has fewer outputs than it could reads its first one again.
+            tops[column] = tops[0] if column else 0
+            if number < job[JOB.outputs]:
+                tops[column], _, _ = locate(job + JOB_SIZE, number)
+        elements = registers(element_type, chunk)
+        outer = job + JOB_SIZE + job[JOB.kept_rank] * AXIS_SIZE
+        stride, tag_stride = job[JOB.stride], job[JOB.tag_stride]
+        my_length = quotient(int32(length + max(lanes - 1 - lane, 0)), lanes)
+        while run < end_run and lane < lanes and output < job[JOB.outputs]:
+            offset, _, first_position = locate(outer, run)
+            offset, at, left = cast(integer, offset + (start + lane) * stride), lane, my_length
+            while left > 0:
+                for each in unrolled(depth):
+                    for column in unrolled(streams):
+                        source = x + cast(integer, tops[column] + offset)
+                        if as_vector:
+                            load_or(elements + each * width, source, width, each < left, neutral)
+                        else:
+                            elements[each * width + column] = source[0] if each < left else neutral
+                    offset = cast(integer, offset + lanes * stride)
+                for column in unrolled(width):
+                    found, tag = fold_chunk(elements + column)
+                    if has_positions:
+                        position = first_position + (start + at + tag * lanes) * tag_stride
+                        tag = cast(integer, position)
+                    totals[column], total_tags[column] = merge(
+                        totals[column], total_tags[column], found, tag
+                    )
+                at, left = int32(at + lanes * depth), int32(left - depth)
+            run = cast(integer, run + 1)
+        merge_lanes(totals, total_tags, lane, lanes, across)
+        for column in unrolled(width):
+            number = cast(integer, output + column * spacing)
+            if lane == 0 and number < job[JOB.outputs]:
+                emit(job, (out, values, tags), part, number, totals[column], total_tags[column])
+
+    return kernel
+
+
+def packed(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
+    """A group copies many short, adjacent rows to shared memory, where a thread reduces each."""
+    depth, element_type = loads.depth, accumulator(fold.element)
+    room = threads * depth + threads * depth // 32
+    lift, merge, finish = lifter(fold), merger(fold, in_order=True), finisher(fold)
+
+    def kernel(
+        x: Pointer, job: Pointer, neutral: Any, out: Pointer, values: Pointer, tags: Pointer
+    ) -> None:
+        first_row, length = group(0) * job[JOB.tile], int32(job[JOB.length])
+        count = int32(min(job[JOB.tile], job[JOB.outputs] - first_row))
+        out_stride, terms = job[JOB_SIZE + AXIS.out], job[JOB.terms]
+        # Rows of even length would meet in a few banks, so they get a gap after every 32 elements.
+        gap_shift = int32(30 if length & 1 else 5)
+        staged, elements = shared(element_type, room), registers(element_type, depth)
+        source, left = x + (first_row * length + thread()), int32(count * length - thread())
+        for each in unrolled(depth):
+            elements[each] = source[each * threads] if each * threads < left else neutral
+        for each in unrolled(depth):
+            at = int32(each * threads + thread())
+            staged[int32(at + int32(at >> gap_shift))] = elements[each]
+        barrier()
+        row = thread()
+        while row < count:
+            at, index = int32(row * length), int32(1)
+            value, tag = lift(staged[int32(at + int32(at >> gap_shift))], int32(0))
+            while index < length:
+                at = int32(at + 1)
+                found, found_tag = lift(staged[int32(at + int32(at >> gap_shift))], index)
+                value, tag = merge(value, tag, found, found_tag)
+                index = int32(index + 1)
+            out[(first_row + row) * out_stride] = finish(value, tag, terms)
+            row = int32(row + threads)
+
+    return kernel
+
+
+def direct(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
+    """A group reads its output's only run in one step. With no table to wait for, it is quick."""
+    depth, warps = loads.depth, threads // WARP
+    element_type, value_type, integer = fold.element, fold.value, fold.integer
+    merge, fold_chunk, finish = merger(fold), chunk_folder(fold, depth, 1), finisher(fold)
+    has_positions, tagged = fold.op in POSITIONS, fold.tagged
+
+    def kernel(
+        x: Pointer, out: Pointer, neutral: Any, length: int, stride: int, pitch: int, spacing: int
+    ) -> None:
+        elements = registers(element_type, depth)
+        values, tags = shared(value_type, warps), shared(integer, warps)
+        for each in unrolled(depth):
+            at = each * threads + thread()
+            elements[each] = x[group(0) * pitch + at * stride] if at < length else neutral
+        value, tag = fold_chunk(elements)
+        if has_positions:
+            tag = cast(integer, tag * threads + thread())
+        for bit in unrolled(5):
+            other_tag = shuffle_xor(tag, 1 << bit) if tagged else tag
+            value, tag = merge(value, tag, shuffle_xor(value, 1 << bit), other_tag)
+        if thread() & WARP - 1 == 0:
+            values[quotient(thread(), WARP)], tags[quotient(thread(), WARP)] = value, tag
+        barrier()
+        if thread() == 0:
+            for warp in unrolled(warps - 1):
+                value, tag = merge(value, tag, values[warp + 1], tags[warp + 1])
+            out[group(0) * spacing] = finish(value, tag, length)
+
+    return kernel
+
+
+def merge(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
+    """Merges the states that an earlier launch stored; its outputs lie `spacing` apart."""
+    depth, value_type, integer, tagged = loads.depth, fold.value, fold.integer, fold.tagged
+    lift, merge_two = lifter(fold), merger(fold)
+    merge_lanes, emit = lane_merger(fold, 1, threads), emitter(fold)
+    find_part = part_finder(integer)
+
+    def kernel(
+        given: Pointer,
+        given_tags: Pointer,
+        spacing: int,
+        job: Pointer,
+        neutral: Any,
+        out: Pointer,
+        values: Pointer,
+        tags: Pointer,
+    ) -> None:
+        part, first_output, _, _, start, length = find_part(job)
+        lanes, across = int32(job[JOB.lanes]), int32(job[JOB.tile])
+        lane = quotient(thread(), across)
+        output = cast(integer, first_output + thread() - lane * across)
+        is_busy = lane < lanes and output < job[JOB.outputs]
+        nothing, no_tag = lift(neutral, int32(0))
+        total, total_tag = registers(value_type, 1), registers(integer, 1)
+        found, found_tags = registers(value_type, depth), registers(integer, depth)
+        total[0], total_tag[0] = nothing, no_tag
+        at, stride = lane, job[JOB.stride]
+        while at < length and is_busy:
+            for each in unrolled(depth):
+                found[each], found_tags[each] = nothing, no_tag
+                if int32(at + each * lanes) < length:
+                    slot = cast(integer, output * spacing + (start + at + each * lanes) * stride)
+                    found[each] = given[slot]
+                    if tagged:
+                        found_tags[each] = given_tags[slot]
+            value, tag = nothing, no_tag
+            for each in unrolled(depth):
+                value, tag = merge_two(value, tag, found[each], found_tags[each])
+            total[0], total_tag[0] = merge_two(total[0], total_tag[0], value, tag)
+            at = int32(at + lanes * depth)
+        merge_lanes(total, total_tag, lane, lanes, across)
+        if lane == 0 and is_busy:
+            emit(job, (out, values, tags), part, output, total[0], total_tag[0])
+
+    return kernel

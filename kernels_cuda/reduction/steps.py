@@ -1,0 +1,142 @@
+"""What the kernels of reduce have in common: finding their work, and handing in their states."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dualk.ops.reduction.planning.contract import Axis, Fold, Job
+from kernels_cuda.primitives import (
+    Pointer,
+    barrier,
+    cast,
+    device_function,
+    group,
+    int32,
+    quotient,
+    registers,
+    shared,
+    thread,
+    unrolled,
+)
+from kernels_cuda.reduction.states import State, finisher, lifter, merger
+
+# Where each field lies in the table.
+JOB, JOB_SIZE = Job(*range(len(Job._fields))), len(Job._fields)
+AXIS, AXIS_SIZE = Axis(*range(len(Axis._fields))), len(Axis._fields)
+
+
+@cache
+def locator(integer: np.dtype) -> Callable[[Pointer, int], tuple[int, int, int]]:
+    """The offsets in x, in out and in the tag of the place with a given number."""
+
+    @device_function
+    def advance(x: int, out: int, tag: int, axis: Pointer, steps: int) -> tuple[int, int, int]:
+        return (
+            cast(integer, x + steps * axis[AXIS.x]),
+            cast(integer, out + steps * axis[AXIS.out]),
+            cast(integer, tag + steps * axis[AXIS.tag]),
+        )
+
+    @device_function
+    def locate(axis: Pointer, number: int) -> tuple[int, int, int]:
+        x = out = tag = cast(integer, 0)
+        while number >= axis[AXIS.length]:
+            beyond = quotient(number, axis[AXIS.length])
+            x, out, tag = advance(x, out, tag, axis, number - beyond * axis[AXIS.length])
+            number, axis = beyond, axis + AXIS_SIZE
+        return advance(x, out, tag, axis, number)
+
+    return locate
+
+
+@cache
+def part_finder(integer: np.dtype) -> Callable[[Pointer], tuple[int, ...]]:
+    """A group's part, first output, range of runs, and the start and length of its piece."""
+
+    @device_function
+    def find_part(job: Pointer) -> tuple[int, ...]:
+        part = block = int32(0)
+        if group(0) >= job[JOB.tiles]:
+            part = quotient(group(0), int32(job[JOB.tiles]))
+            block = quotient(part, int32(job[JOB.pieces]))
+        first_output = cast(integer, (group(0) - part * job[JOB.tiles]) * job[JOB.tile])
+        first_run = cast(integer, block * job[JOB.runs_in_part])
+        end_run = min(cast(integer, first_run + job[JOB.runs_in_part]), job[JOB.runs])
+        start = cast(integer, (part - block * job[JOB.pieces]) * job[JOB.piece])
+        length = int32(min(job[JOB.piece], cast(integer, job[JOB.length] - start)))
+        return part, first_output, first_run, end_run, start, length
+
+    return find_part
+
+
+@cache
+def chunk_folder(fold: Fold, count: int, spacing: int) -> Callable[[Pointer], State]:
+    """The state of `count` elements in registers, by a tree. Positions count from the first."""
+    value_type, integer, nodes = fold.value, fold.integer, 2 * count - 1
+    lift, merge = lifter(fold), merger(fold, in_order=True)
+
+    @device_function
+    def fold_chunk(elements: Pointer) -> State:
+        values, tags = registers(value_type, nodes), registers(integer, nodes)
+        for leaf in unrolled(count):
+            values[leaf], tags[leaf] = lift(elements[leaf * spacing], int32(leaf))
+        for node in unrolled(count - 1):
+            a, b = 2 * node, 2 * node + 1
+            values[count + node], tags[count + node] = merge(values[a], tags[a], values[b], tags[b])
+        return values[nodes - 1], tags[nodes - 1]
+
+    return fold_chunk
+
+
+@cache
+def lane_merger(fold: Fold, width: int, threads: int) -> Callable[..., None]:
+    """Leaves in lane 0 the `width` states of all lanes, whose threads lie `spacing` apart."""
+    value_type, integer, tagged, merge = fold.value, fold.integer, fold.tagged, merger(fold)
+    slots = width * threads
+
+    @device_function
+    def merge_lanes(values: Pointer, tags: Pointer, lane: int, lanes: int, spacing: int) -> None:
+        shared_values, shared_tags = shared(value_type, slots), shared(integer, slots)
+        span = int32(1)
+        while span < lanes:
+            # A lane hands in its states only once, so one barrier a round is enough.
+            role = int32(lane & (2 * span - 1))
+            if role == span:
+                for each in unrolled(width):
+                    shared_values[each * threads + thread()] = values[each]
+                    if tagged:
+                        shared_tags[each * threads + thread()] = tags[each]
+            barrier()
+            if role == 0 and int32(lane + span) < lanes:
+                for each in unrolled(width):
+                    slot = int32(each * threads + thread() + span * spacing)
+                    tag = shared_tags[slot] if tagged else tags[each]
+                    values[each], tags[each] = merge(
+                        values[each], tags[each], shared_values[slot], tag
+                    )
+            span = int32(2 * span)
+
+    return merge_lanes
+
+
+@cache
+def emitter(fold: Fold) -> Callable[..., None]:
+    """Finishes a state into `out`, or stores it for the next launch."""
+    finish, tagged, integer = finisher(fold), fold.tagged, fold.integer
+    locate = locator(integer)
+
+    @device_function
+    def emit(job: Pointer, targets: Any, part: int, output: int, value: Any, tag: Any) -> None:
+        out, values, tags = targets
+        _, offset, deferred_position = locate(job + JOB_SIZE, output)
+        if job[JOB.is_last]:
+            out[offset] = finish(value, tag, job[JOB.terms])
+        else:
+            slot = cast(integer, part * job[JOB.outputs] + output)
+            values[slot] = value
+            if tagged:
+                tags[slot] = tag + deferred_position
+
+    return emit

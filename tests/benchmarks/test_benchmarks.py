@@ -1,0 +1,166 @@
+"""The benchmarks run, save and load; on tiny cases, and in processes of their own."""
+
+import json
+import math
+import os
+
+import numpy as np
+import pytest
+
+import dualk
+from dualk import dispatch, specs
+from tests.helpers.subprocesses import ROOT, attempt_python, run_python
+
+pytest.importorskip("asv", reason="the bench extra is not installed")
+pytest.importorskip("pandas", reason="the bench extra is not installed")
+
+from asv_bench import frames, stored, suite, workers
+from asv_bench.benchmarks import conv2d, data, libraries, moves, multi_gemv, reduce
+from asv_bench.benchmarks.common import Outcome, assert_near
+
+COPY = suite.Case("moves.Copy", ("dense", "float32", "cuda"))
+RESET = suite.Case("moves.Reset", ("dense", "float32", "cuda"))
+
+
+@pytest.fixture
+def on_numpy(monkeypatch):
+    monkeypatch.delenv("DUALK_BENCH_DEVICES", raising=False)
+    return libraries.Dualk("numpy")
+
+
+@pytest.fixture
+def small():
+    """The environment of a run on tiny cases, on the CPU."""
+    if not any(each.backend == "opencl" and each.kind == "cpu" for each in dualk.devices()):
+        pytest.skip("there is no OpenCL CPU")
+    return {"DUALK_BENCH_SMALL": 1, "DUALK_BENCH_DEVICES": "opencl:cpu"}
+
+
+def test_asv_runs_every_benchmark(small, tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("asv needs the git repository")
+    config = json.loads((ROOT / "asv.conf.json").read_text()) | {
+        "repo": str(ROOT),
+        "benchmark_dir": str(ROOT / "asv_bench/benchmarks"),
+        "results_dir": str(tmp_path / "results"),
+        "env_dir": str(tmp_path / "env"),
+    }
+    (file := tmp_path / "asv.conf.json").write_text(json.dumps(config))
+    machines = {"version": 1, "small": {"machine": "small"}}
+    (tmp_path / ".asv-machine.json").write_text(json.dumps(machines))
+    path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
+    # The peers are the next test's: here each class would import PyTorch anew.
+    chosen = "--bench", r"(?<!Peers)\.track.*:cpu'\)|Import|Compile|Training\."
+    options = "--quick", "--python=same", "--show-stderr", "--config", file, *chosen
+    output = run_python("-m", "asv", "run", *options, HOME=tmp_path, ASV_PYTHONPATH=path, **small)
+    assert "failed" not in output
+    assert "DUALK_BENCH_DEVICES leaves out cuda" in output
+    assert not [name for name in suite.classes() if name not in output and "Peers" not in name]
+
+
+def test_the_peers_are_saved_beside_dualk(small, tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("results are saved by commit")
+    # CLBlast takes minutes to compile.
+    chosen = "-b", r"Peers|ceilings|MultiGemv\.", "--only", "peer=numpy,torch:cpu,nengo_ocl:cpu"
+    run_python("-m", "asv_bench.save", "here", "--peers", "--results", tmp_path, *chosen, **small)
+    program = (
+        "import sys, pathlib; from asv_bench import frames;"
+        "paired = frames.against_peers(frames.load(pathlib.Path(sys.argv[1])));"
+        "print(*paired.query('speedup > 0').case)"
+    )
+    assert "circconv_64" in run_python("-c", program, tmp_path, **small)
+    with pytest.raises(FileNotFoundError, match="no results of the current benchmarks"):
+        frames.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--only", "dtype=float33"], "no benchmark has dtype=float33"),
+        (["--bench", "conv3d"], "no case matches 'conv3d'"),
+        ([], "DUALK_BENCH_SMALL is set"),
+    ],
+)
+def test_save_refuses(arguments, message):
+    run = attempt_python("-m", "asv_bench.save", *arguments, DUALK_BENCH_SMALL=1)
+    assert run.returncode
+    assert message in run.stderr
+
+
+def test_a_commit_is_measured_from_its_own_tree_and_may_die(tmp_path):
+    (tmp_path / "dualk.py").write_text("import os; os._exit(1)")
+    [(_, outcomes)] = workers.measure([COPY], [tmp_path])
+    assert outcomes == {COPY: Outcome({}, failure="the process died")}
+
+
+def test_a_commit_without_the_op_is_skipped(monkeypatch):
+    monkeypatch.setattr(specs, "names", lambda: ["reset"])
+    assert moves.Copy().attempt(*COPY.params).skipped == "this commit has no copy"
+
+
+def test_results_are_written_at_once_and_kept_by_a_later_run(tmp_path):
+    def add(outcomes):
+        stored.Run(tmp_path, "box", "ab" * 20, 86400, {}).add(outcomes)
+        return frames.load(tmp_path).set_index("op")
+
+    row = add({COPY: Outcome({"seconds": 0.5})}).loc["copy"]
+    assert (row.commit, row.machine, row.device, row.case) == ("abababab", "box", "cuda", "dense")
+    assert str(row.date) == "1970-01-02 00:00:00"
+    assert row["GB/s"] == pytest.approx(2 * 4 * 8192**2 / 0.5 / 1e9)
+    later = add({COPY: Outcome({}, skipped="no GPU"), RESET: Outcome({"seconds": 2.0})})
+    assert later["seconds"].to_dict() == {"copy": 0.5, "reset": 2.0}
+    assert list(add({COPY: Outcome({}, failure="wrong")}).index) == ["reset"]
+
+
+def test_speedups_come_from_one_run_and_history_from_all(tmp_path):
+    peers = [suite.Case("moves.CopyPeers", ("dense", "float32", x)) for x in ("torch", "numpy")]
+    runs = [{COPY: 2.0, peers[0]: 6.0, peers[1]: 1.0}, {COPY: 3.0}]
+    for day, run in enumerate(runs):
+        outcomes = {case: Outcome({"seconds": seconds}) for case, seconds in run.items()}
+        stored.Run(tmp_path, "box", f"{day}" * 40, day * 86400, {}).add(outcomes)
+    results = frames.load(tmp_path)
+    [row] = frames.against_peers(frames.newest(results)).itertuples()
+    assert (row.commit, row.best_peer, row.speedup) == ("00000000", "torch", 3.0)
+    last = frames.changes(results).iloc[-1]
+    assert (last.before, last.commit, last.factor) == ("00000000", "11111111", 1.5)
+
+
+@pytest.mark.parametrize("wrong", [1.001, math.nan])
+def test_a_wrong_result_gets_no_time(wrong):
+    with pytest.raises(ArithmeticError):
+        assert_near(np.array([1, wrong]), np.ones(2), 1e-5)
+
+
+@pytest.mark.parametrize("direction", conv2d.RESULT_OF)
+def test_a_convolutions_error_is_that_of_rounding_to_its_mode(direction, on_numpy):
+    figures = conv2d.Conv2d().measure("mnist_final", "bfloat16", direction, "numpy")
+    assert 2**-12 < figures["error"] < 2**-8
+
+
+def test_the_host_knows_a_devices_data(on_numpy):
+    shape, part = (3, 700_001), (slice(1, None), slice(-9, None))
+    on_device = on_numpy.normal(shape, "float16", seed=2)[part].numpy()
+    np.testing.assert_array_equal(on_device, data.part_of_normal(shape, part, "float16", seed=2))
+
+
+def test_items_lie_as_a_users_would(on_numpy):
+    shapes = np.array([(1, 3), (5, 7), (1, 1), (4, 4)])
+    users = dualk.ragged([np.zeros(shape, np.float32) for shape in shapes], device="numpy")
+    quick = on_numpy.ragged(shapes, "float32", 0)
+    for field in "shapes", "strides", "offsets":
+        np.testing.assert_array_equal(getattr(quick.layout, field), getattr(users.layout, field))
+
+
+def test_costs_are_those_of_the_specs(on_numpy):
+    layer, many = "mnist_final", moves.operands(on_numpy, "elementwise_inc", "many")
+    costs = {
+        multi_gemv.call_on(on_numpy, "circconv_64"): (multi_gemv.MultiGemv, "circconv_64"),
+        moves.dualk_call(many): (moves.ElementwiseInc, "many"),
+        reduce.call_on(on_numpy, "small"): (reduce.Reduce, "small", "sum"),
+        conv2d.call_on(on_numpy, layer): (conv2d.Conv2d, layer, "forward"),
+    }
+    for call, (benchmark, case, *rest) in costs.items():
+        _, prepared = dispatch.prepare_call(benchmark.op, *call.args, **call.keywords)
+        counted = benchmark().cost(case, "float32", *rest, "opencl:cpu")
+        assert counted == specs.get(benchmark.op).cost(prepared.problem)

@@ -1,0 +1,89 @@
+"""A call that comes again skips its checks, and still gives what the first one would."""
+
+import weakref
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import dualk
+from dualk import dispatch, ops
+from dualk.dispatch import repeats
+
+
+@pytest.fixture
+def checks():
+    with mock.patch.object(dispatch, "_prepare", wraps=dispatch._prepare) as prepare:
+        yield prepare
+
+
+@pytest.fixture
+def x(device):
+    return dualk.asarray(np.ones((2, 3), np.float32), device=device)
+
+
+def test_new_outputs_are_new_each_time(x, checks):
+    kept = []
+    for value in range(12):
+        x[...] = value
+        kept.append(ops.reduce(x, axis=0))
+    assert [each.numpy().tolist() for each in kept] == [[2 * value] * 3 for value in range(12)]
+
+
+@pytest.mark.parametrize("many", [False, True])
+def test_a_loop_that_drops_its_results_stops_checking(x, checks, many):
+    A, vector = dualk.Ragged.from_views([x]) if many else x, x[0]
+    for value in range(10):
+        x[...] = value
+        checks.reset_mock()
+        y = ops.multi_gemv(A, vector)
+        calls = checks.call_count
+        assert np.ravel(y.numpy()).tolist() == [3 * value**2] * 2
+    assert calls == 0
+
+
+def test_gradients_repeat_whether_given_new_or_unwanted(device, x, checks):
+    image, grad_bias = x[None, None], dualk.zeros(1, device=device)
+    options = {"wrt": ("w", "bias"), "out": (None, None, grad_bias)}
+    for value in range(10):
+        x[...] = value
+        checks.reset_mock()
+        gradients = ops.conv2d_backward(image, image, (1, 1, 1, 1), **options)
+        assert gradients.x is None and gradients.bias is grad_bias
+        assert (gradients.w.numpy().item(), grad_bias.numpy().item()) == (6 * value**2, 6 * value)
+    assert checks.call_count == 0
+
+
+def test_a_call_with_a_temporary_is_made_afresh(device):
+    x = dualk.asarray(np.arange(5, dtype=np.float32), device=device)
+    head, tail = x[:-1], x[1:]
+    for _ in range(3):
+        ops.copy(head, tail)
+    assert x.numpy().tolist() == [0, 0, 0, 0, 1]
+
+
+def test_repeats_keep_no_array_alive(x):
+    A, vector = dualk.Ragged.from_views([x]), x[0]
+    results = [weakref.ref(ops.multi_gemv(A, vector)) for _ in range(3)]
+    assert [result() for result in results] == [None] * 3
+
+
+@pytest.mark.parametrize("container", [list, tuple])
+def test_many_outputs_come_back_as_they_were_given(x, checks, container):
+    rows = container(x)
+    assert all(ops.reset(rows, 2) is rows for _ in range(3))
+    assert checks.call_count == 1
+
+
+def test_large_scratch_space_goes_back_to_the_pool(accelerator, checks, monkeypatch):
+    monkeypatch.setattr(repeats, "_LARGEST_KEPT_SCRATCH", 0)
+    values = dualk.asarray(np.ones(4, np.float32), device=accelerator)
+    # An output that is also an input goes through scratch space.
+    matrix = dualk.asarray(2 * np.eye(4, dtype=np.float32), device=accelerator)
+    for _ in range(4):
+        ops.multi_gemv(matrix, values, values)
+    calls = checks.call_count
+    squatter = dualk.asarray(np.full(8, 7, np.float32), device=accelerator)
+    ops.multi_gemv(matrix, values, values)
+    assert (calls, checks.call_count) == (1, 2)
+    assert (values.numpy().tolist(), squatter.numpy().tolist()) == ([32] * 4, [7] * 8)

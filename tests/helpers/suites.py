@@ -1,0 +1,25 @@
+"""The samples of every op, by its name."""
+
+import numpy as np
+
+from dualk.arrays import dtypes
+from dualk.testing.samples import Suite
+from tests.ops.convolution import refusals as convolution_refusals
+from tests.ops.convolution import samples as convolution
+from tests.ops.elementwise import copy_samples, elementwise_inc_samples, reset_samples
+from tests.ops.gemv import samples as gemv
+from tests.ops.reduction import samples as reduction
+
+_FLOAT32 = [np.dtype(np.float32)]
+
+SUITES = {
+    "conv2d": Suite(dtypes.FLOATS, convolution.FORWARD, convolution_refusals.FORWARD),
+    "conv2d_backward": Suite(dtypes.FLOATS, convolution.BACKWARD, convolution_refusals.BACKWARD),
+    "copy": Suite(_FLOAT32, copy_samples.SAMPLES, copy_samples.REFUSALS),
+    "elementwise_inc": Suite(
+        _FLOAT32, elementwise_inc_samples.SAMPLES, elementwise_inc_samples.REFUSALS
+    ),
+    "multi_gemv": Suite(dtypes.FLOATS, gemv.SAMPLES, gemv.REFUSALS),
+    "reduce": Suite(dtypes.ALL, reduction.SAMPLES, reduction.REFUSALS),
+    "reset": Suite(_FLOAT32, reset_samples.SAMPLES, reset_samples.REFUSALS),
+}

@@ -1,0 +1,112 @@
+"""The CUDA kernels with no GPU: compiled for real, and run in Numba's simulator."""
+
+import numpy as np
+import pytest
+
+from dualk import dispatch
+from dualk.dispatch.plans import Parameter
+from dualk.runtime import kernel_cache
+from dualk.runtime.host import HostMemoryDevice
+from dualk.testing.sampler import Sampler
+from tests.helpers.harness import Mirror, every_sample
+from tests.helpers.subprocesses import run_tests, samples_of
+from tests.helpers.suites import SUITES
+
+pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
+
+QUICKLY_LEFT_OUT = {
+    "conv2d": ["bfloat16", "float64"],
+    "conv2d_backward": ["bfloat16", "float16", "float64"],
+    "multi_gemv": ["bfloat16", "float64"],
+}
+"""Dtypes that only --thorough takes. These kernels are slow to compile, and alike for all."""
+
+
+def leaves(value, path):
+    """The values in nested tuples, each with its path."""
+    if not isinstance(value, tuple) or not value:
+        # A dtype in one place stands for it in all.
+        yield path[:1] if isinstance(value, np.dtype) else path, repr(value)
+        return
+    for index, item in enumerate(value):
+        yield from leaves(item, (*path, index))
+
+
+class CompileOnly(HostMemoryDevice):
+    """Plans as an H100 would, and runs nothing."""
+
+    backend = "cuda"
+    package = "kernels_cuda"
+    name = hardware = "compile-only"
+    kind = "gpu"
+    compute_units, max_threads, local_memory = 132, 1024, 48 << 10
+
+    def __init__(self, capability=(9, 0), thorough=True):
+        """Unless `thorough`, a kernel is compiled only if one of its constants is new."""
+        super().__init__()
+        self.capability = capability
+        self.cubins = set()
+        self._thorough, self._seen = thorough, set()
+
+    def load(self, kernel, signature, groups, threads):
+        from kernels_cuda.compiler import compile_kernel
+
+        assert 0 < threads <= self.max_threads
+        assert all(
+            0 < n <= most for n, most in zip(groups, (2**31 - 1, 65535, 65535), strict=False)
+        )
+        constants = {*leaves(kernel.constants, (kernel.build,))}
+        if self._thorough or not constants <= self._seen:
+            self._seen |= constants
+            self.cubins.add(compile_kernel(kernel, signature, threads, self.capability).cubin)
+        return lambda *arguments: lambda stream: None
+
+
+@pytest.mark.parametrize("op", SUITES)
+def test_every_variant_compiles(op, pytestconfig):
+    thorough = pytestconfig.getoption("thorough")
+    device = CompileOnly(thorough=thorough)
+    planned = set()
+    for _, sample, dtype in (case for case in every_sample() if case[0] == op):
+        if dtype.name in QUICKLY_LEFT_OUT.get(op, ()) and not thorough:
+            continue
+        sampler = Sampler(dtype)
+        arguments = sample.arguments(sampler)
+        _, call = dispatch.prepare_call(op, **Mirror(sampler, device).of(arguments), device=device)
+        if call.problem is not None:
+            for variant in dispatch.ranked_variants(op, call.problem, device):
+                # The tests of tensor cores choose which of their many kernels to compile.
+                if "mma" not in variant.name:
+                    variant.plan(call.problem, device)
+                planned.add(variant.name)
+    assert planned == {variant.name for variant in device.variants(op)}
+    assert device.cubins
+    assert all(cubin.startswith(b"\x7fELF") for cubin in device.cubins)
+
+
+@pytest.mark.parametrize("op", SUITES)
+def test_samples_in_the_simulator(op, pytestconfig):
+    *test, keywords = samples_of(op)
+    if not pytestconfig.getoption("thorough"):
+        keywords += "".join(f" and not -{name}" for name in QUICKLY_LEFT_OUT.get(op, ()))
+    run_tests(*test, keywords, device="cuda", NUMBA_ENABLE_CUDASIM=1)
+
+
+def test_twins_in_the_simulator():
+    run_tests("tests/kernels_cuda/test_cuda_primitives.py", device="cuda", NUMBA_ENABLE_CUDASIM=1)
+
+
+def test_other_processes_fill_the_cache(tmp_path, monkeypatch):
+    from kernels_cuda import parallel
+    from kernels_cuda.compiler import compile_kernel
+    from kernels_cuda.convolution.slope import slope_kernel
+
+    monkeypatch.setenv("DUALK_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(parallel, "_cores", lambda: 3)
+    real, index = np.dtype(np.float32), np.dtype(np.int64)
+    signature = (*[Parameter(real, True)] * 3, Parameter(index, True), Parameter(index, False))
+    recipes = [(slope_kernel(real, f), signature, 128, (9, 0)) for f in ("relu", "tanh", "sigmoid")]
+    before = kernel_cache.compilations.count
+    parallel.precompile(recipes)
+    assert len({compile_kernel(*recipe).cubin for recipe in recipes}) == 3
+    assert kernel_cache.compilations.count == before + 1

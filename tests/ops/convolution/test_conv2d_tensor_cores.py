@@ -1,0 +1,212 @@
+"""Convolution on tensor cores: on a GPU that has them, in the simulator, and compiled for each."""
+
+import shutil
+import subprocess
+from contextlib import contextmanager
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from dualk import dispatch, ops
+from dualk.arrays.dtypes import BFLOAT16
+from dualk.ops.convolution.planning.tensor_cores import schedule
+from dualk.testing.sampler import Sampler
+from tests.helpers.convolutions import Imagined, noise_like, random_layer, relative_error
+from tests.helpers.harness import Mirror, Trial, guarded_pool
+from tests.helpers.subprocesses import run_tests
+from tests.ops.convolution.samples import Case, channels_first, channels_last, scattered
+
+MODES = {
+    "split": (np.float32, "full"),
+    "tf32": (np.float32, "tf32"),
+    "f16": (np.float16, "full"),
+    "bf16": (BFLOAT16, "full"),
+}
+
+
+class Path(NamedTuple):
+    """A call, and the axes along which a kernel reads, copies and writes vectors for it."""
+
+    kernel: str
+    mode: str
+    direction: str
+    case: Case
+    axes: tuple = ()
+    tile: tuple = (1, 1, 16)
+
+    @property
+    def variant(self):
+        return "mma" if self.kernel == "mma" else "wgmma"
+
+    @contextmanager
+    def forced(self):
+        """Only its kernel and tile, and so short a chain that long sums are cut into parts."""
+        tiles = dict.fromkeys(schedule.TILES, ()) | {self.kernel: [self.tile]}
+        schedule.best.cache_clear()
+        try:
+            with mock.patch.multiple(schedule, TILES=tiles, LONGEST_CHAIN=256):
+                yield
+        finally:
+            schedule.best.cache_clear()
+
+    def __str__(self):
+        return "-".join(map(str, (*self[:3], *self.axes)))
+
+    def call(self):
+        """The op, a sampler and the arguments."""
+        dtype, precision = MODES[self.mode]
+        sampler = Sampler(np.dtype(dtype))
+        if self.direction == "y":
+            return "conv2d", sampler, self.case.forward(sampler) | {"precision": precision}
+        arguments = self.case.backward(sampler) | {"wrt": self.direction, "precision": precision}
+        out = tuple(sampler.random(*each.shape) for each in arguments["out"])
+        if self.case.layout is channels_first:
+            arguments |= {"out": out, "alpha": 0.5, "beta": -2}
+        return "conv2d_backward", sampler, arguments
+
+    def kernels(self, device):
+        op, sampler, arguments = self.call()
+        _, call = dispatch.prepare_call(op, **Mirror(sampler, device).of(arguments))
+        with self.forced():
+            dispatch.plan_for(op, call.problem, device, self.variant)
+        return device.kernels
+
+
+PADDED = Case("", (1, 9, 8, 8), (16, 9, 3, 3), padding=1, activation="relu")
+POINTWISE = Case("", (1, 36, 8, 8), (16, 36, 1, 1))
+LAST = Case("", (1, 8, 8, 8), (16, 8, 2, 2), padding="same", layout=channels_last)
+WEIGHTS = Case("", (3, 8, 6, 4), (16, 8, 3, 3), padding=1, layout=channels_last)
+TWO_TASKS = Case("", (3, 16, 7, 7), (32, 16, 2, 2), layout=channels_last)
+TWO_PARTS = WEIGHTS._replace(x=(5, 8, 8, 8))
+STRIDED = Case("", (1, 16, 8, 8), (8, 16, 3, 3), 2, 1, layout=scattered)
+PATHS = [
+    Path("wgmma", "split", "y", PADDED, (None, None, None)),
+    Path("piped", "f16", "y", TWO_TASKS, ("terms", None, "columns"), (1, 1, 32)),
+    Path("piped", "bf16", "w", TWO_PARTS, ("rows", "columns", None), (2, 1, 32)),
+    Path("wgmma", "tf32", "w", WEIGHTS._replace(layout=channels_first), (None, "terms", None)),
+    Path("mma", "split", "y", POINTWISE, ("rows", None, "rows")),
+    Path("mma", "tf32", "y", LAST, ("terms", None, "columns")),
+    Path("mma", "f16", "w", WEIGHTS, ("rows", "columns", "rows"), (1, 2, 16)),
+    Path("mma", "bf16", "x", STRIDED, (None, None, None)),
+]
+CAPABILITIES = [(8, 0), (8, 9), (9, 0), (12, 0)]
+
+
+def variants_of(device, monkeypatch=None):
+    """Those for tensor cores, or else a skip. With `monkeypatch`, the simulator has them too."""
+    if monkeypatch and (device.backend, device.kind) == ("cuda", "simulator"):
+        monkeypatch.setattr(device, "capability", (9, 0))
+    if device.capability < (8, 0):
+        pytest.skip("needs tensor cores")
+    return ["mma", "wgmma"] if (device.backend, device.capability) == ("cuda", (9, 0)) else ["mma"]
+
+
+def run(op, sampler, arguments, device, variant):
+    with guarded_pool(device):
+        Trial(op, sampler, arguments).run(Mirror(sampler, device), device, variant)
+
+
+@pytest.mark.parametrize("path", PATHS, ids=str)
+def test_path(accelerator, path, monkeypatch):
+    if path.variant not in variants_of(accelerator, monkeypatch):
+        pytest.skip("needs Hopper and CUDA")
+    with path.forced():
+        run(*path.call(), accelerator, path.variant)
+
+
+def test_paths_in_the_simulator():
+    pytest.importorskip("numba_cuda")
+    run_tests(
+        f"{__file__}::test_path",
+        f"{__file__}::test_special_values_are_kept",
+        device="cuda",
+        NUMBA_ENABLE_CUDASIM=1,
+    )
+
+
+@pytest.mark.parametrize("path", PATHS, ids=str)
+def test_cuda_compiles(path):
+    pytest.importorskip("numba_cuda")
+    from kernels_cuda.compiler import compile_kernel
+
+    # Each path for `mma` is compiled for another GPU.
+    capability = (9, 0) if path.variant == "wgmma" else CAPABILITIES[PATHS.index(path) % 4]
+    kernels = path.kernels(Imagined("cuda", capability))
+    (design,) = (each[0].constants[-1] for each in kernels if each[0].shared_bytes)
+    assert (design.reads, design.copies, design.writes) == path.axes
+    for recipe in kernels:
+        assert compile_kernel(*recipe, capability).cubin.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("path", [path for path in PATHS if path.variant == "mma"], ids=str)
+def test_opencl_compiles(path):
+    """Only NVIDIA's driver builds it for real. PoCL brings a Clang that can check it."""
+    from kernels_cl.compiler import source_of
+
+    clang = next(filter(shutil.which, ["clang", *(f"clang-{n}" for n in range(14, 24))]), None)
+    if clang is None:
+        pytest.skip("needs clang")
+    options = "-x cl -cl-std=CL1.2 --target=nvptx64-nvidia-nvcl -Dasm=__asm__ -w -fsyntax-only -"
+    for kernel, _, threads in path.kernels(Imagined("opencl", (8, 0))):
+        source = source_of(kernel, threads)
+        subprocess.run([clang, *options.split()], input=source, text=True, check=True)
+
+
+LAYERS = {
+    "ragged": Case("", (3, 40, 19, 23), (72, 40, 3, 3), padding=1),
+    "deep": Case("", (16, 128, 14, 14), (256, 128, 3, 3), padding=1, activation="tanh"),
+    "strided": Case("", (8, 64, 29, 28), (128, 64, 3, 3), 2, 1),
+    "pointwise": Case("", (8, 128, 56, 56), (64, 128, 1, 1), activation="relu"),
+    "skipping": Case("", (4, 64, 16, 16), (128, 32, 1, 1), 2, groups=2),
+    "stem": Case("", (4, 3, 64, 64), (64, 3, 7, 7), 2, 3),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize(("mode", "layout"), [("split", channels_first), ("f16", channels_last)])
+def test_layer(accelerator, layer, mode, layout):
+    variant = variants_of(accelerator)[-1]
+    for direction in "yxw":
+        path = Path(variant, mode, direction, LAYERS[layer]._replace(layout=layout))
+        run(*path.call(), accelerator, variant)
+
+
+@pytest.mark.parametrize("mean", [0, 1])
+@pytest.mark.parametrize(
+    ("x", "w"), [((2, 3000, 8, 8), (64, 3000, 3, 3)), ((48, 64, 56, 56), (64, 64, 1, 1))]
+)
+def test_long_sums_do_not_drift(accelerator, x, w, mean):
+    """Tensor cores round toward zero, which adds up where all the terms are positive."""
+    variants = variants_of(accelerator)
+    x, w = (mean + array for array in random_layer(x, w, np.float32)[:2])
+    y = ops.conv2d(x.astype(float), w.astype(float), device="numpy")
+    grad_y = mean + noise_like(y).astype(np.float32)
+    grad_w = ops.conv2d_backward(
+        grad_y.astype(float), x.astype(float), w.shape, wrt="w", device="numpy"
+    ).w
+    for variant in variants:
+        where = {"device": accelerator, "variant": variant}
+        assert relative_error(ops.conv2d(x, w, **where), y) <= 1.5e-6
+        assert (
+            relative_error(ops.conv2d_backward(grad_y, x, w, wrt="w", **where).w, grad_w) <= 1.5e-6
+        )
+
+
+@pytest.mark.parametrize("precision", ["full", "tf32"])
+def test_special_values_are_kept(accelerator, precision, monkeypatch):
+    variants = variants_of(accelerator, monkeypatch)
+    x, w = np.zeros(POINTWISE.x, np.float32), np.zeros(POINTWISE.w, np.float32)
+    # 1/3 has a negative low part and 1 none, so an infinity times either must not give NaN.
+    w[:, 0] = np.resize([1, 1 / 3, -1 / 3, 0, 1e10, np.inf, np.nan, 1024.5], (16, 1, 1))
+    x[0, 0, 0] = 1, np.inf, -np.inf, np.nan, 0, 1 / 3, np.finfo(np.float32).max / 2, 1024.5
+    x[0, 0, 1, :2] = np.uint32([0x7FFFFFFF, 0xFF800001]).view(np.float32)
+    with np.errstate(all="ignore"):
+        expected = x[:, :1] * w[None, :, 0]
+    for variant in variants[-1:] if accelerator.kind == "simulator" else variants:
+        actual = ops.conv2d(x, w, precision=precision, device=accelerator, variant=variant)
+        np.testing.assert_allclose(actual, expected, rtol=2e-3 if precision == "tf32" else 6e-6)
+        if precision == "full":
+            assert_array_equal([actual[0, 7, 0, 0], actual[0, 0, 0, 7]], 1024.5)

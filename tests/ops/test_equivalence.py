@@ -1,0 +1,34 @@
+"""Generated from the specs: every device × variant × dtype × sample, and every refusal."""
+
+import numpy as np
+import pytest
+
+from dualk import ops
+from dualk.testing.sampler import Sampler
+from tests.helpers.harness import Mirror, case_id, check, every_sample
+from tests.helpers.suites import SUITES
+
+SAMPLES = [pytest.param(*case, id=case_id(*case)) for case in every_sample()]
+REFUSALS = [
+    pytest.param(op, refusal, id=case_id(op, refusal))
+    for op in SUITES
+    for refusal in SUITES[op].refusals
+]
+
+
+@pytest.mark.parametrize(("op", "sample", "dtype"), SAMPLES)
+def test_sample(device, op, sample, dtype):
+    if sample.large and device.kind == "simulator":
+        pytest.skip("too large for a simulator")
+    check(op, sample.arguments, dtype, device)
+
+
+@pytest.mark.parametrize(("op", "refusal"), REFUSALS)
+def test_refusal(device, op, refusal):
+    sampler = Sampler(np.float32)
+    arguments = refusal.arguments(sampler)
+    mirror = Mirror(sampler, device)
+    for operands in mirror.of(arguments), arguments:
+        with pytest.raises(refusal.error, match=refusal.message):
+            getattr(ops, op)(**operands, device=device)
+        mirror.assert_unchanged()

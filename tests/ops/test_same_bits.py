@@ -1,0 +1,43 @@
+"""Generated from the specs: each variant gives the same bits on 100 runs."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from dualk.testing.sampler import Sampler
+from tests.helpers.harness import Mirror, Trial, every_sample, guarded_pool
+from tests.helpers.suites import SUITES
+
+RUNS = 100
+_MOST_BYTES = 8 << 20
+
+
+def largest_first(op, with_large):
+    drawn, dtypes = [], SUITES[op].dtypes
+    usual = np.float32 if np.float32 in dtypes else dtypes[0]
+    for owner, sample, dtype in every_sample():
+        if owner == op and dtype == usual and (with_large or not sample.large):
+            sampler = Sampler(dtype)
+            arguments = sample.arguments(sampler)
+            if (nbytes := sum(arena.nbytes for arena in sampler.arenas)) <= _MOST_BYTES:
+                drawn.append((nbytes, sampler, arguments))
+    return (each[1:] for each in sorted(drawn, key=lambda each: -each[0]))
+
+
+@pytest.mark.parametrize("op", SUITES)
+def test_on_the_largest_samples_that_it_supports(accelerator, op):
+    if accelerator.kind == "simulator":
+        pytest.skip("too slow for a simulator")
+    is_gpu, samples_run = accelerator.kind == "gpu", Counter()
+    for sampler, arguments in largest_first(op, with_large=is_gpu):
+        trial = Trial(op, sampler, arguments)
+        for variant in trial.variants(accelerator) if trial.has_work else ():
+            if samples_run[variant] < (2 if is_gpu else 1):
+                samples_run[variant] += 1
+                with guarded_pool(accelerator):
+                    trial.run(Mirror(sampler, accelerator), accelerator, variant, times=RUNS)
+    assert samples_run
+    # OpenCL also has variants for other kinds of device.
+    if accelerator.backend == "cuda":
+        assert set(samples_run) == {variant.name for variant in accelerator.variants(op)}
