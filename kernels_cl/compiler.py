@@ -30,8 +30,12 @@ class Kernel(NamedTuple):
     """For one vendor's compiler."""
 
     @classmethod
-    def of(cls, file: str, name: str, /, **macros: np.dtype | int | str) -> Kernel:
-        """Macros come from dtypes and from the planner's own choices, never from users' values."""
+    def of(cls, file: str, name: str, /, *schemas: Any, **macros: np.dtype | int | str) -> Kernel:
+        """Macros come from dtypes and from the planner's own choices, never from users' values.
+
+        Each schema is a NamedTuple, of which the source makes a struct with `RECORD(Task, int);`.
+        """
+        macros |= {f"{schema.__name__}_FIELDS": ", ".join(schema._fields) for schema in schemas}
         return cls(file, name, tuple((macro, _spell(value)) for macro, value in macros.items()))
 
 

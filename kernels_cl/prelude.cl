@@ -14,6 +14,12 @@
 #define POINTER(T, name) __global uchar *name##_buffer, const long name##_offset
 #define OPEN(T, name) __global T *const name = (__global T *)(name##_buffer + name##_offset)
 
+// A table's record: a struct with the fields of the schema `Name` that Kernel.of was given, each a T.
+// An aligned one is padded to a multiple of `bytes`, and can be read with vector loads.
+#define RECORD(Name, T) typedef struct { T Name##_FIELDS; } Name
+#define ALIGNED_RECORD(Name, T, bytes) \
+    typedef struct __attribute__((aligned(bytes))) { T Name##_FIELDS; } Name
+
 // Elements of any type T, through pointers to global memory. A half or a bfloat is read as a float,
 // which needs no extension. The vectors of n elements must be aligned to their size.
 #define LOAD(T, p, i) JOIN(LOAD_, FORMAT(T))(p, i)

@@ -38,7 +38,7 @@ typedef struct {
 #define IF_BATCH(value) 0
 #endif
 
-#define RECORD(Type, table, place) ((__global const Type *)((table) + (long)(place) * UNIT))
+#define AT(Type, table, place) ((__global const Type *)((table) + (long)(place) * UNIT))
 
 #define COEFFICIENT(name) const TOTAL name, POINTER(OUTPUT, name##s), const long name##_stride
 

@@ -129,7 +129,7 @@ INLINE void run_block(const int depth, const int rows, const INDEX row, const IN
 {
     for (int i = 0; i < rows * depth; i += 8)
         vstore8((Wide)0, 0, sums + i);
-    for (Product p = record->product;; p = *RECORD(Product, operands->table, p.next)) {
+    for (Product p = record->product;; p = *AT(Product, operands->table, p.next)) {
         Factors A = operands->A + (p.a + row * p.a_row + IF_BATCH(batch * p.a_batch));
         Factors x = operands->x + (p.x + IF_BATCH(batch * p.x_batch));
         if (depth == 1) {
@@ -158,9 +158,9 @@ KERNEL strips(GEMV_PARAMETERS)
 {
     OPEN_GEMV_PARAMETERS;
     TOTAL sums[STRIP] __attribute__((aligned(64)));
-    const Tile tile = RECORD(Tile, table, 0)[get_global_id(0)];
+    const Tile tile = AT(Tile, table, 0)[get_global_id(0)];
     for (int number = 0; number < tile.tasks; number++) {
-        const Record record = RECORD(Record, table, tile.first_task)[number];
+        const Record record = AT(Record, table, tile.first_task)[number];
         const Task t = record.task;
         const Scales scales = SCALES(t.number);
         const INDEX end_batch = BATCH ? IF_BATCH(t.end_batch) : 1;

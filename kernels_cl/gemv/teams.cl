@@ -166,7 +166,7 @@ INLINE void run_tile(const Style style, const Tile tile, const Task task, Produc
                 multiply(style, sums, operands, &product, my_rows, lane, 1 << tile.column_bits);
                 if (product.next == LAST)
                     break;
-                product = *RECORD(Product, operands->table, product.next);
+                product = *AT(Product, operands->table, product.next);
             }
             if (has_later)
                 product = record->product;
@@ -203,11 +203,11 @@ __kernel void teams(GEMV_PARAMETERS)
 {
     OPEN_GEMV_PARAMETERS;
     __local TOTAL exchange[MOST_SUMS * THREADS];
-    const Tile tile = RECORD(Tile, table, 0)[get_group_id(0)];
+    const Tile tile = AT(Tile, table, 0)[get_group_id(0)];
     const int me = get_local_id(0);
     const int team = me >> (tile.batch_bits + tile.column_bits + tile.row_bits);
     __global const Record *record =
-        RECORD(Record, table, tile.first_task) + min(team, (int)tile.tasks - 1);
+        AT(Record, table, tile.first_task) + min(team, (int)tile.tasks - 1);
     const Task task = record->task;
     const Product product = record->product;
 

@@ -30,6 +30,8 @@ def _kernel(name: str, fold: Fold, loads: Loads, device: Device, threads: int) -
     return Kernel.of(
         "reduction/cpu.cl" if on_cpu else "reduction/gpu.cl",
         f"reduce_{name}",
+        Job,
+        Axis,
         OP=fold.op.upper(),
         ELEMENT=fold.element,
         LOADED=dtypes.accumulator(fold.element),
@@ -45,8 +47,6 @@ def _kernel(name: str, fold: Fold, loads: Loads, device: Device, threads: int) -
         WIDTH=loads.width,
         AS_VECTOR=loads.as_vector,
         VECTOR=_CPU_VECTOR if on_cpu else "",
-        JOB_FIELDS=", ".join(Job._fields),
-        AXIS_FIELDS=", ".join(Axis._fields),
         **{macro: f"0x1p{exponent}{suffix}" for macro, exponent in powers.items()},
         **{f"KERNEL_{name}": 1},
     )

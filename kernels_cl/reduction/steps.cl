@@ -2,13 +2,8 @@
 // dualk/ops/reduction/planning/contract.py explains the terms.
 #include "reduction/states.cl"
 
-typedef struct {
-    INTEGER JOB_FIELDS;
-} Job;
-
-typedef struct {
-    INTEGER AXIS_FIELDS;
-} Axis;
+RECORD(Job, INTEGER);
+RECORD(Axis, INTEGER);
 
 // The last parameters of every kernel.
 #define PARAMETERS \

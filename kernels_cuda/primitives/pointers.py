@@ -9,9 +9,17 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.cuda import cgutils, types
-from numba.cuda.extending import _intrinsic, intrinsic, lower_builtin, models, register_model
+from numba.cuda.extending import (
+    _intrinsic,
+    infer_getattr,
+    intrinsic,
+    lower_builtin,
+    lower_getattr_generic,
+    models,
+    register_model,
+)
 from numba.cuda.np.numpy_support import from_dtype
-from numba.cuda.typing.templates import AbstractTemplate, infer_global
+from numba.cuda.typing.templates import AbstractTemplate, AttributeTemplate, infer_global
 
 from dualk.arrays.layout import VECTOR_BYTES
 
@@ -25,6 +33,7 @@ __all__ = [
     "pinned",
     "prefetch",
     "prefetch_if_cut",
+    "record",
     "registers",
     "shared",
     "store",
@@ -48,11 +57,19 @@ class Pointer(types.Type):
         super().__init__(f"Pointer_{element}")
 
 
+class Record(Pointer):
+    def __init__(self, schema: Any, element: Any):
+        super().__init__(element)
+        self.fields = schema._fields
+        self.name += "".join(f"_{field}" for field in self.fields)
+
+
 def numba_type(dtype: np.dtype) -> Any:
     return types.float16 if dtype == np.float16 else from_dtype(dtype)
 
 
 @register_model(Pointer)
+@register_model(Record)
 class _PointerModel(models.PrimitiveModel):
     def __init__(self, manager: Any, pointer: Pointer):
         super().__init__(manager, pointer, pointer.stored.as_pointer())
@@ -125,8 +142,8 @@ def _operator(function: Callable[..., Any], result: Callable[[Pointer], Any], *m
     return lower_builtin(function, Pointer, types.int64, *more)
 
 
-@_operator(operator.iadd, lambda pointer: pointer)
-@_operator(operator.add, lambda pointer: pointer)
+@_operator(operator.iadd, lambda pointer: Pointer(pointer.element))
+@_operator(operator.add, lambda pointer: Pointer(pointer.element))
 def _advance(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(arguments[0], [arguments[1]])
 
@@ -142,6 +159,27 @@ def _write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
     pointer, _, kind = signature.args
     value = _encode(context, builder, pointer, arguments[2], kind)
     builder.store(value, _advance(context, builder, signature, arguments))
+
+
+@intrinsic
+def record(typing: Any, schema: Any, start: Pointer) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return arguments[1]
+
+    return Record(schema.instance_class, start.element)(schema, start), emit
+
+
+@infer_getattr
+class _FieldTypes(AttributeTemplate):
+    key = Record
+
+    def generic_resolve(self, kind: Record, field: str) -> Any:
+        return kind.value if field in kind.fields else None
+
+
+@lower_getattr_generic(Record)
+def _read_field(context: Any, builder: Any, kind: Record, start: Any, field: str) -> Any:
+    return _decode(builder, kind, builder.load(builder.gep(start, [I64(kind.fields.index(field))])))
 
 
 def _vectors(builder: Any, pointer: Pointer, address: Any, count: int) -> list[tuple[Any, range]]:

@@ -33,6 +33,7 @@ __all__ = [
     "prefetch",
     "prefetch_if_cut",
     "quotient",
+    "record",
     "registers",
     "shared",
     "shuffle_xor",
@@ -75,6 +76,22 @@ class Pointer:
         if not 0 <= position < len(self.elements):
             raise IndexError(f"element {position} is outside {len(self.elements)}")
         return position
+
+
+class _Record:
+    __slots__ = ("_fields", "_start")
+
+    def __init__(self, schema: Any, start: Pointer):
+        self._fields, self._start = schema._fields, start
+
+    def __getattr__(self, field: str) -> Any:
+        return self._start[self._fields.index(field)]
+
+    def __add__(self, count: int) -> Pointer:
+        return self._start + count
+
+    def __setitem__(self, index: int, value: Any) -> None:
+        self._start[index] = value
 
 
 class Group:
@@ -173,6 +190,16 @@ def shared(dtype: np.dtype, count: int) -> Pointer:
     """An array that the group shares, aligned for vectors."""
     caller = sys._getframe(1)
     return running.group.shared.setdefault((caller.f_code, caller.f_lasti), _poison(dtype, count))
+
+
+def record(schema: type, start: Pointer) -> Any:
+    """The record at `start`, whose fields the NamedTuple `schema` names, in order.
+
+    `task = record(Task, start)` makes `task.first` mean `start[Task._fields.index("first")]`, so a
+    field is read where it is used. `start` may point to a table, or to `registers` that
+    `load(task, ...)` fills. `task + n` is the plain pointer `start + n`.
+    """
+    return _Record(schema, start)
 
 
 def load(into: Pointer, source: Pointer, count: int) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dualk.arrays.dtypes import accumulator
-from dualk.ops.reduction.planning.contract import Fold, Loads
+from dualk.ops.reduction.planning.contract import Axis, Fold, Job, Loads
 from dualk.ops.reduction.problem import POSITIONS
 from dualk.ops.sizes import WARP
 from kernels_cuda.primitives import (
@@ -15,6 +15,7 @@ from kernels_cuda.primitives import (
     int32,
     load_or,
     quotient,
+    record,
     registers,
     shared,
     shuffle_xor,
@@ -23,9 +24,7 @@ from kernels_cuda.primitives import (
 )
 from kernels_cuda.reduction.states import finisher, lifter, merger
 from kernels_cuda.reduction.steps import (
-    AXIS,
     AXIS_SIZE,
-    JOB,
     JOB_SIZE,
     chunk_folder,
     emitter,
@@ -45,22 +44,23 @@ def rows(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
     has_positions = fold.op in POSITIONS
 
     def kernel(
-        x: Pointer, job: Pointer, neutral: Any, out: Pointer, values: Pointer, tags: Pointer
+        x: Pointer, table: Pointer, neutral: Any, out: Pointer, values: Pointer, tags: Pointer
     ) -> None:
+        job = record(Job, table)
         part, first_output, run, end_run, start, length = find_part(job)
-        lanes = int32(job[JOB.lanes])
+        lanes = int32(job.lanes)
         lane = int32(thread() & lanes - 1)
         output = cast(integer, first_output + quotient(thread(), lanes))
-        is_busy = output < job[JOB.outputs]
+        is_busy = output < job.outputs
         total, total_tag = registers(value_type, 1), registers(integer, 1)
         total[0], total_tag[0] = lift(neutral, int32(0))
         elements = registers(element_type, chunk)
-        outer = job + JOB_SIZE + job[JOB.kept_rank] * AXIS_SIZE
+        outer = job + JOB_SIZE + job.kept_rank * AXIS_SIZE
         row, _, _ = locate(job + JOB_SIZE, output if is_busy else first_output)
         while run < end_run and is_busy:
             offset, _, first_position = locate(outer, run)
             offset = cast(integer, offset + row + start)
-            head = min(int32(-(job[JOB.phase] + offset) & width - 1), length)
+            head = min(int32(-(job.phase + offset) & width - 1), length)
             body = int32(length - head & -width)
             # A lane asks for its first element of the edges now, so as to wait only once.
             edge = int32(lane if lane < head else lane + body)
@@ -84,7 +84,7 @@ def rows(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
                 edge = int32(edge + lanes + (body if edge < head <= edge + lanes else 0))
                 on_edge = x[offset + edge] if edge < length else neutral
             if has_positions:
-                tag = cast(integer, first_position + (start + tag) * job[JOB.tag_stride])
+                tag = cast(integer, first_position + (start + tag) * job.tag_stride)
             total[0], total_tag[0] = merge(total[0], total_tag[0], value, tag)
             run = cast(integer, run + 1)
         merge_lanes(total, total_tag, lane, lanes, int32(1))
@@ -108,10 +108,11 @@ def columns(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
     has_positions, per_load = fold.op in POSITIONS, width // streams
 
     def kernel(
-        x: Pointer, job: Pointer, neutral: Any, out: Pointer, values: Pointer, tags: Pointer
+        x: Pointer, table: Pointer, neutral: Any, out: Pointer, values: Pointer, tags: Pointer
     ) -> None:
+        job = record(Job, table)
         part, first_output, run, end_run, start, length = find_part(job)
-        lanes, across = int32(job[JOB.lanes]), quotient(int32(job[JOB.tile]), width)
+        lanes, across = int32(job.lanes), quotient(int32(job.tile), width)
         lane = quotient(thread(), across)
         output = cast(integer, first_output + (thread() - lane * across) * per_load)
         spacing = 1 if as_vector else across
@@ -123,13 +124,13 @@ def columns(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
             number = cast(integer, output + column * spacing)
             # A thread that has fewer outputs than it could reads its first one again.
             tops[column] = tops[0] if column else 0
-            if number < job[JOB.outputs]:
+            if number < job.outputs:
                 tops[column], _, _ = locate(job + JOB_SIZE, number)
         elements = registers(element_type, chunk)
-        outer = job + JOB_SIZE + job[JOB.kept_rank] * AXIS_SIZE
-        stride, tag_stride = job[JOB.stride], job[JOB.tag_stride]
+        outer = job + JOB_SIZE + job.kept_rank * AXIS_SIZE
+        stride, tag_stride = job.stride, job.tag_stride
         my_length = quotient(int32(length + max(lanes - 1 - lane, 0)), lanes)
-        while run < end_run and lane < lanes and output < job[JOB.outputs]:
+        while run < end_run and lane < lanes and output < job.outputs:
             offset, _, first_position = locate(outer, run)
             offset, at, left = cast(integer, offset + (start + lane) * stride), lane, my_length
             while left > 0:
@@ -154,7 +155,7 @@ def columns(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
         merge_lanes(totals, total_tags, lane, lanes, across)
         for column in unrolled(width):
             number = cast(integer, output + column * spacing)
-            if lane == 0 and number < job[JOB.outputs]:
+            if lane == 0 and number < job.outputs:
                 emit(job, (out, values, tags), part, number, totals[column], total_tags[column])
 
     return kernel
@@ -167,11 +168,12 @@ def packed(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
     lift, merge, finish = lifter(fold), merger(fold, in_order=True), finisher(fold)
 
     def kernel(
-        x: Pointer, job: Pointer, neutral: Any, out: Pointer, values: Pointer, tags: Pointer
+        x: Pointer, table: Pointer, neutral: Any, out: Pointer, values: Pointer, tags: Pointer
     ) -> None:
-        first_row, length = group(0) * job[JOB.tile], int32(job[JOB.length])
-        count = int32(min(job[JOB.tile], job[JOB.outputs] - first_row))
-        out_stride, terms = job[JOB_SIZE + AXIS.out], job[JOB.terms]
+        job = record(Job, table)
+        first_row, length = group(0) * job.tile, int32(job.length)
+        count = int32(min(job.tile, job.outputs - first_row))
+        out_stride, terms = record(Axis, job + JOB_SIZE).out, job.terms
         # Rows of even length would meet in a few banks, so they get a gap after every 32 elements.
         gap_shift = int32(30 if length & 1 else 5)
         staged, elements = shared(element_type, room), registers(element_type, depth)
@@ -240,22 +242,23 @@ def merge(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
         given: Pointer,
         given_tags: Pointer,
         spacing: int,
-        job: Pointer,
+        table: Pointer,
         neutral: Any,
         out: Pointer,
         values: Pointer,
         tags: Pointer,
     ) -> None:
+        job = record(Job, table)
         part, first_output, _, _, start, length = find_part(job)
-        lanes, across = int32(job[JOB.lanes]), int32(job[JOB.tile])
+        lanes, across = int32(job.lanes), int32(job.tile)
         lane = quotient(thread(), across)
         output = cast(integer, first_output + thread() - lane * across)
-        is_busy = lane < lanes and output < job[JOB.outputs]
+        is_busy = lane < lanes and output < job.outputs
         nothing, no_tag = lift(neutral, int32(0))
         total, total_tag = registers(value_type, 1), registers(integer, 1)
         found, found_tags = registers(value_type, depth), registers(integer, depth)
         total[0], total_tag[0] = nothing, no_tag
-        at, stride = lane, job[JOB.stride]
+        at, stride = lane, job.stride
         while at < length and is_busy:
             for each in unrolled(depth):
                 found[each], found_tags[each] = nothing, no_tag

@@ -15,6 +15,7 @@ from kernels_cuda.primitives import (
     group,
     int32,
     quotient,
+    record,
     registers,
     shared,
     thread,
@@ -22,9 +23,7 @@ from kernels_cuda.primitives import (
 )
 from kernels_cuda.reduction.states import State, finisher, lifter, merger
 
-# Where each field lies in the table.
-JOB, JOB_SIZE = Job(*range(len(Job._fields))), len(Job._fields)
-AXIS, AXIS_SIZE = Axis(*range(len(Axis._fields))), len(Axis._fields)
+JOB_SIZE, AXIS_SIZE = len(Job._fields), len(Axis._fields)
 
 
 @cache
@@ -32,40 +31,41 @@ def locator(integer: np.dtype) -> Callable[[Pointer, int], tuple[int, int, int]]
     """The offsets in x, in out and in the tag of the place with a given number."""
 
     @device_function
-    def advance(x: int, out: int, tag: int, axis: Pointer, steps: int) -> tuple[int, int, int]:
+    def advance(x: int, out: int, tag: int, axis: Any, steps: int) -> tuple[int, int, int]:
         return (
-            cast(integer, x + steps * axis[AXIS.x]),
-            cast(integer, out + steps * axis[AXIS.out]),
-            cast(integer, tag + steps * axis[AXIS.tag]),
+            cast(integer, x + steps * axis.x),
+            cast(integer, out + steps * axis.out),
+            cast(integer, tag + steps * axis.tag),
         )
 
     @device_function
-    def locate(axis: Pointer, number: int) -> tuple[int, int, int]:
+    def locate(axes: Pointer, number: int) -> tuple[int, int, int]:
+        axis = record(Axis, axes)
         x = out = tag = cast(integer, 0)
-        while number >= axis[AXIS.length]:
-            beyond = quotient(number, axis[AXIS.length])
-            x, out, tag = advance(x, out, tag, axis, number - beyond * axis[AXIS.length])
-            number, axis = beyond, axis + AXIS_SIZE
+        while number >= axis.length:
+            beyond = quotient(number, axis.length)
+            x, out, tag = advance(x, out, tag, axis, number - beyond * axis.length)
+            number, axis = beyond, record(Axis, axis + AXIS_SIZE)
         return advance(x, out, tag, axis, number)
 
     return locate
 
 
 @cache
-def part_finder(integer: np.dtype) -> Callable[[Pointer], tuple[int, ...]]:
+def part_finder(integer: np.dtype) -> Callable[[Any], tuple[int, ...]]:
     """A group's part, first output, range of runs, and the start and length of its piece."""
 
     @device_function
-    def find_part(job: Pointer) -> tuple[int, ...]:
+    def find_part(job: Any) -> tuple[int, ...]:
         part = block = int32(0)
-        if group(0) >= job[JOB.tiles]:
-            part = quotient(group(0), int32(job[JOB.tiles]))
-            block = quotient(part, int32(job[JOB.pieces]))
-        first_output = cast(integer, (group(0) - part * job[JOB.tiles]) * job[JOB.tile])
-        first_run = cast(integer, block * job[JOB.runs_in_part])
-        end_run = min(cast(integer, first_run + job[JOB.runs_in_part]), job[JOB.runs])
-        start = cast(integer, (part - block * job[JOB.pieces]) * job[JOB.piece])
-        length = int32(min(job[JOB.piece], cast(integer, job[JOB.length] - start)))
+        if group(0) >= job.tiles:
+            part = quotient(group(0), int32(job.tiles))
+            block = quotient(part, int32(job.pieces))
+        first_output = cast(integer, (group(0) - part * job.tiles) * job.tile)
+        first_run = cast(integer, block * job.runs_in_part)
+        end_run = min(cast(integer, first_run + job.runs_in_part), job.runs)
+        start = cast(integer, (part - block * job.pieces) * job.piece)
+        length = int32(min(job.piece, cast(integer, job.length - start)))
         return part, first_output, first_run, end_run, start, length
 
     return find_part
@@ -128,13 +128,13 @@ def emitter(fold: Fold) -> Callable[..., None]:
     locate = locator(integer)
 
     @device_function
-    def emit(job: Pointer, targets: Any, part: int, output: int, value: Any, tag: Any) -> None:
+    def emit(job: Any, targets: Any, part: int, output: int, value: Any, tag: Any) -> None:
         out, values, tags = targets
         _, offset, deferred_position = locate(job + JOB_SIZE, output)
-        if job[JOB.is_last]:
-            out[offset] = finish(value, tag, job[JOB.terms])
+        if job.is_last:
+            out[offset] = finish(value, tag, job.terms)
         else:
-            slot = cast(integer, part * job[JOB.outputs] + output)
+            slot = cast(integer, part * job.outputs + output)
             values[slot] = value
             if tagged:
                 tags[slot] = tag + deferred_position

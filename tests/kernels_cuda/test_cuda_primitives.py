@@ -23,6 +23,7 @@ from kernels_cuda.primitives import (
     load_unless,
     pinned,
     quotient,
+    record,
     registers,
     shared,
     shuffle_xor,
@@ -101,3 +102,27 @@ def test_guarded_loads_straight_lines_and_records(cuda, dtype):
     plan.launch(kernel, 1, 4, Operand("x", dtype), Operand("y", dtype), *np.int32([1, 3]))
     cuda.submit(chain(plan.bind(arrays, None)))
     np.testing.assert_array_equal(arrays["y"].numpy(), [[90, -45], [100, -50], [30, -15], [0, 0]])
+
+
+class Span(NamedTuple):
+    start: int
+    elements: int
+
+
+def read_spans(dtype):
+    def kernel(table, target):
+        in_memory = record(Span, table + 2 * thread())
+        in_registers = record(Span, registers(dtype, 2))
+        load(in_registers, in_memory + 2, 2)
+        target[thread()] = in_memory.start * in_registers.elements
+
+    return kernel
+
+
+def test_records_have_named_fields(cuda):
+    dtype, plan = np.dtype(np.int32), Plan(cuda)
+    y = dualk.zeros(2, dtype, device=cuda)
+    table = plan.records(Span(start=[2, 3, 5], elements=[7, 11, 13]), dtype)
+    plan.launch(Kernel(read_spans, (dtype,)), 1, 2, table, Operand("y", dtype))
+    cuda.submit(chain(plan.bind({"y": y}, None)))
+    np.testing.assert_array_equal(y.numpy(), [2 * 11, 3 * 13])
