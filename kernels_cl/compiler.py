@@ -1,7 +1,8 @@
-"""From a .cl file and its constants to a built program."""
+"""From OpenCL C and its constants to a built program."""
 
 from __future__ import annotations
 
+import os
 import re
 import warnings
 from functools import cache
@@ -15,28 +16,41 @@ from dualk.arrays.dtypes import BFLOAT16
 from dualk.runtime import kernel_cache
 
 _FOLDER = Path(__file__).parent
-_INCLUDE = re.compile(r'#include "(.+)"')
+_INCLUDE = re.compile(r'\s*#\s*include\s*"(.+?)"')
 _OPTIONS = ["-cl-std=CL1.2", "-w"]
+_OPTION_VARIABLES = "PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS", "OCLGRIND_BUILD_OPTIONS"
 _INTEGER_NAMES = {1: "char", 2: "short", 4: "int", 8: "long"}
 _FLOAT_NAMES = {2: "half", 4: "float", 8: "double"}
 
 
 class Kernel(NamedTuple):
+    """An OpenCL kernel: a function in some source, and the macros to compile it with."""
+
     file: str
     """Relative to this package, as is the name in an `#include "..."`."""
     name: str
     macros: tuple[tuple[str, str], ...]
     options: tuple[str, ...] = ()
     """For one vendor's compiler."""
+    text: str | None = None
+    """The source, if it is in no file. Then `file` only names it in the compiler's messages."""
 
     @classmethod
     def of(cls, file: str, name: str, /, *schemas: Any, **macros: np.dtype | int | str) -> Kernel:
-        """Macros come from dtypes and from the planner's own choices, never from users' values.
+        """The kernel `name` of a .cl file.
 
-        Each schema is a NamedTuple, of which the source makes a struct with `RECORD(Task, int);`.
+        Macros come from dtypes and from the planner's own choices, never from users' values. Each
+        schema is a NamedTuple, of which the source makes a struct with `RECORD(Task, int);`.
         """
         macros |= {f"{schema.__name__}_FIELDS": ", ".join(schema._fields) for schema in schemas}
         return cls(file, name, tuple((macro, _spell(value)) for macro, value in macros.items()))
+
+    @classmethod
+    def from_source(
+        cls, text: str, name: str, /, *schemas: Any, **macros: np.dtype | int | str
+    ) -> Kernel:
+        """The kernel `name` of some source text, which may include this package's files."""
+        return cls.of(f"<{name}>", name, *schemas, **macros)._replace(text=text)
 
 
 def _spell(value: np.dtype | int | str) -> str:
@@ -50,14 +64,16 @@ def _spell(value: np.dtype | int | str) -> str:
 
 
 def source_of(kernel: Kernel, threads: int) -> str:
+    """The whole text that is compiled: macros, the prelude, and the kernel with its includes."""
     macros = [
         f"#define {macro} {value}\n" for macro, value in (("THREADS", threads), *kernel.macros)
     ]
-    return "".join([*macros, _read("prelude.cl"), _read(kernel.file)])
+    body = _read(kernel.file) if kernel.text is None else _expanded(kernel.text, kernel.file)
+    return "".join([*macros, _read("prelude.cl"), body])
 
 
 def build(context: Any, kernel: Kernel, threads: int, device: Any = None) -> Any:
-    """`device` must be given if the context has several."""
+    """A kernel's program, ready to run. `device` must be given if the context has several."""
     (device,) = context.devices if device is None else (device,)
     source, options = source_of(kernel, threads), [*_OPTIONS, *kernel.options]
 
@@ -67,9 +83,23 @@ def build(context: Any, kernel: Kernel, threads: int, device: Any = None) -> Any
         program = _built(cl.Program(alone, source), options, device)
         return program.get_info(cl.program_info.BINARIES)[0]
 
-    key = str((device.platform.version, device.name, device.driver_version, options, source))
+    def load(binary: bytes) -> Any:
+        return _built(cl.Program(context, [device], [binary]), options, device)
+
+    key = str((compiler_of(device), options, source))
     binary = kernel_cache.compiled(key, compile_now)
-    return _built(cl.Program(context, [device], [binary]), options, device)
+    try:
+        return load(binary)
+    except cl.Error:
+        # After an update, a driver may refuse its old binaries and yet give the same version.
+        return load(kernel_cache.compiled(key, compile_now, afresh=True))
+
+
+def compiler_of(device: Any) -> tuple[str, ...]:
+    """The versions and settings that a device's binaries depend on."""
+    added_options = (os.environ.get(name, "") for name in _OPTION_VARIABLES)
+    versions = device.platform.version, device.version, device.driver_version
+    return device.name, *versions, device.extensions, *added_options
 
 
 def _built(program: Any, options: list[str], device: Any) -> Any:
@@ -81,9 +111,13 @@ def _built(program: Any, options: list[str], device: Any) -> Any:
 
 @cache
 def _read(file: str) -> str:
-    """A file with its includes filled in, and with line numbers for the compiler's messages."""
+    return _expanded((_FOLDER / file).read_text(encoding="utf-8"), file)
+
+
+def _expanded(text: str, file: str) -> str:
+    """Source with its includes filled in, and with line numbers for the compiler's messages."""
     parts = [f'#line 1 "{file}"']
-    for number, line in enumerate((_FOLDER / file).read_text(encoding="utf-8").splitlines(), 1):
-        include = _INCLUDE.fullmatch(line)
+    for number, line in enumerate(text.splitlines(), 1):
+        include = _INCLUDE.match(line)
         parts += [_read(include[1]), f'#line {number + 1} "{file}"'] if include else [line]
     return "\n".join(parts) + "\n"

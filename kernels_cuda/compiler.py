@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import inspect
+import os
 import re
 import sys
 import threading
@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 from dualk.dispatch.plans import Signature
 from dualk.runtime import kernel_cache
 from dualk.runtime.device import DeviceError
+from kernels_cuda.fingerprint import fingerprint
 
-_KERNEL_CODE = ("kernels_cuda", "dualk.ops")
 _compiler_lock = threading.Lock()
 
 
 class Kernel(NamedTuple):
-    """The kernel `build(*constants)`. The constants must print the same in every process."""
+    """A CUDA kernel: the function that `build(*constants)` returns, and how to compile it."""
 
     build: Callable[..., Callable[..., None]]
     constants: tuple[Hashable, ...] = ()
@@ -35,6 +35,8 @@ class Kernel(NamedTuple):
 
 
 class Binary(NamedTuple):
+    """A compiled kernel, and the name of its function."""
+
     entry: bytes
     cubin: bytes
 
@@ -42,7 +44,7 @@ class Binary(NamedTuple):
 def grouped(
     function: Callable[..., None], arguments: Iterable[Any], group: Callable[[Any, list[Any]], Any]
 ) -> tuple[Any, ...]:
-    """A parameter that is annotated with a NamedTuple takes an argument for each of its fields."""
+    """A kernel's arguments, grouped: a parameter annotated with a NamedTuple takes one a field."""
     rest, found = list(arguments), []
     for parameter in inspect.signature(function).parameters.values():
         kind = function.__globals__.get(parameter.annotation, parameter.annotation)
@@ -51,10 +53,26 @@ def grouped(
     return *found, *rest
 
 
+def load_kernel(load: Callable[[bytes], Any], *job: Any) -> tuple[Any, bytes]:
+    """The module that `load` makes of `compile_kernel(*job)`, and the name of its function."""
+    entry, cubin = compile_kernel(*job)
+    try:
+        return load(cubin), entry
+    except DeviceError:
+        # A driver may refuse a stored binary, and take a new one.
+        entry, cubin = compile_kernel(*job, afresh=True)
+        return load(cubin), entry
+
+
 def compile_kernel(
-    kernel: Kernel, signature: Signature, threads: int, capability: tuple[int, int]
+    kernel: Kernel,
+    signature: Signature,
+    threads: int,
+    capability: tuple[int, int],
+    *,
+    afresh: bool = False,
 ) -> Binary:
-    """A cubin, not PTX: a driver older than the toolkit could not assemble that."""
+    """A kernel's cubin, from the cache unless `afresh`. An older driver would refuse its PTX."""
 
     def compile_now() -> bytes:
         ptx = to_ptx(kernel, signature, threads, capability)
@@ -63,17 +81,20 @@ def compile_kernel(
 
     key = cache_key(kernel, signature, threads, capability)
     with _compiler_lock:
-        return Binary(*kernel_cache.compiled(key, compile_now).split(b"\0", 1))
+        return Binary(*kernel_cache.compiled(key, compile_now, afresh).split(b"\0", 1))
 
 
 def cache_key(
     kernel: Kernel, signature: Signature, threads: int, capability: tuple[int, int]
 ) -> str:
-    recipe = (kernel.build.__qualname__, *kernel[1:], signature, threads, capability)
-    return f"{_toolchain()}{recipe}{_sources(kernel.build.__module__)}"
+    """A hash of all that a binary depends on: its kernel, the compile steps and the libraries."""
+    # The signature's values, and not the class that dispatch holds them in.
+    parameters = [tuple(parameter) for parameter in signature]
+    return fingerprint(kernel, parameters, threads, capability, to_ptx, assemble, _toolchain())
 
 
 def to_ptx(kernel: Kernel, signature: Signature, threads: int, capability: tuple[int, int]) -> str:
+    """A kernel's PTX, from Numba and NVVM."""
     from numba import cuda
 
     from kernels_cuda.primitives.pointers import Pointer, numba_type
@@ -96,6 +117,7 @@ def to_ptx(kernel: Kernel, signature: Signature, threads: int, capability: tuple
 
 
 def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
+    """The cubin of some PTX, from nvJitLink."""
     from cuda.bindings import nvjitlink
 
     target = "sm_{}{}".format(*capability)
@@ -111,31 +133,32 @@ def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
     except nvjitlink.nvJitLinkError as error:
         log = bytearray(nvjitlink.get_error_log_size(linker))
         nvjitlink.get_error_log(linker, log)
-        raise DeviceError(f"a CUDA kernel did not assemble: {log.decode()}") from error
+        report = log.decode(errors="replace").rstrip("\0\n")
+        # PyTorch pins nvJitLink and not NVVM, which marks all its output with its own version.
+        # The assembler still checks each instruction against the version that it is given.
+        if known := re.search(r"Unsupported \.version .*current version is '([\d.]+)'", report):
+            older = re.sub(r"(?m)^\.version .*", f".version {known[1]}", ptx)
+            if older != ptx:
+                return assemble(older, capability)
+        release = "{}.{}".format(*nvjitlink.version())
+        raise DeviceError(f"nvJitLink {release} cannot assemble a CUDA kernel: {report}") from error
     finally:
         nvjitlink.destroy(linker)
 
 
 @cache
 def _toolchain() -> str:
+    """The versions and settings of the libraries that compile."""
+    import llvmlite
     import numba
     import numba_cuda
-    from cuda.bindings import nvjitlink, nvvm
+    import numpy
+    from cuda.bindings import nvjitlink
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+    from numba.cuda.core import config
 
-    return str((numba.__version__, numba_cuda.__version__, nvvm.version(), nvjitlink.version()))
-
-
-@cache
-def _sources(module: str) -> str:
-    """The text of a module, and of all the kernel and planning code that it imports."""
-    texts: dict[str, str] = {}
-    waiting = [module]
-    while waiting:
-        name = waiting.pop()
-        if name in texts or name not in sys.modules:
-            continue
-        texts[name] = inspect.getsource(sys.modules[name])
-        for node in ast.walk(ast.parse(texts[name])):
-            if isinstance(node, ast.ImportFrom) and str(node.module).startswith(_KERNEL_CODE):
-                waiting += [str(node.module), *(f"{node.module}.{x.name}" for x in node.names)]
-    return "".join(texts[name] for name in sorted(texts))
+    versions = [each.__version__ for each in (llvmlite, numba, numba_cuda, numpy)]
+    # Every release of NVVM calls itself 2.0, so they are told apart by their size.
+    nvvm = os.path.getsize(load_nvidia_dynamic_lib("nvvm").abs_path)
+    settings = int(config.OPT), config.CUDA_DEBUGINFO_DEFAULT, config.FORCE_CUDA_CC
+    return str((sys.version_info[:2], versions, nvvm, nvjitlink.version(), settings))

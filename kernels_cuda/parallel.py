@@ -13,28 +13,27 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 from dualk.dispatch.plans import Signature
-from dualk.runtime import kernel_cache
+from dualk.runtime import children, kernel_cache
 from kernels_cuda.compiler import Kernel, cache_key, compile_kernel
 
-Recipe = tuple[Kernel, Signature, int, tuple[int, int]]
+CompileJob = tuple[Kernel, Signature, int, tuple[int, int]]
 """The arguments of `compile_kernel`."""
 
 _FEWEST_KERNELS = 3
 """A process takes as long to start as a kernel to compile."""
-_PATIENCE = 60
+_TIMEOUT_SECONDS = 60
 
 
-def precompile(recipes: Sequence[Recipe]) -> None:
-    missing = [recipe for recipe in recipes if not kernel_cache.holds(cache_key(*recipe))]
-    # In a program that embeds Python, the executable is that program.
-    is_python = Path(sys.executable or "").name.lower().startswith("python")
-    helpers = min(len(missing), _cores()) - 1
-    if helpers + 1 < _FEWEST_KERNELS or not is_python or hasattr(sys, "frozen"):
+def precompile(jobs: Sequence[CompileJob]) -> None:
+    """Put the kernels in the cache, if there are enough of them to gain by other processes."""
+    if min(len(jobs), _cores()) < _FEWEST_KERNELS or not children.can_start():
         return
-    with ThreadPoolExecutor(helpers) as pool:
+    missing = [job for job in jobs if not kernel_cache.holds(cache_key(*job))]
+    if len(missing) < _FEWEST_KERNELS:
+        return
+    with ThreadPoolExecutor(min(len(missing), _cores()) - 1) as pool:
         pool.map(_compile_elsewhere, missing[1:])
         compile_kernel(*missing[0])
 
@@ -43,15 +42,9 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _compile_elsewhere(recipe: Recipe) -> None:
+def _compile_elsewhere(job: CompileJob) -> None:
     with suppress(OSError, pickle.PicklingError, subprocess.TimeoutExpired):
-        subprocess.run(
-            [sys.executable, "-P", "-m", __name__],
-            input=pickle.dumps(recipe),
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-            capture_output=True,
-            timeout=_PATIENCE,
-        )
+        children.run(["-m", __name__], _TIMEOUT_SECONDS, pickle.dumps(job))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from cuda.bindings import driver
 from dualk.dispatch.plans import Signature
 from dualk.runtime.device import Command, Device, DeviceError, Result, chain
 from dualk.runtime.memory import Buffer, DevicePointer
-from kernels_cuda.compiler import Kernel, compile_kernel
+from kernels_cuda.compiler import Kernel, load_kernel
 from kernels_cuda.parallel import precompile
 
 if TYPE_CHECKING:
@@ -117,8 +117,8 @@ class CudaDevice(Device):
             self.refuse_if_inherited()
             awaited, self._awaited = dict.fromkeys(self._awaited), []
             precompile([(*each, self.capability) for each in awaited])
-            entry, cubin = compile_kernel(*key, self.capability)
-            module = self.pool.with_room(self._in_context, driver.cuModuleLoadData, cubin)
+            load = partial(self.pool.with_room, self._in_context, driver.cuModuleLoadData)
+            module, entry = load_kernel(load, *key, self.capability)
             function = self.pool.with_room(
                 self._in_context, driver.cuModuleGetFunction, module, entry
             )

@@ -16,6 +16,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 @dataclass
 class Compilations:
+    """A tally of compiled kernels."""
+
     count: int = 0
     seconds: float = 0.0
 
@@ -25,6 +27,7 @@ compilations = Compilations()
 
 
 def cache_folder() -> Path:
+    """The folder of all that dualk keeps between runs."""
     return Path(os.environ.get("DUALK_CACHE_DIR") or platformdirs.user_cache_dir("dualk"))
 
 
@@ -33,12 +36,16 @@ def _path(key: str) -> Path:
 
 
 def holds(key: str) -> bool:
+    """Whether something is stored for `key`."""
     return os.path.exists(_path(key))
 
 
-def compiled(key: str, compile_kernel: Callable[[], bytes]) -> bytes:
-    """The binary stored for `key`, which must hold all that it depends on; or a new one."""
-    binary = read(key)
+def compiled(key: str, compile_kernel: Callable[[], bytes], afresh: bool = False) -> bytes:
+    """The binary stored for `key`, which must hold all that it depends on; or a new one.
+
+    `afresh` replaces a stored binary, which a driver has refused.
+    """
+    binary = None if afresh else read(key)
     if binary is None:
         start = time.perf_counter()
         binary = compile_kernel()
@@ -49,7 +56,7 @@ def compiled(key: str, compile_kernel: Callable[[], bytes]) -> bytes:
 
 
 def read(key: str) -> bytes | None:
-    """What was stored, if it is there and whole."""
+    """The bytes stored for `key`, if they are there and whole."""
     try:
         stored = _path(key).read_bytes()
     except OSError:
@@ -59,12 +66,13 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, content: bytes) -> None:
-    # A cache that cannot be written costs only a recompile.
+    """Store bytes for `key`. A cache that cannot be written costs only a recompile."""
     with suppress(OSError):
         write_atomically(_path(key), hashlib.sha256(content).digest() + content)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Write a file that appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder, path.name)

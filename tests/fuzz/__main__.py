@@ -24,11 +24,11 @@ def run_family(options, deadline, family):
     device, counts = dualk.device(options.device), Counter()
     compiled, start = kernel_cache.compiled, kernel_cache.compilations.seconds
 
-    def compiled_in_time(key, compile_kernel):
+    def compiled_in_time(key, compile_kernel, afresh=False):
         spent = kernel_cache.compilations.seconds - start
         if spent >= options.compile_seconds and not kernel_cache.holds(key):
             raise Skipped("it needs a compile")
-        return compiled(key, compile_kernel)
+        return compiled(key, compile_kernel, afresh)
 
     with mock.patch.object(kernel_cache, "compiled", compiled_in_time):
         for number in range(family * FAMILY, family * FAMILY + options.each):
