@@ -1,9 +1,9 @@
-// For CPUs: one array whose source lies across it, as in a transpose.
+// The CPU kernel for one array whose source is transposed.
 //
 // A work-item reads a tile along the source's innermost axis into an array that stays in the
 // nearest cache, and writes it along that of dst. Each cache line of both is used in full, at once.
 
-#include "elementwise/turning.cl"
+#include "elementwise/tiling.cl"
 
 KERNEL blocks(OPERANDS, NEST, TILING)
 {
@@ -22,8 +22,8 @@ KERNEL blocks(OPERANDS, NEST, TILING)
     for (int row = 0; row < tile.rows; row++)
         for (int column = 0; column < tile.columns; column++) {
             const Offsets at = offsets_in(tile, column, row);
-            const VALUE turned = cells[(column << ROW_SHIFT) + row];
+            const VALUE cell = cells[(column << ROW_SHIFT) + row];
             const X_VALUE x_value = LATE ? LOAD(X, x, at.x) : 1;
-            STORE(DST, dst, at.dst, finished(turned, x_value, INC ? LOAD(DST, dst, at.dst) : 0));
+            STORE(DST, dst, at.dst, finished(cell, x_value, INC ? LOAD(DST, dst, at.dst) : 0));
         }
 }

@@ -14,7 +14,7 @@ _LARGEST_COPY = {"gpu": 32 << 20, "cpu": 256 << 10}
 
 
 def supports(problem: Problem, device: Device) -> bool:
-    """Within one buffer, OpenCL refuses rectangles whose pitches differ."""
+    # Within one buffer, OpenCL refuses rectangles whose pitches differ.
     rectangle = Rectangle.of(problem)
     if rectangle is None:
         return False
@@ -22,7 +22,7 @@ def supports(problem: Problem, device: Device) -> bool:
 
 
 def prefers(problem: Problem, device: Device) -> bool:
-    """It starts sooner than a kernel does. On a GPU, it also copies single bytes quicker."""
+    # It starts sooner than a kernel does. On a GPU, it also copies single bytes quicker.
     if device.kind == "gpu" and problem.sources and problem.dtypes[0].itemsize == 1:
         return is_aligned_run(problem, math.inf)
     largest = _LARGEST_COPY if problem.sources else _LARGEST_FILL

@@ -1,4 +1,4 @@
-// One array, line by line.
+// The kernel for one array, which goes line by line along the innermost axis of dst.
 //
 // Each line is cut into slots, which are the aligned vectors of dst, and a work-item takes a few
 // slots. A source is read as a vector too where it happens to be aligned, and otherwise by element,
@@ -55,7 +55,7 @@ KERNEL lines(
     OPERANDS, NEST, const INDEX length, const INDEX slots, const INDEX total, const int has_gaps)
 {
     OPEN_OPERANDS;
-    OPEN(INDEX, axes);
+    OPEN(Axis, axes);
     const Offsets steps = {dst_step, a_step, x_step}, pitches = {dst_pitch, a_pitch, x_pitch};
     VALUE sums[DEPTH][WIDTH];
     A_VALUE a_values[DEPTH][WIDTH];

@@ -1,4 +1,5 @@
-// What the kernels of a move share. The macros are the fields of dualk.ops.elementwise.planning.Recipe.
+// What the elementwise kernels share: their operands, the arithmetic of a term, and the walk along
+// axes. The macros are the fields of dualk.ops.elementwise.planning.config.KernelConfig.
 
 #define OPERANDS                                                                          \
     POINTER(DST, dst), POINTER(A, a), POINTER(X, x), POINTER(DST, factors),               \
@@ -10,18 +11,14 @@
     const INDEX dst_start, const INDEX a_start, const INDEX x_start,                      \
         const INDEX dst_step, const INDEX a_step, const INDEX x_step,                     \
         const INDEX dst_pitch, const INDEX a_pitch, const INDEX x_pitch,                  \
-        POINTER(INDEX, axes), const int rank
+        POINTER(Axis, axes), const int rank
 
-// The tables of dualk.ops.elementwise.planning.pieces.
-#define TABLES                                                                            \
-    POINTER(INDEX, groups), POINTER(INDEX, pieces), POINTER(long, terms),                 \
-        POINTER(INDEX, nests), const int nest_size
-#define OPEN_TABLES OPEN(INDEX, groups); OPEN(INDEX, pieces); OPEN(long, terms); OPEN(INDEX, nests)
+RECORD(Axis, INDEX);
 
 #define SCALE_OF(item) \
     (SCALED && has_factors ? scalar * LOAD(DST, factors, (item) * factor_step) : scalar)
 
-// What is written or added. It ignores what the move does not have.
+// What is written or added. It ignores absent operands.
 INLINE VALUE term(const VALUE scale, const A_VALUE a, const X_VALUE x)
 {
     if (SOURCES == 0)
@@ -47,9 +44,9 @@ INLINE Offsets moved(const Offsets at, const INDEX count, const Offsets strides)
     return result;
 }
 
-INLINE Offsets strides_of(__global const INDEX *axis)
+INLINE Offsets strides_of(__global const Axis *axis)
 {
-    const Offsets strides = {axis[1], axis[2], axis[3]};
+    const Offsets strides = {axis->dst, axis->a, axis->x};
     return strides;
 }
 
@@ -60,11 +57,11 @@ INLINE INDEX quotient(const INDEX dividend, const INDEX divisor)
 }
 
 // Takes `count` steps through a table of axes, and returns how often that went all the way round.
-INLINE INDEX walk(__global const INDEX *axis, int rank, INDEX count, Offsets *at)
+INLINE INDEX walk(__global const Axis *axis, int rank, INDEX count, Offsets *at)
 {
-    _Pragma("unroll 1") for (; rank > 0; rank--, axis += 4) {
-        const INDEX rounds = quotient(count, axis[0]);
-        *at = moved(*at, count - rounds * axis[0], strides_of(axis));
+    _Pragma("unroll 1") for (; rank > 0; rank--, axis++) {
+        const INDEX rounds = quotient(count, axis->length);
+        *at = moved(*at, count - rounds * axis->length, strides_of(axis));
         count = rounds;
     }
     return count;

@@ -1,17 +1,17 @@
-// One array whose source lies across it, as in a transpose.
+// The kernel for one array whose source is transposed, which goes tile by tile.
 //
 // A group reads a tile with its work-items along the source's innermost axis (down the rows), and
 // writes it from local memory with them along that of dst (across the columns). The tile's sides
 // are powers of two that suit the plane. A gap in every 32 or more values spreads the banks.
 
-#include "elementwise/turning.cl"
+#include "elementwise/tiling.cl"
 
 // How far a value is along a side of `1 << shift`, and across it; and its cell in local memory.
 // Each is a sum of a part for the work-item and a part for the step, which all work-items share.
 #define ALONG(number, shift) ((number) & ((1 << shift) - 1))
 #define ACROSS(number, shift) ((number) >> shift)
 #define SPREAD(number) ((number) + ((number) >> max(ROW_SHIFT, 5)))
-#define TURNED(number) \
+#define TRANSPOSED(number) \
     SPREAD((ALONG(number, COLUMN_SHIFT) << ROW_SHIFT) + ACROSS(number, COLUMN_SHIFT))
 
 KERNEL tiles(OPERANDS, NEST, TILING)
@@ -48,7 +48,8 @@ KERNEL tiles(OPERANDS, NEST, TILING)
     UNROLL for (int k = 0; k < DEPTH; k++) {
         const int column = ALONG(k * THREADS, COLUMN_SHIFT);
         const int row = ACROSS(k * THREADS, COLUMN_SHIFT);
-        const VALUE value = finished(cells[TURNED(me) + TURNED(k * THREADS)], x_values[k], olds[k]);
+        const VALUE cell = cells[TRANSPOSED(me) + TRANSPOSED(k * THREADS)];
+        const VALUE value = finished(cell, x_values[k], olds[k]);
         if (is_in(mine, column, row))
             STORE(DST, dst, offsets_in(mine, column, row).dst, value);
     }

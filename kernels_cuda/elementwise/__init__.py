@@ -3,7 +3,7 @@
 from functools import partial
 
 from dualk.dispatch.plans import Variant
-from dualk.ops.elementwise.planning.recipe import Recipe
+from dualk.ops.elementwise.planning.config import KernelConfig
 from dualk.ops.elementwise.planning.single import (
     plan_strided,
     plan_tiles,
@@ -18,8 +18,8 @@ from kernels_cuda.elementwise.tiles import tiles
 _BUILDERS = {"lines": lines, "teams": teams, "tiles": tiles}
 
 
-def kernel_for(name: str, recipe: Recipe) -> Kernel:
-    return Kernel(_BUILDERS[name], (recipe,))
+def kernel_for(name: str, config: KernelConfig) -> Kernel:
+    return Kernel(_BUILDERS[name], (config,))
 
 
 STRIDED = Variant("strided", partial(plan_strided, kernel_for=kernel_for))

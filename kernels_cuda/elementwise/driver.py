@@ -19,7 +19,7 @@ def supports(problem: Problem, device: Device) -> bool:
 
 
 def prefers(problem: Problem, device: Device) -> bool:
-    """It starts a copy sooner than a kernel does, and is quicker with single bytes."""
+    # It starts a copy sooner than a kernel does, and is quicker with single bytes.
     if problem.dtypes[0].itemsize == 1:
         return is_aligned_run(problem, math.inf)
     return bool(problem.sources) and is_aligned_run(problem, _LARGEST_COPY)

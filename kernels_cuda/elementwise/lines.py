@@ -1,4 +1,4 @@
-"""One array, line by line.
+"""The kernel for one array, which goes line by line along the innermost axis of dst.
 
 Each line is cut into slots, which are the aligned vectors of dst, and a thread takes a few slots.
 A source is read as a vector too where it happens to be aligned, and otherwise by element, as are
@@ -11,7 +11,7 @@ that happens late and slowly; asking for it early makes narrow lines twice as fa
 from collections.abc import Callable
 from typing import Any
 
-from dualk.ops.elementwise.planning.recipe import Recipe
+from dualk.ops.elementwise.planning.config import KernelConfig
 from kernels_cuda.elementwise.terms import scale_function, term_function, walk_function
 from kernels_cuda.primitives import (
     Pointer,
@@ -29,15 +29,15 @@ from kernels_cuda.primitives import (
 )
 
 
-def lines(recipe: Recipe) -> Callable[..., None]:
-    dst_type, a_type, x_type, value, index, sources, inc, _, masked, threads, *_ = recipe
-    width, depth = recipe.width, recipe.depth
+def lines(config: KernelConfig) -> Callable[..., None]:
+    dst_type, a_type, x_type, value, index, sources, inc, _, masked, threads, *_ = config
+    width, depth = config.width, config.depth
     count, all_lanes = width * depth, (1 << width) - 1
-    term, scale_of, walk = term_function(recipe), scale_function(recipe), walk_function(recipe)
+    term, scale_of, walk = term_function(config), scale_function(config), walk_function(config)
 
     @device_function
     def fetch(values: Pointer, source: Pointer, at: int, step: int, lanes: int) -> None:
-        """The lanes whose bits are not set become 0."""
+        """Read a slot. The lanes whose bits are not set become 0."""
         if width > 1 and lanes == all_lanes and step == 1 and at & (width - 1) == 0:
             load(values, source + at, width)
         else:

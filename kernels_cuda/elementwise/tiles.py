@@ -1,4 +1,4 @@
-"""One array whose source lies across it, as in a transpose.
+"""The kernel for one array whose source is transposed, which goes tile by tile.
 
 A group reads a tile with its threads along the source's innermost axis (down the rows), and
 writes it from shared memory with its threads along that of dst (across the columns). The tile's
@@ -8,7 +8,7 @@ sides are powers of two that suit the plane. A gap in every 32 or more values sp
 from collections.abc import Callable
 from typing import Any
 
-from dualk.ops.elementwise.planning.recipe import Recipe
+from dualk.ops.elementwise.planning.config import KernelConfig
 from kernels_cuda.elementwise.terms import scale_function, term_function, walk_function
 from kernels_cuda.primitives import (
     Pointer,
@@ -25,13 +25,13 @@ from kernels_cuda.primitives import (
 )
 
 
-def tiles(recipe: Recipe) -> Callable[..., None]:
-    _, a_type, x_type, value, index, sources, inc, _, masked, threads, *_ = recipe
-    depth, late = recipe.depth, recipe.late
-    column_shift, row_shift = recipe.column_shift, recipe.row_shift
+def tiles(config: KernelConfig) -> Callable[..., None]:
+    _, a_type, x_type, value, index, sources, inc, _, masked, threads, *_ = config
+    depth, late = config.depth, config.late
+    column_shift, row_shift = config.column_shift, config.row_shift
     gap_shift = max(row_shift, 5)
     room = threads * depth + threads * depth // 32
-    term, scale_of, walk = term_function(recipe), scale_function(recipe), walk_function(recipe)
+    term, scale_of, walk = term_function(config), scale_function(config), walk_function(config)
 
     @device_function
     def cell(number: int, shift: int) -> tuple[int, int]:
@@ -100,12 +100,12 @@ def tiles(recipe: Recipe) -> Callable[..., None]:
                     olds[k] = dst[offset(my_dst, column, dst_step, row, dst_pitch)]
         for k in unrolled(depth):
             column, row = cell(k * threads, column_shift)
-            turned = mine[spread((column << row_shift) + row)]
+            transposed = mine[spread((column << row_shift) + row)]
             if late:
-                turned = cast(value, turned * cast(value, x_values[k]))
+                transposed = cast(value, transposed * cast(value, x_values[k]))
             if inc:
-                turned = cast(value, turned + olds[k])
+                transposed = cast(value, transposed + olds[k])
             if row < my_rows and column < my_columns:
-                dst[offset(my_dst, column, dst_step, row, dst_pitch)] = turned
+                dst[offset(my_dst, column, dst_step, row, dst_pitch)] = transposed
 
     return kernel

@@ -51,8 +51,8 @@ MUTATIONS = {
     ),
     "OpenCL: an output's offset has 32 bits": Mutation(
         "kernels_cl/elementwise/teams.cl",
-        "dst + terms[4 * first + 1]",
-        "dst + (terms[4 * first + 1] & INT_MAX)",
+        "dst + find_term(pieces, terms, first).dst",
+        "dst + (find_term(pieces, terms, first).dst & INT_MAX)",
         FAR_OFFSETS,
         "Arrays are not equal",
     ),

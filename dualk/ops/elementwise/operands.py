@@ -15,7 +15,8 @@ from dualk.arrays.overlap import identical, overlaps, overlaps_elsewhere
 from dualk.arrays.ragged import Ragged
 from dualk.dispatch.op import Call
 from dualk.dispatch.staging import Stage, is_many
-from dualk.ops.elementwise.planning.items import rounds, shares_outputs, twins_of
+from dualk.ops.elementwise.planning.items import duplicates_of, rounds, shares_outputs
+from dualk.ops.elementwise.planning.picks import tabulate_picks
 from dualk.ops.elementwise.problem import SOURCES, Problem, Selection, Triangle
 
 Operand = Array | Ragged
@@ -24,9 +25,11 @@ Convert = Callable[[str, Any, np.dtype], np.ndarray]
 
 
 class Indices(NamedTuple):
-    """A copy's indices: for the planner, and, an array or None for each item, for the reference."""
+    """A copy's indices: for the kernels, and, an array or None for each item, for the reference."""
 
     selection: Selection | None = None
+    rows: tuple[np.ndarray, ...] = ()
+    """The picked rows of dst and of src, item by item, numbered in C order."""
     src: list[Any] | None = None
     dst: list[Any] | None = None
 
@@ -135,7 +138,7 @@ def move(
     indices: Indices | None = None,
 ) -> Call:
     """The call for checked operands. A scalar scales the sources, or stands in for them."""
-    selection, src_index, dst_index = indices or Indices()
+    selection, rows, src_index, dst_index = indices or Indices()
     scaled = scalar is not None and bool(sources)
     is_plain = not (inc or triangle or selection)
     if _is_empty(dst, selection) or (is_plain and sources and _is_same(sources[0], dst)):
@@ -167,6 +170,8 @@ def move(
         "src_index": src_index,
         "dst_index": dst_index,
     }
+    if problem is not None and selection is not None:
+        arguments["picks"] = stage.constant("picks", tabulate_picks(problem, *rows))
     return Call(problem, arguments, dst)
 
 
@@ -201,7 +206,7 @@ def _safe_to_read(
         # An output takes a further launch, and a narrow float is rounded, each time that its terms
         # change buffer. Where that would matter, they are first brought into one.
         layouts = [as_items(each.layout, len(dst)) for each in safe]
-        changes = rounds(twins_of(dst.layout), layouts).max()
+        changes = rounds(duplicates_of(dst.layout), layouts).max()
         if changes > (0 if dst.dtype in dtypes.NARROW_FLOATS else buffers):
             safe = [stage.snapshot(each) if len(each.bases) > 1 else each for each in safe]
     return safe

@@ -23,20 +23,15 @@ class Triangle(NamedTuple):
 
 
 class Selection(Frozen):
-    """The pairs of rows that index arrays pick.
+    """The shape of what index arrays pick, without their values: `counts[i]` rows of item i.
 
-    A row of item i is its last `row_ranks[i]` axes; rows are numbered in C order over the axes
-    before those. The pairs come item by item, `counts[i]` of them for item i.
+    A row of item i is its last `row_ranks[i]` axes.
     """
 
-    def __init__(
-        self, row_ranks: np.ndarray, counts: np.ndarray, dst_rows: np.ndarray, src_rows: np.ndarray
-    ):
-        super().__init__(row_ranks, counts, dst_rows, src_rows)
+    def __init__(self, row_ranks: np.ndarray, counts: np.ndarray):
+        super().__init__(row_ranks, counts)
         self.row_ranks = row_ranks
         self.counts = counts
-        self.dst_rows = dst_rows
-        self.src_rows = src_rows
 
 
 class Problem(NamedTuple):

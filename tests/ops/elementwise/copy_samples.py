@@ -46,6 +46,12 @@ def _shared_rows(s: Sampler) -> dict[str, Any]:
     return call(sources, [y] * 4, inc=True, **indices)
 
 
+def _rows_of_many_sizes(s: Sampler) -> dict[str, Any]:
+    shapes = [(3, 20), (3,), (3, 0), (3, 17), (3, 2, 2), (3,)]
+    indices = [[2, 0, 2], [1, 1, 1], [0, 1, 2], [0, 2, 0], [2, 1, 0], [1, 1, 0]]
+    return call(each(s.random, shapes), each(s.random, shapes), dst_index=indices, inc=True)
+
+
 ONE_ARRAY = [
     Sample("dense", lambda s: call(s.random(3, 67), s.poisoned(3, 67)), dtypes=dtypes.ALL),
     Sample("out of phase", lambda s: call(s.random(2500, offset=1), s.poisoned(2500, offset=2))),
@@ -160,9 +166,26 @@ INDEXED = [
         lambda s: call([s.random(2), s.random(1)], [s.random(4)] * 2, dst_index=[[0, 3], [1]]),
     ),
     Sample("shared rows", _shared_rows),
+    Sample("rows of many sizes", _rows_of_many_sizes),
+    Sample(
+        "long rows",
+        lambda s: call(s.random(3, 1100), s.random(2, 1100), dst_index=[1, 0, 1], inc=True),
+    ),
 ]
 
 LARGE = [
+    Sample(
+        "large sums of picks",
+        lambda s: call(
+            s.random(9000), s.random(3000), dst_index=s.rng.zipf(1.3, 9000) % 3000, inc=True
+        ),
+        True,
+    ),
+    Sample(
+        "large rows picked",
+        lambda s: call(s.random(3, 70001), s.poisoned(4, 70001), src_index=[2, 0, 2, 1]),
+        True,
+    ),
     Sample(
         "large block", lambda s: call(s.random(2100, 2100)[1:, 3:], s.poisoned(2099, 2097)), True
     ),

@@ -1,5 +1,6 @@
 """reset, copy and elementwise_inc: inputs that broke similar libraries, and the rules of calls."""
 
+import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -259,6 +260,41 @@ def test_a_repeated_call_reads_its_index_again(put):
     for position in 0, 1:
         index[...] = position
         assert ops.copy(src, dst, src_index=index).numpy().tolist() == [10 + 10 * position]
+
+
+@pytest.mark.parametrize(
+    ("name", "inc"), [("src_index", False), ("dst_index", False), ("dst_index", True)]
+)
+def test_a_new_index_needs_no_new_plan(accelerator, name, inc):
+    rng, values = np.random.default_rng(0), np.arange(12, dtype=np.float32).reshape(6, 2)
+    src, dst = dualk.asarray(values, device=accelerator), dualk.zeros((6, 2), device=accelerator)
+    expected = np.zeros_like(values)
+    for turn in range(4):
+        index = rng.integers(0, 6, 6) if inc else rng.permutation(6)
+        with mock.patch.object(accelerator, "load", wraps=accelerator.load) as load:
+            ops.copy(src, dst, inc=inc, **{name: index})
+        assert not (turn and load.called)
+        if inc:
+            np.add.at(expected, index, values)
+        else:
+            expected = values[index if name == "src_index" else np.argsort(index)]
+        np.testing.assert_array_equal(dst.numpy(), expected)
+
+
+@pytest.mark.parametrize("name", ["src_index", "dst_index"])
+@pytest.mark.parametrize("inc", [False, True])
+def test_an_index_takes_a_few_times_its_own_memory(opencl, name, inc):
+    index = np.random.default_rng(0).permutation(200_000)
+    src, dst = (dualk.zeros(len(index), device=opencl) for _ in range(2))
+    ops.copy(src, dst, inc=inc, **{name: index})
+    dispatch.forget_plans()
+    tracemalloc.start()
+    try:
+        ops.copy(src, dst, inc=inc, **{name: index})
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < (7 if inc else 4) * index.nbytes
 
 
 def test_launches_do_not_grow_with_items(device):

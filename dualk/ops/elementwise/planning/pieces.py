@@ -1,24 +1,28 @@
-"""Plans that cut any move into pieces: stretches of one output, with all the terms that it sums.
+"""Plans for any elementwise op, which cut it into pieces and share those among groups of threads.
 
-Both kernels read four tables, with a row for each:
+A *piece* is a range of the elements of one output, with all the terms that are added to it. Its
+terms are added in order by one team of threads, so nothing needs atomics. The kernels follow
+four tables:
 
-    group   first piece, the end of its pieces, and log2 of a team's size or whether to stream
-    piece   first term, one past the last term, first element, one past the last element
-    term    item, and the offset in dst, a and x
-    item    rank, and for each axis its length and the stride in dst, a and x
+    Group or Chunk → Piece → Term → the item's loop nest (see `Items.nests`)
+
+With indices, each picked row is a term, and tables of them would be as long as the index. So the
+call's `Pick` records take the place of the pieces, and a `PickedItem` for each item that of the
+terms.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualk.arrays import dtypes
 from dualk.arrays.groups import expand, group_by, starts_of_runs
-from dualk.dispatch.plans import Plan
-from dualk.ops.elementwise.planning.items import Terms, list_terms
-from dualk.ops.elementwise.planning.recipe import OPERANDS, KernelFor, Recipe, leading_arguments
+from dualk.dispatch.plans import Argument, Operand, Plan
+from dualk.ops.elementwise.planning.config import KernelConfig, KernelFor, leading_arguments
+from dualk.ops.elementwise.planning.items import Items
+from dualk.ops.elementwise.planning.picks import PickedItem, batches_of, pick_width
 from dualk.ops.elementwise.problem import Problem
 from dualk.ops.sizes import ceil_div, power_of_two_up_to
 from dualk.runtime.device import Device
@@ -26,107 +30,201 @@ from dualk.runtime.device import Device
 THREADS = 128
 DEPTH = 8
 _MOST_PASSES = 4
-"""Over one piece. Each spreads the cost of reading the tables, and makes the groups fewer."""
+"""Of a group over one piece. More spread the cost of reading the tables, but leave fewer groups."""
 _GROUPS_FOR_A_UNIT = 32
 _CHUNK = 1 << 16
 """Elements for a work-item on a CPU."""
 _TERM_COST = 64
-"""On a CPU, starting a term takes about as long as moving this many elements."""
+"""On a CPU, starting a term takes about as long as copying this many elements."""
 _STREAMED_BYTES = 16 << 20
 """An output this large would not stay in a CPU's cache, so its stores may pass the cache by."""
 
-Schedule = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""Puts pieces in order, and gives a table that tells each group which are its own."""
+
+class Group(NamedTuple):
+    """The record of a group on a GPU. Its teams take one piece each, from `first` up to `end`."""
+
+    first: Any
+    end: Any
+    team_shift: Any
+    """The logarithm of the number of threads in a team."""
+    start: Any = None
+    stop: Any = None
+    """Only with indices: the elements that it does of each of its rows."""
+
+
+class Chunk(NamedTuple):
+    """The record of a work-item on a CPU, which does the pieces from `first` up to `end`."""
+
+    first: Any
+    end: Any
+    streamed: Any
+    """Whether its stores may pass the cache by."""
+    start: Any = None
+    stop: Any = None
+    """As in a Group."""
+
+
+class Piece(NamedTuple):
+    """The record of a piece: a range of terms, and a range of their elements."""
+
+    first_term: Any
+    end_term: Any
+    start: Any
+    stop: Any
+
+
+class Term(NamedTuple):
+    """The record of a term: its item, and where it starts in each operand."""
+
+    item: Any
+    dst: Any
+    a: Any
+    x: Any
+
+
+def group_width(config: KernelConfig) -> int:
+    """How many fields a Group or a Chunk has."""
+    return len(Group._fields) if config.pick_width else Group._fields.index("start")
+
+
+def group_size(device: Device, wanted: int) -> int:
+    """The threads of a group: `wanted`, or the largest power of two that the device allows."""
+    return min(wanted, power_of_two_up_to(device.max_threads))
 
 
 def plan_teams(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
-    """For a GPU: each piece gets a team of 1, 2, 4 or more threads, up to a whole group."""
-    terms = list_terms(problem)
-    threads = group_size(device, THREADS)
-    recipe = Recipe.of(problem, _index_type(terms), threads)._replace(depth=DEPTH)
+    """A plan for a GPU: each piece gets a team of 1, 2, 4 or more threads, up to a whole group."""
+    items, threads = Items.of(problem), group_size(device, THREADS)
+    config = KernelConfig.of(problem, items.index_type, threads)
+    depth = 1 if problem.selection is not None and items.sizes.max() == 1 else DEPTH
+    config = config._replace(depth=depth)
     one_pass = threads * DEPTH
     filling = one_pass * _GROUPS_FOR_A_UNIT * device.compute_units
-    passes = int(np.clip(terms.sizes[terms.items].sum() // filling, 1, _MOST_PASSES))
+    piece_size = one_pass * min(max(items.elements // filling, 1), _MOST_PASSES)
 
-    def schedule(pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        wanted = np.minimum(ceil_div(pieces[:, 3] - pieces[:, 2], DEPTH), threads)
-        shifts = np.ceil(np.log2(wanted)).astype(np.int8)
+    def team_shifts(sizes: np.ndarray) -> np.ndarray:
+        return np.asarray(np.ceil(np.log2(np.minimum(ceil_div(sizes, DEPTH), threads))), np.int64)
+
+    def share_pieces(pieces: Piece) -> tuple[Piece, Group]:
+        shifts = team_shifts(pieces.stop - pieces.start).astype(np.int8)
         order = np.argsort(-shifts, kind="stable")
         shift = np.arange(shifts.max(), -1, -1, dtype=np.int64)
         counts = np.bincount(shifts)[shift]
         kinds, positions = expand(ceil_div(counts, threads >> shift))
         ends = np.cumsum(counts)[kinds]
         firsts = ends - counts[kinds] + positions * (threads >> shift[kinds])
-        return pieces[order], np.column_stack([firsts, ends, shift[kinds]])
+        return Piece(*(column[order] for column in pieces)), Group(firsts, ends, shift[kinds])
 
-    kernel = kernel_for("teams", recipe)
-    return _plan(problem, device, terms, recipe, kernel, one_pass * passes, schedule)
+    def share_rows(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return threads >> team_shifts(sizes), team_shifts(sizes)
+
+    sharing = _Sharing(piece_size, share_pieces, share_rows)
+    return _plan(problem, device, items, config, kernel_for, "teams", sharing)
 
 
-def plan_runs(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
-    """For a CPU: each group is one work-item, with a chunk's worth of pieces."""
-    terms = list_terms(problem)
-    recipe = Recipe.of(problem, np.dtype(np.int64), threads=1)
-    written = terms.sizes[terms.items].sum() * recipe.dst.itemsize
+def plan_chunks(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
+    """A plan for a CPU: each group is one work-item, with about `_CHUNK` elements to do."""
+    items = Items.of(problem)
+    config = KernelConfig.of(problem, np.dtype(np.int64), threads=1)
+    streamed = items.elements * config.dst.itemsize >= _STREAMED_BYTES
 
-    def schedule(pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        costs = (pieces[:, 1] - pieces[:, 0]) * (pieces[:, 3] - pieces[:, 2] + _TERM_COST)
+    def share_pieces(pieces: Piece) -> tuple[Piece, Chunk]:
+        costs = (pieces.end_term - pieces.first_term) * (pieces.stop - pieces.start + _TERM_COST)
         firsts = np.flatnonzero(starts_of_runs((np.cumsum(costs) - costs) // _CHUNK))
-        streamed = np.full(len(firsts), written >= _STREAMED_BYTES)
-        return pieces, np.column_stack([firsts, [*firsts[1:], len(pieces)], streamed])
+        return pieces, Chunk(firsts, np.append(firsts[1:], len(costs)), streamed)
 
-    return _plan(problem, device, terms, recipe, kernel_for("runs", recipe), _CHUNK, schedule)
+    def share_rows(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return ceil_div(_CHUNK, sizes + _TERM_COST), np.full(len(sizes), streamed)
+
+    sharing = _Sharing(_CHUNK, share_pieces, share_rows)
+    return _plan(problem, device, items, config, kernel_for, "chunks", sharing)
 
 
-def group_size(device: Device, wanted: int) -> int:
-    """A power of two."""
-    return min(wanted, power_of_two_up_to(device.max_threads))
+class _Sharing(NamedTuple):
+    """How a kind of device shares work among its groups."""
+
+    piece_size: int
+    """The most elements in a piece."""
+    pieces: Callable[[Piece], tuple[Piece, Group | Chunk]]
+    """Puts pieces in order, and gives the groups that do them."""
+    rows: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+    """For picked rows of each size: how many a group takes, and the third field of its record."""
+
+
+_Launch = tuple[int, Group | Chunk, Argument, Argument]
+"""An item of the launch, its groups, its pieces or picks, and its terms or picked items."""
 
 
 def _plan(
     problem: Problem,
     device: Device,
-    terms: Terms,
-    recipe: Recipe,
-    kernel: object,
-    piece_size: int,
-    schedule: Schedule,
+    items: Items,
+    config: KernelConfig,
+    kernel_for: KernelFor,
+    name: str,
+    sharing: _Sharing,
 ) -> Plan:
-    plan = Plan(device)
-    nests = plan.table(terms.nests.astype(recipe.index_type))
-    nest_size = np.int32(terms.nests.shape[1])
-    varying = [key[terms.items] for key in terms.launches.T if key.any()]
-    for members in group_by(np.zeros_like(terms.items), *varying):
-        if problem.inc:
-            members = members[np.argsort(terms.offsets[members, 0], kind="stable")]
-        items, offsets = terms.items[members], terms.offsets[members]
-        pieces, groups = schedule(_cut(offsets[:, 0], terms.sizes[items], piece_size))
+    if problem.selection is not None:
+        config = config._replace(pick_width=pick_width(problem), pick_type=items.index_type)
+    plan, kernel = Plan(device), kernel_for(name, config)
+    nests = plan.table(items.nests.astype(config.index_type))
+    launches = _launches_of_items if problem.selection is None else _launches_of_picks
+    for item, groups, pieces, terms in launches(plan, problem, items, config.index_type, sharing):
         plan.launch(
             kernel,
-            len(groups),
-            recipe.threads,
-            *leading_arguments(problem, recipe, terms.launches[items[0], 1:].tolist()),
-            plan.table(groups.astype(recipe.index_type)),
-            plan.table(pieces.astype(recipe.index_type)),
-            plan.table(np.column_stack([items, offsets])),
+            len(groups.first),
+            config.threads,
+            *leading_arguments(problem, config, items.buffers[:, item].tolist()),
+            plan.records(groups[: group_width(config)], config.index_type),
+            pieces,
+            terms,
             nests,
-            nest_size,
+            np.int32(items.nests.shape[1]),
         )
     return plan
 
 
-def _cut(dst_offsets: np.ndarray, sizes: np.ndarray, piece_size: int) -> np.ndarray:
+def _launches_of_items(
+    plan: Plan, problem: Problem, items: Items, index: np.dtype, sharing: _Sharing
+) -> Iterator[_Launch]:
+    filled = np.flatnonzero(items.counts)
+    for members in group_by(items.rounds[filled], *items.buffers[:, filled]):
+        members = filled[members]
+        if problem.inc:
+            members = members[np.argsort(items.starts[0, members], kind="stable")]
+        terms = Term(members, *items.starts[:, members])
+        pieces, groups = sharing.pieces(_cut(terms.dst, items.sizes[members], sharing.piece_size))
+        yield members[0], groups, plan.records(pieces, index), plan.records(terms, np.int64)
+
+
+def _cut(dst_offsets: np.ndarray, sizes: np.ndarray, piece_size: int) -> Piece:
     """The pieces of terms that are listed output by output."""
     firsts = np.flatnonzero(starts_of_runs(dst_offsets))
     ends = np.append(firsts[1:], len(sizes))
     outputs, positions = expand(ceil_div(sizes[firsts], piece_size))
     starts = positions * piece_size
     stops = np.minimum(starts + piece_size, sizes[firsts[outputs]])
-    return np.column_stack([firsts[outputs], ends[outputs], starts, stops])
+    return Piece(firsts[outputs], ends[outputs], starts, stops)
 
 
-def _index_type(terms: Terms) -> np.dtype:
-    """Offsets of terms always have 64 bits; this is for counts, and for offsets within a term."""
-    axes = terms.nests[:, 1:].reshape(len(terms.nests), -1, 1 + OPERANDS)
-    reach = (axes[:, :, :1] * np.abs(axes[:, :, 1:])).sum(axis=1).max()
-    return dtypes.index_type(max(reach, terms.sizes.max(), len(terms.items)))
+def _launches_of_picks(
+    plan: Plan, problem: Problem, items: Items, index: np.dtype, sharing: _Sharing
+) -> Iterator[_Launch]:
+    batches = batches_of(problem)
+    picked_items = plan.records(PickedItem(items.sizes, *items.starts), np.int64)
+    rows, third_fields = sharing.rows(batches.sizes)
+    pieces_in_row = ceil_div(batches.sizes, sharing.piece_size)
+    counts = ceil_div(batches.ends - batches.firsts, rows) * pieces_in_row
+    for members in group_by(items.rounds[batches.samples], *items.buffers[:, batches.samples]):
+        owners, positions = expand(counts[members])
+        batch = members[owners]
+        block, piece = np.divmod(positions, pieces_in_row[batch])
+        first, start = batches.firsts[batch] + block * rows[batch], piece * sharing.piece_size
+        end = np.minimum(first + rows[batch], batches.ends[batch])
+        groups = Group(first, end, third_fields[batch], start, start + sharing.piece_size)
+        yield (
+            batches.samples[members[0]],
+            groups,
+            Operand("picks", batches.index_type),
+            picked_items,
+        )

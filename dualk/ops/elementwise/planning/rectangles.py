@@ -1,4 +1,4 @@
-"""Moves that a driver can make by itself: fills and copies of evenly spaced runs of bytes."""
+"""What a driver can do with no kernel of ours: fills and copies of evenly spaced runs of bytes."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from dualk.arrays import dtypes
 from dualk.arrays.layout import VECTOR_BYTES, ArrayLayout, Shape
 from dualk.dispatch.plans import Operand, Plan, Scalar
+from dualk.ops.elementwise.planning.config import Axis
 from dualk.ops.elementwise.planning.single import Nest, is_single
 from dualk.ops.elementwise.problem import SOURCES, Problem
 from dualk.runtime.device import Command, Device
@@ -17,7 +18,7 @@ _LARGEST_PITCH = 2**31 - 1
 
 
 class Rectangle(NamedTuple):
-    """`height` runs of `width` bytes. The tuples are in bytes, for dst and then for src."""
+    """A rectangle of `height` runs of `width` bytes. Its tuples count bytes, in dst and in src."""
 
     width: int
     height: int
@@ -32,7 +33,8 @@ class Rectangle(NamedTuple):
         views = [view for view in (problem.dst, *problem.sources) if isinstance(view, ArrayLayout)]
         (line, *outer), starts = Nest.of(problem)
         count, itemsize = len(views), problem.dtypes[0].itemsize
-        height, pitches = outer[0] if outer else (1, (line.length,) * count)
+        rows = outer[0] if outer else Axis(1, *[line.length] * count)
+        height, pitches = rows.length, rows.strides
         if len(outer) > 1 or {*line.strides[:count]} != {1} or min(pitches[:count]) < line.length:
             return None
         if height > 1 and max(pitches[:count]) * itemsize > _LARGEST_PITCH:
@@ -57,10 +59,10 @@ def is_aligned_run(problem: Problem, most_bytes: float) -> bool:
 def plan_rectangle(
     problem: Problem, device: Device, fill: Callable[..., Command], copy: Callable[..., Command]
 ) -> Plan:
-    """`fill(rectangle, dst, bits)` or `copy(rectangle, dst, src)` makes the driver's call."""
+    """A plan of one driver call: `fill(rectangle, dst, bits)` or `copy(rectangle, dst, src)`."""
     rectangle = Rectangle.of(problem)
     if rectangle is None:
-        raise ValueError("the move is no rectangle of bytes")
+        raise ValueError("the call is no rectangle of bytes")
     dtype = problem.dtypes[0]
     names = ("dst", *SOURCES)
     pointers = [

@@ -1,9 +1,9 @@
-// For CPUs: any move, from the tables of dualk.ops.elementwise.planning.pieces.
+// The CPU kernel for any elementwise op.
 //
 // A work-item takes a chunk's worth of pieces, and applies their terms in order. It walks a term
 // run by run along the innermost axis, with vectors where dst is contiguous.
 
-#include "elementwise/terms.cl"
+#include "elementwise/pieces.cl"
 
 #define LANES 8
 #define VECTOR(T) JOIN(T, LANES)
@@ -24,54 +24,54 @@ typedef struct {
     __global const X *x;
     VALUE scale;
     bool streamed;
-} Move;
+} Context;
 
-INLINE void move_elements(const Move move, Offsets at, const Offsets steps, long count)
+INLINE void apply_elements(const Context context, Offsets at, const Offsets steps, long count)
 {
     for (; count > 0; count--, at = moved(at, 1, steps)) {
-        const A_VALUE a = SOURCES > 0 && !(MASKED && at.x > 0) ? LOAD(A, move.a, at.a) : 0;
-        const VALUE value = term(move.scale, a, SOURCES > 1 ? LOAD(X, move.x, at.x) : 0);
-        STORE(DST, move.dst, at.dst, INC ? plus(LOAD(DST, move.dst, at.dst), value) : value);
+        const A_VALUE a = SOURCES > 0 && !(MASKED && at.x > 0) ? LOAD(A, context.a, at.a) : 0;
+        const VALUE value = term(context.scale, a, SOURCES > 1 ? LOAD(X, context.x, at.x) : 0);
+        STORE(DST, context.dst, at.dst, INC ? plus(LOAD(DST, context.dst, at.dst), value) : value);
     }
 }
 
-INLINE VECTOR(VALUE) vector_at(const Move move, const Offsets at, const Offsets steps)
+INLINE VECTOR(VALUE) vector_at(const Context context, const Offsets at, const Offsets steps)
 {
-    VECTOR(VALUE) values = move.scale;
+    VECTOR(VALUE) values = context.scale;
     if (SCALED)
-        values *= READ(A, move.a + at.a, steps.a);
+        values *= READ(A, context.a + at.a, steps.a);
     else if (SOURCES > 0 && !(MASKED && at.x > 0))
-        values = READ(A, move.a + at.a, steps.a);
+        values = READ(A, context.a + at.a, steps.a);
     if (SOURCES > 1)
-        values *= READ(X, move.x + at.x, steps.x);
+        values *= READ(X, context.x + at.x, steps.x);
     if (INC)
-        values += READ(DST, move.dst + at.dst, 1);
+        values += READ(DST, context.dst + at.dst, 1);
     return values;
 }
 
 // A triangle keeps either all of the run or none. Its scalar is 0.
-INLINE void move_run(const Move move, Offsets at, const Offsets steps, long count)
+INLINE void apply_run(const Context context, Offsets at, const Offsets steps, long count)
 {
     const bool is_dense = steps.dst == 1 && (ulong)steps.a <= 1 && (MASKED || (ulong)steps.x <= 1);
 #if CAN_STREAM
     // Stores that pass the cache by need not read dst first, if they fill whole cache lines.
     const long line = 64 / sizeof(DST);
-    if (is_dense && !IS_BOOL && move.streamed && count >= 4 * line) {
-        const long head = -(size_t)(move.dst + at.dst) % 64 / sizeof(DST);
-        move_elements(move, at, steps, head);
+    if (is_dense && !IS_BOOL && context.streamed && count >= 4 * line) {
+        const long head = -(size_t)(context.dst + at.dst) % 64 / sizeof(DST);
+        apply_elements(context, at, steps, head);
         at = moved(at, head, steps);
         count -= head;
         for (const long tail = count % line; count > tail; count -= LANES) {
-            __global VECTOR(DST) *const target = (__global VECTOR(DST) *)(move.dst + at.dst);
-            __builtin_nontemporal_store(vector_at(move, at, steps), target);
+            __global VECTOR(DST) *const target = (__global VECTOR(DST) *)(context.dst + at.dst);
+            __builtin_nontemporal_store(vector_at(context, at, steps), target);
             at = moved(at, LANES, steps);
         }
     }
 #endif
     if (is_dense && !IS_BOOL)
         for (; count >= LANES; count -= LANES, at = moved(at, LANES, steps))
-            STORE_UNALIGNED(DST, LANES, move.dst + at.dst, vector_at(move, at, steps));
-    move_elements(move, at, steps, count);
+            STORE_UNALIGNED(DST, LANES, context.dst + at.dst, vector_at(context, at, steps));
+    apply_elements(context, at, steps, count);
 }
 
 // How many elements come before the run crosses the triangle's edge. Levels change by 1 at most.
@@ -83,13 +83,14 @@ INLINE long before_edge(const long level, const long step, const long count)
 }
 
 // The elements from `next` to `stop` of one term, which starts at `first`.
-INLINE void move_term(
-    const Move move, const Offsets first, __global const long *nest, long next, const long stop)
+INLINE void apply_term(
+    const Context context, const Offsets first, __global const INDEX *nest, long next, const long stop)
 {
-    const long rank = nest[0], length = nest[1];
-    __global const long *const outer = nest + (rank > 1 ? 5 : 1);
-    const long height = rank > 1 ? outer[0] : 1;
-    const Offsets steps = strides_of(nest + 1), pitches = strides_of(outer);
+    __global const Axis *const inner = (__global const Axis *)(nest + 1);
+    const long rank = nest[0], length = inner->length;
+    __global const Axis *const outer = rank > 1 ? inner + 1 : inner;
+    const long height = rank > 1 ? outer->length : 1;
+    const Offsets steps = strides_of(inner), pitches = strides_of(outer);
     while (next < stop) {
         // Only the start of a plane takes divisions, and that of a term none.
         const long line = next ? quotient(next, length) : 0;
@@ -101,7 +102,7 @@ INLINE void move_term(
             long count = min(length - column, stop - next);
             if (MASKED)
                 count = before_edge(at.x, steps.x, count);
-            move_run(move, at, steps, count);
+            apply_run(context, at, steps, count);
             next += count;
             column += count;
             if (column == length) {
@@ -113,18 +114,22 @@ INLINE void move_term(
     }
 }
 
-KERNEL runs(OPERANDS, TABLES)
+KERNEL chunks(OPERANDS, TABLES)
 {
     OPEN_OPERANDS;
     OPEN_TABLES;
-    __global const long *const mine = groups + 3 * get_group_id(0);
-    for (long number = mine[0]; number < mine[1]; number++) {
-        __global const long *const piece = pieces + 4 * number;
-        for (long each = piece[0]; each < piece[1]; each++) {
-            __global const long *const row = terms + 4 * each;
-            const Move move = {dst, a, x, SCALE_OF(row[0]), mine[2]};
-            const Offsets first = {row[1], row[2], row[3]};
-            move_term(move, first, nests + row[0] * nest_size, piece[2], piece[3]);
+    __global const Chunk *const mine = MY_RECORD(Chunk);
+    for (long number = mine->first; number < mine->end; number++) {
+        const Piece piece = FIND_PIECE(mine, number);
+        for (long each = piece.first_term; each < piece.end_term; each++) {
+            const Term starts = find_term(pieces, terms, each);
+            const Context context = {dst, a, x, SCALE_OF(starts.item), mine->streamed};
+            const Offsets first = {starts.dst, starts.a, starts.x};
+            // Indices often pick single values, which need no loops.
+            if (PICK_WIDTH && piece.stop == 1)
+                apply_elements(context, first, first, 1);
+            else
+                apply_term(context, first, NEST_OF(starts.item), piece.start, piece.stop);
         }
     }
 }

@@ -1,4 +1,4 @@
-// What the kernels that turn tiles share: which tile is a group's own, and what becomes of a value.
+// What the transposing kernels share: which tile is a group's own, and what becomes of a value.
 
 #include "elementwise/terms.cl"
 
@@ -11,7 +11,7 @@ typedef struct {
 } Tile;
 
 #define OPEN_TILE                                                                         \
-    OPEN(INDEX, axes);                                                                    \
+    OPEN(Axis, axes);                                                                     \
     const INDEX band = quotient(get_group_id(0), across), plane = quotient(band, down);   \
     const INDEX left = ((INDEX)get_group_id(0) - band * across) << COLUMN_SHIFT;          \
     const INDEX top = (band - plane * down) << ROW_SHIFT;                                 \
@@ -42,9 +42,9 @@ INLINE Tile from_cell(Tile tile, const int column, const int row)
     return tile;
 }
 
-// A value that has been turned, with what was read in the order of dst.
-INLINE VALUE finished(const VALUE turned, const X_VALUE x, const VALUE old)
+// A value that has been transposed, with what was read in the order of dst.
+INLINE VALUE finished(const VALUE transposed, const X_VALUE x, const VALUE old)
 {
-    const VALUE value = LATE ? turned * (VALUE)x : turned;
+    const VALUE value = LATE ? transposed * (VALUE)x : transposed;
     return INC ? plus(old, value) : value;
 }

@@ -1,4 +1,4 @@
-"""What a move's kernel is compiled for, and the arguments that all of them begin with."""
+"""What an elementwise kernel is compiled for, and the arguments that all of them begin with."""
 
 from __future__ import annotations
 
@@ -19,7 +19,22 @@ For a triangle, x has no memory: its offset is a level, and elements above level
 """
 
 
-class Recipe(NamedTuple):
+class Axis(NamedTuple):
+    """The record of one loop: its length, and its stride in each operand."""
+
+    length: int
+    dst: int = 0
+    a: int = 0
+    x: int = 0
+
+    @property
+    def strides(self) -> tuple[int, int, int]:
+        return self.dst, self.a, self.x
+
+
+class KernelConfig(NamedTuple):
+    """The constants of an elementwise kernel. The first three are its operands' element types."""
+
     dst: np.dtype
     a: np.dtype
     x: np.dtype
@@ -30,6 +45,7 @@ class Recipe(NamedTuple):
     inc: bool
     scaled: bool
     masked: bool
+    """Whether only a triangle of the source is kept."""
     threads: int
     width: int = 1
     """Elements in a vector."""
@@ -39,7 +55,11 @@ class Recipe(NamedTuple):
     row_shift: int = 0
     """The logarithms of a tile's sides."""
     late: bool = False
-    """Whether a tile holds a alone, because x lies as dst does."""
+    """Whether a tile holds a alone, because x lies as dst does and so is read after it."""
+    pick_width: int = 0
+    """How many fields a `Pick` has; 0 without indices."""
+    pick_type: np.dtype | None = None
+    """The integers of those fields."""
 
     @property
     def stored(self) -> tuple[np.dtype, np.dtype, np.dtype]:
@@ -50,7 +70,7 @@ class Recipe(NamedTuple):
         return self.value if self.value.kind == "f" else dtypes.bits(self.value)
 
     @classmethod
-    def of(cls, problem: Problem, index: np.dtype, threads: int) -> Recipe:
+    def of(cls, problem: Problem, index: np.dtype, threads: int) -> KernelConfig:
         dst, *sources = problem.dtypes
         is_untouched = not problem.inc and all(source == dst for source in sources)
         # Unsigned integers keep a NaN's bits, wrap around, and let dtypes share a kernel.
@@ -75,27 +95,27 @@ class Recipe(NamedTuple):
         )
 
 
-KernelFor = Callable[[str, Recipe], Any]
-"""A back end's kernel of some name."""
+KernelFor = Callable[[str, KernelConfig], Any]
+"""Gives a back end's kernel, from its name and its config."""
 
 
 def leading_arguments(
-    problem: Problem, recipe: Recipe, buffers: Sequence[int] = (0, 0, 0)
+    problem: Problem, config: KernelConfig, buffers: Sequence[int] = (0, 0, 0)
 ) -> list[Argument]:
-    """dst, a, x, factors, factor_step, has_factors and scalar.
+    """The arguments dst, a, x, factors, factor_step, has_factors and scalar.
 
-    A pointer to an array is moved back by its phase, so that offsets show their alignment.
+    A pointer to an array is moved back by its misalignment, so that offsets show theirs.
     """
-    pointers: list[Argument] = [Null(dtype) for dtype in recipe.stored]
+    pointers: list[Argument] = [Null(dtype) for dtype in config.stored]
     for operand, layout in enumerate((problem.dst, *problem.sources)):
-        name, dtype = ("dst", *SOURCES)[operand], recipe.stored[operand]
-        phase = layout.misalignment if isinstance(layout, ArrayLayout) else 0
-        pointers[operand] = Operand(name, dtype, buffers[operand], -phase * dtype.itemsize)
+        name, dtype = ("dst", *SOURCES)[operand], config.stored[operand]
+        misalignment = layout.misalignment if isinstance(layout, ArrayLayout) else 0
+        pointers[operand] = Operand(name, dtype, buffers[operand], -misalignment * dtype.itemsize)
     factors = problem.factors
     return [
         *pointers,
-        Null(recipe.dst) if factors is None else Operand("factors", recipe.dst),
+        Null(config.dst) if factors is None else Operand("factors", config.dst),
         np.int64(0 if factors is None else sum(factors.strides)),
         np.int32(factors is not None),
-        Scalar("scalar" if recipe.value.kind == "f" else "bits", recipe.scalar),
+        Scalar("scalar" if config.value.kind == "f" else "bits", config.scalar),
     ]
