@@ -24,6 +24,9 @@ typedef MANY(MASK) Mask;
 typedef struct {
     Values value;
     Tags tag;
+#if PADDED
+    Tags unused;  // Mesa's compiler forgets the padding at the end of a struct.
+#endif
 } State;
 
 INLINE State state_of(Values value, Tags tag)
