@@ -25,6 +25,7 @@ from kernels_cuda.primitives import (
 )
 
 PIECE_SIZE, TERM_SIZE, ITEM_SIZE = (len(each._fields) for each in (Piece, Term, PickedItem))
+FIRST_STRIDE = Axis._fields.index("dst")
 
 
 @device_function
@@ -76,9 +77,9 @@ def teams(config: KernelConfig) -> Callable[..., None]:
 
     @device_function
     def advance(at: Pointer, count: int, axis: Any) -> None:
-        at[0] += count * axis.dst
-        at[1] += count * axis.a
-        at[2] += count * axis.x
+        strides = axis + FIRST_STRIDE
+        for operand in unrolled(3):
+            at[operand] += count * strides[operand]
 
     @device_function
     def locate(at: Pointer, nest: Pointer, start: int, hop: int, stop: int) -> None:
