@@ -3,6 +3,7 @@
 // global memory, and the table entries of the step after that.
 #include "convolution/epilogue.cl"
 #include "convolution/gather.cl"
+#include "convolution/summation.cl"
 
 #define REAL4 JOIN(REAL, 4)
 #define INDEX2 JOIN(INDEX, 2)
@@ -109,31 +110,39 @@ KERNEL gemm(CORRELATION_PARAMETERS, POINTER(Task, tasks), POINTER(Rows, all_rows
     REAL sums[THREAD_COLUMNS * THREAD_ROWS];
     UNROLL for (int i = 0; i < THREAD_COLUMNS * THREAD_ROWS; i++)
         sums[i] = 0;
+    NEW_SUBTOTALS(subtotals, THREAD_COLUMNS * THREAD_ROWS);
 
     const int steps = task->steps, guard = task->guard;
     int filling = 0;
-    for (int step = 0; step <= steps; step++) {
-        REAL left[LEFT_COUNT], right[RIGHT_COUNT];
-        UNROLL for (int i = 0; i < LEFT_COUNT; i++) {
-            const int outside = ~(row_codes[i] + (int)left_entry.y) & guard;
-            left[i] = load_unless(outside, pixels + left_entry.x, row_offsets[i]);
+    for (int step = 0, last = CHAIN / DEPTH;; last += CHAIN / DEPTH) {
+        for (; step <= (IS_BLOCKED ? min(last, steps) : steps); step++) {
+            REAL left[LEFT_COUNT], right[RIGHT_COUNT];
+            UNROLL for (int i = 0; i < LEFT_COUNT; i++) {
+                const int outside = ~(row_codes[i] + (int)left_entry.y) & guard;
+                left[i] = load_unless(outside, pixels + left_entry.x, row_offsets[i]);
+            }
+            const int idle = pinned(right_entry.y == 0);
+            UNROLL for (int j = 0; j < RIGHT_COUNT; j++)
+                right[j] = load_unless(idle, taps + right_entry.x, column_offsets[j]);
+            left_entry = *(left_entries += 2 * DEPTH);
+            right_entry = *(right_entries += 2 * DEPTH);
+            if (step > 0) {
+                __local const REAL *const full = stages + (STAGE - filling);
+                multiply(sums, full + 4 * row_lane, full + DEPTH * LEFT_PITCH + 4 * column_lane);
+            }
+            __local REAL *const empty = stages + filling;
+            stash(empty + left_term * LEFT_PITCH, left, left_lane, LEFT_COUNT, LEFT_WIDTH);
+            stash(empty + DEPTH * LEFT_PITCH + right_term * RIGHT_PITCH, right, right_lane,
+                  RIGHT_COUNT, RIGHT_WIDTH);
+            barrier(CLK_LOCAL_MEM_FENCE);
+            filling = STAGE - filling;
         }
-        const int idle = pinned(right_entry.y == 0);
-        UNROLL for (int j = 0; j < RIGHT_COUNT; j++)
-            right[j] = load_unless(idle, taps + right_entry.x, column_offsets[j]);
-        left_entry = *(left_entries += 2 * DEPTH);
-        right_entry = *(right_entries += 2 * DEPTH);
-        if (step > 0) {
-            __local const REAL *const full = stages + (STAGE - filling);
-            multiply(sums, full + 4 * row_lane, full + DEPTH * LEFT_PITCH + 4 * column_lane);
-        }
-        __local REAL *const empty = stages + filling;
-        stash(empty + left_term * LEFT_PITCH, left, left_lane, LEFT_COUNT, LEFT_WIDTH);
-        stash(empty + DEPTH * LEFT_PITCH + right_term * RIGHT_PITCH, right, right_lane, RIGHT_COUNT,
-              RIGHT_WIDTH);
-        barrier(CLK_LOCAL_MEM_FENCE);
-        filling = STAGE - filling;
+        if (!IS_BLOCKED || step > steps)
+            break;
+        set_aside(subtotals, sums, THREAD_COLUMNS * THREAD_ROWS);
     }
+    if (IS_BLOCKED)
+        add_back(subtotals, sums, THREAD_COLUMNS * THREAD_ROWS);
 
     INDEX row_outs[THREAD_ROWS];
     UNROLL for (int i = 0; i < THREAD_ROWS; i++)

@@ -13,6 +13,10 @@ typedef struct {
 } Row;
 
 typedef struct {
+    INDEX length, image, out;
+} RowAxis;
+
+typedef struct {
     long length, step, first, size;
 } Axis;
 
@@ -81,26 +85,44 @@ KERNEL pack(POINTER(T, weights), POINTER(REAL, panels), POINTER(Block, blocks),
 #endif
 
 #ifdef KERNEL_multiply
+#define SUBTOTAL (CHUNKS_IN_A_SUBTOTAL * CHUNK)
+
+// The offsets of `count` rows from `first` on, a run along the fastest axis at a time.
+INLINE void find_rows(Row *rows, __global const RowAxis *axes, INDEX first, int count)
+{
+    INDEX i = first % axes[0].length, j = first / axes[0].length % axes[1].length;
+    INDEX k = first / axes[0].length / axes[1].length;
+    for (int row = 0; row < count; i = 0) {
+        const Row start = {j * axes[1].image + k * axes[2].image, j * axes[1].out + k * axes[2].out};
+        for (; i < axes[0].length && row < count; i++, row++)
+            rows[row] = (Row){start.image + i * axes[0].image, start.out + i * axes[0].out};
+        if (++j == axes[1].length)
+            j = 0, k++;
+    }
+}
+
 KERNEL multiply(POINTER(REAL, image), POINTER(REAL, panels), EPILOGUE_PARAMETERS,
-                POINTER(Block, blocks), POINTER(Row, all_rows), POINTER(INDEX, terms),
+                POINTER(Block, blocks), POINTER(RowAxis, row_axes), POINTER(INDEX, terms),
                 INDEX block_count, INDEX row_count, INDEX task_rows, INDEX length)
 {
     OPEN(REAL, image);
     OPEN(REAL, panels);
     OPEN_EPILOGUE;
     OPEN(Block, blocks);
-    OPEN(Row, all_rows);
+    OPEN(RowAxis, row_axes);
     OPEN(INDEX, terms);
     // Tasks that follow one another share their pixels, or for groups their weights.
     const long pieces = (row_count + task_rows - 1) / task_rows, task = get_global_id(0);
     const long number = BY_GROUP ? task / pieces : task % block_count;
     const long first_row = (BY_GROUP ? task % pieces : task / block_count) * task_rows;
     __global const Block *block = blocks + number;
-    __global const Row *rows = all_rows + first_row;
     __global const REAL *panel = panels + number * length * 16;
     const int count = min((long)task_rows, row_count - first_row);
+    Row rows[TASK_ROWS];
+    find_rows(rows, row_axes, first_row, count);
 
-    Lanes totals[TASK_ROWS];
+    // Terms add up in chunks, chunks in subtotals, and those in `earlier`: no chain is long.
+    Lanes totals[TASK_ROWS], earlier[TASK_ROWS];
     for (int row = 0; row < task_rows; row++)
         totals[row] = 0;
     for (long first = 0; first < length; first += CHUNK) {
@@ -121,6 +143,11 @@ KERNEL multiply(POINTER(REAL, image), POINTER(REAL, panels), EPILOGUE_PARAMETERS
             UNROLL for (int i = 0; i < BLOCK_ROWS; i++)
                 totals[row + i] += sums[i];
         }
+        if (length > SUBTOTAL && (end % SUBTOTAL == 0 || end == length))
+            for (int row = 0; row < count; row++) {
+                earlier[row] = end > SUBTOTAL ? earlier[row] + totals[row] : totals[row];
+                totals[row] = end == length ? earlier[row] : 0;
+            }
     }
 
     const REAL *results = (const REAL *)totals;

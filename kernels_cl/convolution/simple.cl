@@ -1,30 +1,34 @@
-// A work-item for each output. It keeps what each addition rounds off, and adds that at the end,
-// so that a sum of any length is accurate.
+// A work-item for each output. It visits only the taps that lie on a pixel, and its sum is
+// compensated, so that one of any length is accurate.
 #include "convolution/epilogue.cl"
+#include "convolution/summation.cl"
 
 typedef struct {
     long length, out, image, weights, bias, down, across;
 } Axis;
 
-typedef struct {
-    long taps, start, dilation, spread, size, image, weights;
-} Window;
+RECORD(Walk, long);
 
-// The pixel under a tap, or -1 if there is none.
-INLINE long pixel_under(__global const Window *window, long origin, long tap)
+// The first tap that lies on a pixel, and that pixel. The tap is past the last if there is none.
+INLINE long2 first_meeting(Walk walk, long origin)
 {
-    const long position = origin + window->start + tap * window->dilation;
-    const long pixel = position / window->spread;
-    return position >= 0 && pixel < window->size && pixel * window->spread == position ? pixel : -1;
+    origin += walk.start;
+    long tap = origin < 0 ? (walk.dilation - 1 - origin) / walk.dilation : 0;
+    if (walk.spread == 1)
+        return (long2)(tap, origin + tap * walk.dilation);
+    const long gap = walk.spread - (origin + tap * walk.dilation) % walk.spread;
+    tap += gap / walk.common * walk.inverse % walk.tap_step;
+    const long position = origin + tap * walk.dilation, pixel = position / walk.spread;
+    return (long2)(pixel * walk.spread == position ? tap : walk.taps, pixel);
 }
 
-KERNEL simple(CORRELATION_PARAMETERS, POINTER(Axis, axes), POINTER(Window, down),
-              POINTER(Window, across), long size, long channels, long image_step, long weights_step)
+KERNEL simple(CORRELATION_PARAMETERS, POINTER(Axis, axes), POINTER(Walk, down),
+              POINTER(Walk, across), long size, long channels, long image_step, long weights_step)
 {
     OPEN_CORRELATION;
     OPEN(Axis, axes);
-    OPEN(Window, down);
-    OPEN(Window, across);
+    OPEN(Walk, down);
+    OPEN(Walk, across);
     long rest = get_global_id(0);
     if (rest >= size)
         return;
@@ -40,20 +44,18 @@ KERNEL simple(CORRELATION_PARAMETERS, POINTER(Axis, axes), POINTER(Window, down)
         left += index * axes[axis].across;
     }
     REAL sum = 0, lost = 0;
-    for (long r = 0; r < down->taps; r++) {
-        const long row = pixel_under(down, top, r);
-        for (long s = 0; row >= 0 && s < across->taps; s++) {
-            const long column = pixel_under(across, left, s);
+    const long2 first_row = first_meeting(*down, top), first_column = first_meeting(*across, left);
+    for (long r = first_row.x, row = first_row.y; r < down->taps && row < down->size;
+         r += down->tap_step, row += down->pixel_step)
+        for (long s = first_column.x, column = first_column.y;
+             s < across->taps && column < across->size;
+             s += across->tap_step, column += across->pixel_step) {
             const long pixel = image_at + row * down->image + column * across->image;
             const long tap = weights_at + r * down->weights + s * across->weights;
-            for (long c = 0; column >= 0 && c < channels; c++) {
-                const REAL term = LOAD(T, image, pixel + c * image_step) *
-                                  LOAD(T, weights, tap + c * weights_step);
-                const REAL next = sum + term;
-                lost += (sum - next) + term;
-                sum = next;
-            }
+            for (long c = 0; c < channels; c++)
+                add_compensated(&sum, &lost,
+                                LOAD(T, image, pixel + c * image_step) *
+                                    LOAD(T, weights, tap + c * weights_step));
         }
-    }
-    finish(out + out_at, isfinite(lost) ? sum + lost : sum, alpha, beta, LOAD(T, bias, bias_at));
+    finish(out + out_at, sum, alpha, beta, LOAD(T, bias, bias_at));
 }

@@ -2,6 +2,7 @@
 // each column of pixels under a block of taps once, and slides down it in registers.
 #include "convolution/epilogue.cl"
 #include "convolution/gather.cl"
+#include "convolution/summation.cl"
 
 #define INDEX4 JOIN(INDEX, 4)
 #define PIXELS ((OUTPUTS - 1) * STRIDE + (TAPS - 1) * DILATION + 1)
@@ -40,6 +41,8 @@ KERNEL strips(CORRELATION_PARAMETERS, POINTER(INDEX4, inner), POINTER(INDEX4, ou
     REAL sums[WIDTH * FILTERS * OUTPUTS];
     UNROLL for (int i = 0; i < WIDTH * FILTERS * OUTPUTS; i++)
         sums[i] = 0;
+    NEW_SUBTOTALS(subtotals, WIDTH * FILTERS * OUTPUTS);
+    int chained = 0;
 
     const INDEX pitch = row_gap * image_row;
     for (INDEX r = 0; r < origin[ALL_TAPS_DOWN]; r += r_gap) {
@@ -76,9 +79,15 @@ KERNEL strips(CORRELATION_PARAMETERS, POINTER(INDEX4, inner), POINTER(INDEX4, ou
                             slide(sums + v * FILTERS * OUTPUTS, pixels,
                                   factors + (j - v) * FILTERS * TAPS, no_taps);
                 }
+                if (IS_BLOCKED && ++chained == CHAIN / (TAPS * TAPS_ACROSS)) {
+                    set_aside(subtotals, sums, WIDTH * FILTERS * OUTPUTS);
+                    chained = 0;
+                }
             }
         }
     }
+    if (IS_BLOCKED)
+        add_back(subtotals, sums, WIDTH * FILTERS * OUTPUTS);
 
     const int rows = min(origin[ROWS], (INDEX)OUTPUTS);
     UNROLL for (int f = 0; f < FILTERS; f++) {

@@ -1,6 +1,7 @@
 // Adds up the parts of sums. A work-group takes `width` runs of sums, and `sharers` work-items add
 // to each.
 #include "convolution/epilogue.cl"
+#include "convolution/summation.cl"
 
 KERNEL total(POINTER(REAL, parts), EPILOGUE_PARAMETERS, POINTER(long, axes), long size, long step,
              long spacing, int rank, int count, int width, int sharers)
@@ -11,11 +12,14 @@ KERNEL total(POINTER(REAL, parts), EPILOGUE_PARAMETERS, POINTER(long, axes), lon
     __local REAL shares[RUN][THREADS];
     const int me = get_local_id(0);
     long rest = ((long)get_group_id(0) * width + me % width) * RUN;
-    REAL sums[RUN] = {0};
+    REAL sums[RUN] = {0}, lost[RUN] = {0};
     if (rest < size * RUN)
         for (int part = me / width; part < count; part += sharers)
             UNROLL for (int i = 0; i < RUN; i++)
-                sums[i] += parts[rest * spacing + part * step + i];
+                if (IS_COMPENSATED)
+                    add_compensated(sums + i, lost + i, parts[rest * spacing + part * step + i]);
+                else
+                    sums[i] += parts[rest * spacing + part * step + i];
     UNROLL for (int i = 0; i < RUN; i++)
         shares[i][me] = sums[i];
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -12,10 +12,12 @@ import numpy as np
 
 from dualk.arrays.dtypes import accumulator, bits
 from dualk.ops.convolution.planning.gemm import TASK_FIELDS, VECTOR, Tile
+from dualk.ops.convolution.planning.parts import LONGEST_CHAIN
 from dualk.ops.convolution.planning.product import REAL_TERM
 from dualk.ops.sizes import WARP
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, activator, alpha_and_beta
+from kernels_cuda.convolution.summation import blocked_sums
 from kernels_cuda.primitives import (
     Pointer,
     barrier,
@@ -30,6 +32,7 @@ from kernels_cuda.primitives import (
     shared,
     store,
     thread,
+    thread_memory,
     unrolled,
 )
 
@@ -39,11 +42,16 @@ OFFSET, CODE, PLACE = range(3)
 
 
 def gemm_kernel(
-    dtype: np.dtype, out: np.dtype, activation: str | None, index: np.dtype, tile: Tile
+    dtype: np.dtype,
+    out: np.dtype,
+    activation: str | None,
+    index: np.dtype,
+    tile: Tile,
+    is_blocked: bool,
 ) -> Kernel:
     is_narrow = max(accumulator(dtype).itemsize, index.itemsize) == 4
     resident = tile.resident if is_narrow else 1
-    return Kernel(gemm, (dtype, activation, index, tile), resident)
+    return Kernel(gemm, (dtype, activation, index, tile, is_blocked), resident)
 
 
 def multiplier(real: np.dtype, tile: Tile) -> Callable[..., None]:
@@ -110,7 +118,7 @@ def patch_finisher(
 
 
 def gemm(
-    dtype: np.dtype, activation: str | None, index: np.dtype, tile: Tile
+    dtype: np.dtype, activation: str | None, index: np.dtype, tile: Tile, is_blocked: bool
 ) -> Callable[..., None]:
     real = accumulator(dtype)
     multiply, finish = multiplier(real, tile), patch_finisher(dtype, activation, index, tile)
@@ -120,6 +128,7 @@ def gemm(
     left_count, right_count = rows // lanes, columns // lanes
     left_width, right_width = min(left_count, VECTOR), min(right_count, VECTOR)
     warps_down = rows // thread_rows // 8
+    (save, set_aside, add_back), chain_steps = blocked_sums(real, patch), LONGEST_CHAIN // depth
 
     def kernel(
         image: Pointer,
@@ -169,35 +178,48 @@ def gemm(
         first_row = pinned(VECTOR * (warp % warps_down * 8 + me // 2 % 8))
         first_column = pinned(VECTOR * (warp // warps_down * 4 + me // 16 % 2 * 2 + me % 2))
         sums = registers(real, patch)
+        subtotals = thread_memory(real, patch) if is_blocked else sums
         for i in unrolled(patch):
             sums[i] = 0
+        if is_blocked:
+            save(subtotals, sums)
 
         left, right = registers(real, left_count), registers(real, right_count)
         steps, guard = int32(task[STEPS]), int32(task[GUARD])
         step = filling = int32(0)
-        while step <= steps:
-            pixels, taps = image + left_entry[OFFSET], weights + right_entry[OFFSET]
-            for i in unrolled(left_count):
-                outside = ~(row_codes[i] + left_entry[CODE]) & guard
-                left[i] = load_unless(outside, pixels, row_offsets[i])
-            idle = pinned(~right_entry[CODE] & REAL_TERM)
-            for j in unrolled(right_count):
-                right[j] = load_unless(idle, taps, column_offsets[j])
-            step = int32(step + 1)
-            left_at, right_at = cast(index, left_at + 4 * depth), cast(index, right_at + 4 * depth)
-            load(left_entry, terms + left_at, 2)
-            load(right_entry, terms + right_at, 2)
-            if step > 1:
-                full = stages + int32(stage - filling)
-                multiply(sums, full + first_row, full + first_column + right_start)
-            for run in unrolled(left_count // left_width):
-                target = stages + int32(filling + left_line) + run * left_width * lanes
-                store(target, left + run * left_width, left_width)
-            for run in unrolled(right_count // right_width):
-                target = stages + int32(filling + right_line) + run * right_width * lanes
-                store(target, right + run * right_width, right_width)
-            barrier()
-            filling = int32(stage - filling)
+        while True:
+            last = int32(min(step + chain_steps - (step > 0), steps)) if is_blocked else steps
+            while step <= last:
+                pixels, taps = image + left_entry[OFFSET], weights + right_entry[OFFSET]
+                for i in unrolled(left_count):
+                    outside = ~(row_codes[i] + left_entry[CODE]) & guard
+                    left[i] = load_unless(outside, pixels, row_offsets[i])
+                idle = pinned(~right_entry[CODE] & REAL_TERM)
+                for j in unrolled(right_count):
+                    right[j] = load_unless(idle, taps, column_offsets[j])
+                step = int32(step + 1)
+                left_at, right_at = (
+                    cast(index, left_at + 4 * depth),
+                    cast(index, right_at + 4 * depth),
+                )
+                load(left_entry, terms + left_at, 2)
+                load(right_entry, terms + right_at, 2)
+                if step > 1:
+                    full = stages + int32(stage - filling)
+                    multiply(sums, full + first_row, full + first_column + right_start)
+                for run in unrolled(left_count // left_width):
+                    target = stages + int32(filling + left_line) + run * left_width * lanes
+                    store(target, left + run * left_width, left_width)
+                for run in unrolled(right_count // right_width):
+                    target = stages + int32(filling + right_line) + run * right_width * lanes
+                    store(target, right + run * right_width, right_width)
+                barrier()
+                filling = int32(stage - filling)
+            if not is_blocked or step > steps:
+                break
+            set_aside(subtotals, sums)
+        if is_blocked:
+            add_back(subtotals, sums)
 
         row_table += first_row
         column_table += first_column

@@ -1,36 +1,51 @@
 """A thread for each output.
 
-It keeps what each addition rounds off, and adds that at the end, so that a sum of any length is
-accurate.
+It visits only the taps that lie on a pixel, and its sum is compensated, so that one of any length
+is accurate.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
 from dualk.ops.convolution.planning.methods import THREADS
+from dualk.ops.convolution.planning.simple import Walk
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, finisher
-from kernels_cuda.primitives import Pointer, cast, group, inline, quotient, thread
+from kernels_cuda.convolution.summation import add_compensated
+from kernels_cuda.primitives import (
+    Pointer,
+    device_function,
+    group,
+    quotient,
+    record,
+    registers,
+    thread,
+)
 
-# The fields of an axis of the output, and of a window.
+# The fields of an axis of the output.
 LENGTH, OUT, IMAGE, WEIGHTS, BIAS, DOWN, ACROSS, AXIS_FIELDS = range(8)
-TAPS, START, DILATION, SPREAD, SIZE, PIXEL_STEP, TAP_STEP = range(7)
 
 
 def simple_kernel(dtype: np.dtype, activation: str | None) -> Kernel:
     return Kernel(simple, (dtype, activation))
 
 
-@inline
-def pixel_under(window: Pointer, origin: int, tap: int) -> int:
-    """The pixel under a tap, or a negative number if there is none."""
-    position = origin + window[START] + tap * window[DILATION]
-    pixel = quotient(abs(position), window[SPREAD])
-    return pixel if (pixel < window[SIZE]) & (pixel * window[SPREAD] == position) else -1
+@device_function
+def first_meeting(table: Pointer, origin: int) -> tuple[int, int]:
+    """The first tap on a pixel, and that pixel. The tap is past the last if there is none."""
+    walk = record(Walk, table)
+    origin += walk.start
+    tap = quotient(walk.dilation - 1 - origin, walk.dilation) if origin < 0 else 0
+    if walk.spread == 1:
+        return tap, origin + tap * walk.dilation
+    gap = walk.spread - (origin + tap * walk.dilation) % walk.spread
+    tap += quotient(gap, walk.common) * walk.inverse % walk.tap_step
+    position = origin + tap * walk.dilation
+    pixel = quotient(position, walk.spread)
+    return tap if pixel * walk.spread == position else walk.taps, pixel
 
 
 def simple(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
@@ -43,8 +58,8 @@ def simple(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
         bias: Pointer,
         factors: Factors,
         axes: Pointer,
-        down: Pointer,
-        across: Pointer,
+        walk_down: Pointer,
+        walk_across: Pointer,
         size: int,
         channels: int,
         image_step: int,
@@ -65,21 +80,21 @@ def simple(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
             left += index * axes[ACROSS]
             axes += AXIS_FIELDS
             rest = outer
-        total = lost = cast(dtype, 0)
-        for r in range(down[TAPS]):
-            row = pixel_under(down, top, r)
-            for s in range(across[TAPS] if row >= 0 else 0):
-                column = pixel_under(across, left, s)
-                pixel = image + (row * down[PIXEL_STEP] + column * across[PIXEL_STEP])
-                tap = weights + (r * down[TAP_STEP] + s * across[TAP_STEP])
-                for c in range(channels if column >= 0 else 0):
-                    term = pixel[c * image_step] * tap[c * weights_step]
-                    following = total + term
-                    lost += (total - following) + term
-                    total = following
-        if math.isfinite(lost):
-            total += lost
+        total, lost = registers(dtype, 1), registers(dtype, 1)
+        total[0] = lost[0] = 0
+        down, across = record(Walk, walk_down), record(Walk, walk_across)
+        r, row = first_meeting(walk_down, top)
+        first_s, first_column = first_meeting(walk_across, left)
+        while (r < down.taps) & (row < down.size):
+            s, column = first_s, first_column
+            while (s < across.taps) & (column < across.size):
+                pixel = image + (row * down.image + column * across.image)
+                tap = weights + (r * down.weights + s * across.weights)
+                for c in range(channels):
+                    add_compensated(total, lost, pixel[c * image_step] * tap[c * weights_step])
+                s, column = s + across.tap_step, column + across.pixel_step
+            r, row = r + down.tap_step, row + down.pixel_step
         alpha, beta = alpha_and_beta(factors)
-        finish(out, total, alpha, beta, bias[0])
+        finish(out, total[0], alpha, beta, bias[0])
 
     return kernel

@@ -11,9 +11,11 @@ import numpy as np
 
 from dualk.arrays.dtypes import bits
 from dualk.ops.convolution.planning.methods import THREADS
+from dualk.ops.convolution.planning.parts import LONGEST_CHAIN
 from dualk.ops.convolution.planning.strips import ORIGIN_FIELDS, Steps, Strip
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, column_finisher
+from kernels_cuda.convolution.summation import blocked_sums
 from kernels_cuda.primitives import (
     Pointer,
     cast,
@@ -26,6 +28,7 @@ from kernels_cuda.primitives import (
     quotient,
     registers,
     thread,
+    thread_memory,
     unrolled,
 )
 
@@ -54,11 +57,13 @@ def column_loader(length: int) -> Callable[..., None]:
 def strips(
     dtype: np.dtype, activation: str | None, index: np.dtype, strip: Strip
 ) -> Callable[..., None]:
-    filters, outputs, taps, stride, dilation, width, taps_across, is_ragged = strip
+    filters, outputs, taps, stride, dilation, width, taps_across, is_ragged, is_blocked = strip
     finish, unsigned = column_finisher(dtype, activation, outputs), bits(index)
     pixel_count, column_count = strip.pixels, width + taps_across - 1
     sum_count, factor_count = width * filters * outputs, taps_across * filters * taps
     load_taps, load_pixels = column_loader(taps), column_loader(pixel_count)
+    save, set_aside, add_back = blocked_sums(dtype, sum_count)
+    chain_blocks = LONGEST_CHAIN // (taps * taps_across)
 
     @inline
     def slide(sums: Pointer, pixels: Pointer, block: Pointer, no_taps: int) -> None:
@@ -92,8 +97,11 @@ def strips(
                 origin[4 * vector + i] += more[i]
         sums, pixels = registers(dtype, sum_count), registers(dtype, pixel_count)
         block = registers(dtype, factor_count)
+        subtotals, chained = thread_memory(dtype, sum_count) if is_blocked else sums, int32(0)
         for i in unrolled(sum_count):
             sums[i] = 0
+        if is_blocked:
+            save(subtotals, sums)
 
         pitch = cast(index, n.row_gap * n.image_row)
         r = cast(index, 0)
@@ -128,9 +136,14 @@ def strips(
                             if (v <= j) & (j - v < taps_across) & (j - v < across):
                                 own = block + (j - v) * filters * taps
                                 slide(sums + v * filters * outputs, pixels, own, no_taps)
-                    s = cast(index, s + n.s_gap)
+                    s, chained = cast(index, s + n.s_gap), int32(chained + 1)
+                    if is_blocked and chained == chain_blocks:
+                        set_aside(subtotals, sums)
+                        chained = int32(0)
                 c = cast(index, c + n.c_gap)
             r = cast(index, r + n.r_gap)
+        if is_blocked:
+            add_back(subtotals, sums)
 
         alpha, beta = alpha_and_beta(factors)
         for f in unrolled(filters):

@@ -10,6 +10,7 @@ from dualk.arrays.dtypes import accumulator
 from dualk.ops.convolution.planning.methods import THREADS
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, finisher
+from kernels_cuda.convolution.summation import add_compensated
 from kernels_cuda.primitives import (
     Pointer,
     barrier,
@@ -23,11 +24,13 @@ from kernels_cuda.primitives import (
 )
 
 
-def total_kernel(dtype: np.dtype, activation: str | None, run: int) -> Kernel:
-    return Kernel(total, (dtype, activation, run))
+def total_kernel(dtype: np.dtype, activation: str | None, run: int, is_compensated: bool) -> Kernel:
+    return Kernel(total, (dtype, activation, run, is_compensated))
 
 
-def total(dtype: np.dtype, activation: str | None, run: int) -> Callable[..., None]:
+def total(
+    dtype: np.dtype, activation: str | None, run: int, is_compensated: bool
+) -> Callable[..., None]:
     finish, real = finisher(dtype, activation), accumulator(dtype)
     length = THREADS * run
 
@@ -46,17 +49,21 @@ def total(dtype: np.dtype, activation: str | None, run: int) -> Callable[..., No
         sharers: int,
     ) -> None:
         shares, sums, values = shared(real, length), registers(real, run), registers(real, run)
+        lost = registers(real, run)
         sharer = quotient(thread(), width)
         rest = ((group(0) - sharer) * width + thread()) * run
         alpha, beta = alpha_and_beta(factors)
         for i in unrolled(run):
-            sums[i] = 0
+            sums[i] = lost[i] = 0
         if rest < size * run:
             parts += rest * spacing + sharer * step
             for turn in range(quotient(count - sharer + sharers - 1, sharers)):
                 load(values, parts + turn * sharers * step, run)
                 for i in unrolled(run):
-                    sums[i] += values[i]
+                    if is_compensated:
+                        add_compensated(sums + i, lost + i, values[i])
+                    else:
+                        sums[i] += values[i]
         for i in unrolled(run):
             shares[i * THREADS + thread()] = sums[i]
         barrier()

@@ -38,13 +38,14 @@ __all__ = [
     "shared",
     "store",
     "straight_line",
+    "thread_memory",
 ]
 
 Typed = tuple[Any, Callable[..., Any]] | None
 """What an intrinsic returns: its signature, and the function that emits its code."""
 
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
-_GLOBAL_SPACE, _SHARED_SPACE = 1, 3
+_GLOBAL_SPACE, _SHARED_SPACE, _THREAD_SPACE = 1, 3, 5
 
 
 class Pointer(types.Type):
@@ -328,6 +329,22 @@ def registers(typing: Any, dtype: Any, count: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array = cgutils.alloca_once(builder, ir.ArrayType(pointer.stored, count.literal_value))
         return builder.bitcast(array, pointer.stored.as_pointer())
+
+    return pointer(dtype, count), emit
+
+
+@literal_intrinsic
+def thread_memory(typing: Any, dtype: Any, count: Any) -> Typed:
+    pointer = Pointer(dtype.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = cgutils.alloca_once(builder, ir.ArrayType(pointer.stored, count.literal_value))
+        array.align = VECTOR_BYTES
+        # An address that has been through PTX is hidden from LLVM, which would use registers.
+        text, generic = "cvta.to.local.u64 $0, $1;", builder.ptrtoint(array, I64)
+        address = ptx(builder, I64, text, "=l,l", generic, pure=False)
+        local = builder.inttoptr(address, pointer.stored.as_pointer(_THREAD_SPACE))
+        return builder.addrspacecast(local, pointer.stored.as_pointer())
 
     return pointer(dtype, count), emit
 

@@ -40,6 +40,7 @@ __all__ = [
     "store",
     "straight_line",
     "thread",
+    "thread_memory",
     "unrolled",
 ]
 
@@ -184,6 +185,11 @@ def quotient(dividend: int, divisor: int) -> int:
 def registers(dtype: np.dtype, count: int) -> Pointer:
     """A thread's own array. It stays in registers if only constants and `unrolled` index it."""
     return _poison(accumulator(dtype), count)
+
+
+def thread_memory(dtype: np.dtype, count: int) -> Pointer:
+    """Like `registers`, but in the thread's own memory, for values that are seldom used."""
+    return _poison(dtype, count)
 
 
 def shared(dtype: np.dtype, count: int) -> Pointer:

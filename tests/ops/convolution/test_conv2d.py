@@ -114,6 +114,21 @@ def test_any_geometry(accelerator, layer):
         assert_allclose(actual.w, expected.w, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("huge stride", (1, 2, 700, 650), (2, 2, 2, 3), stride=(300, 320), dilation=(2, 150)),
+        Case("dilated stride", (1, 1, 120, 130), (2, 1, 9, 10), (11, 12), 7, (12, 14)),
+        Case("many groups", (1, 4500, 3, 3), (4500, 1, 2, 2), groups=4500),
+        Case("many images", (4500, 1, 3, 3), (2, 1, 2, 2)),
+    ],
+    ids=lambda case: case.name,
+)
+def test_awkward_layers(accelerator, case):
+    check("conv2d", case.forward, np.float32, accelerator)
+    check("conv2d_backward", case.backward, np.float32, accelerator)
+
+
 def test_positions_past_32_bits(device):
     x, w, far = np.float32([[[[2, 3]]]]), np.float32([[[[5], [7]]]]), 2**31 - 1
     options = {"padding": (far, 0), "stride": (far, 1), "dilation": (far, 1)}
@@ -135,7 +150,7 @@ def test_offsets_past_32_bits(accelerator):
 
 
 def test_sums_with_more_parts_than_fit_in_scratch_space(accelerator, monkeypatch):
-    monkeypatch.setattr(parts, "LONGEST_CHAIN", 16)
+    monkeypatch.setattr(parts, "LONGEST_PART", 16)
     case = Case("", (2, 17, 9, 7), (17, 17, 3, 3), padding=1)
     assert "gemm_64x32" in check("conv2d", case.forward, np.float32, accelerator)
 

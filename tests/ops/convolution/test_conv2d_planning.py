@@ -1,6 +1,7 @@
 """What the shared plans of convolution promise, on a large GPU that is only imagined."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose
 from asv_bench.benchmarks.conv2d import LAYERS, shapes
 from dualk import dispatch
 from dualk.arrays.creation import allocate
+from dualk.ops.convolution.layer import checked_layer
 from dualk.ops.convolution.planning.butterflies import fourier_program
 from dualk.ops.convolution.planning.fourier import SIZES
 from tests.helpers.convolutions import Imagined
@@ -33,6 +35,88 @@ def test_scratch_is_at_most_twice_the_operands(name, batch, dtype):
         assert variants[0].name != "simple"
         for variant in variants:
             assert variant.plan(problem, device).scratch_bytes <= 2 * operands, variant.name
+
+
+def imagined(name):
+    if name == "H100":
+        pytest.importorskip("numba_cuda")
+    device = Imagined("cuda", (9, 0)) if name == "H100" else Imagined()
+    if name == "cpu":
+        device.kind, device.compute_units = "cpu", 8
+    return device
+
+
+def shapes_of(x, w, **options):
+    geometry = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1} | options
+    return x, w, checked_layer(x, w, **geometry).y_shape
+
+
+AWKWARD = {
+    "stride": ((1, 1, 3000, 3000), (1, 1, 1, 1), {"stride": 3000}),
+    "stride of many filters": ((8, 3, 1000, 1000), (64, 3, 1, 1), {"stride": 1000}),
+    "whole image": ((1, 1, 3000, 3000), (1, 1, 3000, 3000), {}),
+    "dilation": ((1, 1, 3000, 3000), (1, 1, 2, 2), {"dilation": 2999}),
+    "dilated stride": ((1, 4, 3000, 3000), (16, 4, 30, 30), {"dilation": 100, "stride": 31}),
+    "padding": ((1, 1, 1, 1), (1, 1, 3, 3), {"padding": 1500}),
+    "groups": ((1, 200_000, 9, 9), (200_000, 1, 3, 3), {"groups": 200_000}),
+    "batch": ((10**6, 1, 6, 6), (1, 1, 3, 3), {}),
+    "one channel": ((1, 1, 4000, 4000), (1, 1, 3, 3), {"padding": 1}),
+    "one row": ((1, 1, 1, 16 * 10**6), (1, 1, 1, 9), {"padding": (0, 4)}),
+}
+
+
+def peak_while_planning(op, problem, device, variant=None):
+    dispatch.forget_plans()
+    # Neither the back end's import nor the pool's first slab is the plan's.
+    device.variants(op)
+    device.pool.take(0)
+    tracemalloc.start()
+    try:
+        dispatch.plan_for(op, problem, device, variant)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("device_name", ["cpu", "gpu", "H100"])
+@pytest.mark.parametrize("name", AWKWARD)
+def test_planning_takes_less_memory_than_the_operands(name, device_name):
+    (x, w, options), device = AWKWARD[name], imagined(device_name)
+    layer_shapes = shapes_of(x, w, **options)
+    operands = 4 * sum(map(math.prod, layer_shapes))
+    for op, problem in problems(device, layer_shapes, **options):
+        assert peak_while_planning(op, problem, device) <= operands / 3
+
+
+def test_fft_refuses_a_layer_whose_tables_would_outgrow_it():
+    device, options = Imagined(), {"groups": 20_000, "padding": 1}
+    layer_shapes = shapes_of((16, 40_000, 8, 8), (40_000, 2, 3, 3), **options)
+    op, problem = next(problems(device, layer_shapes, **options))
+    with pytest.raises(ValueError, match="'fft' cannot"):
+        dispatch.plan_for(op, problem, device, "fft")
+
+
+@pytest.mark.parametrize("device_name", ["cpu", "gpu", "H100"])
+@pytest.mark.parametrize(
+    ("x", "w", "dtype", "largest"),
+    [
+        ((256, 128, 56, 56), (128, 128, 3, 3), np.float32, 1 << 30),
+        ((64, 64, 32, 32), (64, 64, 5, 5), np.float32, 24 << 20),
+        ((16, 704, 16, 16), (704, 704, 3, 3), np.float16, 12 << 20),
+    ],
+)
+def test_every_variant_fits_the_largest_allocation(x, w, dtype, largest, device_name):
+    device, padding = imagined(device_name), w[-1] // 2
+    device.max_allocation = largest
+    x, w, y = (allocate(device, s, np.dtype(dtype)) for s in shapes_of(x, w, padding=padding))
+    calls = {"conv2d": ((x, w), {}), "conv2d_backward": ((y, x, w), {"activation": "relu", "y": y})}
+    for op, (operands, options) in calls.items():
+        problem = dispatch.prepare_call(op, *operands, padding=padding, **options)[1].problem
+        variants = dispatch.ranked_variants(op, problem, device)
+        assert variants[0].name != "simple"
+        for variant in variants:
+            # The pool refuses a table that is too large.
+            assert variant.plan(problem, device).scratch_bytes <= largest, variant.name
 
 
 @pytest.mark.parametrize(("batch", "is_default"), [(8, False), (128, True)])

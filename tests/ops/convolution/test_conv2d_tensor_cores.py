@@ -47,7 +47,7 @@ class Path(NamedTuple):
         tiles = dict.fromkeys(schedule.TILES, ()) | {self.kernel: [self.tile]}
         schedule.best.cache_clear()
         try:
-            with mock.patch.multiple(schedule, TILES=tiles, LONGEST_CHAIN=256):
+            with mock.patch.multiple(schedule, TILES=tiles, LONGEST_PART=256):
                 yield
         finally:
             schedule.best.cache_clear()

@@ -25,6 +25,7 @@ from dualk.ops.convolution import conv2d, conv2d_backward
 from dualk.ops.convolution.layer import Layer
 
 _OVERRUN = 16
+_SMALL_TABLES = 4 << 20
 
 
 class Tensor(NamedTuple):
@@ -112,6 +113,10 @@ class Correlation(NamedTuple):
     out: Tensor
     epilogue: Epilogue
     precision: str
+    max_allocation: int
+    """The most bytes that the plan's scratch space, or one table, can have on the device."""
+    scratch_taken: int = 0
+    """The bytes of that scratch space which hold something else."""
 
     @property
     def dtype(self) -> np.dtype:
@@ -135,11 +140,26 @@ class Correlation(NamedTuple):
         return 0 in self.image_shape or 0 in self.weights_shape
 
     @property
-    def scratch_allowance(self) -> int:
-        """The bytes that a method may take: twice its operands, of which ones are not."""
+    def operand_bytes(self) -> int:
+        """The size of its arrays. The ones that give the bias's gradient are not an array."""
         shapes = [self.weights_shape, self.out_shape]
         shapes += [self.image_shape] * (self.direction != "bias")
-        return 2 * sum(map(math.prod, shapes)) * self.dtype.itemsize
+        return sum(map(math.prod, shapes)) * self.dtype.itemsize
+
+    @property
+    def scratch_allowance(self) -> int:
+        """The bytes of scratch space that a method may take."""
+        return min(2 * self.operand_bytes, self.max_allocation - self.scratch_taken)
+
+    @property
+    def table_allowance(self) -> int:
+        """The bytes that a method's tables may take."""
+        return min(max(2 * self.operand_bytes, _SMALL_TABLES), self.max_allocation)
+
+    @property
+    def needs_short_chains(self) -> bool:
+        """Whether the rounding of a long float32 sum would show in the result."""
+        return self.dtype == np.float32 and self.precision == "full"
 
     @property
     def index_type(self) -> np.dtype:
@@ -159,7 +179,7 @@ class Correlation(NamedTuple):
         return *pointers, *self.epilogue.arguments(plan, self.dtype)
 
 
-def forward(problem: conv2d.Problem) -> Correlation:
+def forward(problem: conv2d.Problem, max_allocation: int) -> Correlation:
     layer, bias = problem.layer, problem.bias
     epilogue = Epilogue(activation=problem.activation)
     if bias is not None:
@@ -176,11 +196,15 @@ def forward(problem: conv2d.Problem) -> Correlation:
         _images("out", problem.out, layer.filters),
         epilogue,
         problem.precision,
+        max_allocation,
     )
 
 
 def gradients(
-    problem: conv2d_backward.Problem, grad_y: Operand | Scratch, view: ArrayLayout
+    problem: conv2d_backward.Problem,
+    grad_y: Operand | Scratch,
+    view: ArrayLayout,
+    max_allocation: int,
 ) -> list[Correlation]:
     """One for each gradient that is wanted, from an upstream gradient with this layout."""
     layer, dtype = problem.layer, problem.grad_y.dtype
@@ -192,7 +216,7 @@ def gradients(
             ("beta", problem.beta_on_device),
         )
     )
-    common = Epilogue(alpha=alpha, beta=beta), problem.precision
+    common = Epilogue(alpha=alpha, beta=beta), problem.precision, max_allocation
     down, across = _windows(layer)
     found = []
     if problem.grad_x and problem.w:

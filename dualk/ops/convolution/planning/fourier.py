@@ -19,8 +19,8 @@ from dualk.dispatch.plans import Argument, Plan, Scratch
 from dualk.ops.convolution.planning import gemm, spectra, strips
 from dualk.ops.convolution.planning.correlation import Correlation, Epilogue, Tensor
 from dualk.ops.convolution.planning.methods import MakeKernel, Method
-from dualk.ops.convolution.planning.parts import LONGEST_CHAIN
-from dualk.ops.convolution.planning.phases import phases_of
+from dualk.ops.convolution.planning.parts import LONGEST_PART
+from dualk.ops.convolution.planning.phases import has_few_phases, phases_of
 from dualk.ops.convolution.planning.spectra import PLANE_FIELDS, Cut, Transform
 from dualk.runtime.device import Device
 from dualk.runtime.memory import ALIGNMENT
@@ -59,6 +59,8 @@ def method(forward: MakeKernel, inverse: MakeKernel, product: MakeKernel) -> Met
 
 def _supports(job: Correlation, device: Device) -> bool:
     if job.is_empty or min(_depth(job), job.filters) < 2:
+        return False
+    if not has_few_phases(job):
         return False
     if job.direction != "w" and math.prod(job.out_shape) < _FEWEST_OUTPUTS:
         return False
@@ -115,12 +117,19 @@ def _layouts(job: Correlation, device: Device) -> Iterator[Layout]:
         fixed = sum(elements(0))
         most = (room - fixed) // (sum(elements(tiles)) - fixed)
         if is_gradient:
-            most = min(most, LONGEST_CHAIN // (2 * tiles))
-        if most * _MOST_CHUNKS < images or (2 * job.channels > LONGEST_CHAIN and not is_gradient):
+            most = min(most, LONGEST_PART // (2 * tiles))
+        if most * _MOST_CHUNKS < images or (2 * job.channels > LONGEST_PART and not is_gradient):
             continue
         chunks = -(-images // most)
         chunk = -(-images // chunks)
         product = spectra.product(job, transform.frequencies, chunk * tiles, [Scratch(real, 0)] * 3)
+        # Each plane has a record, and each chunk its own tables for the product.
+        planes = sum(elements(images * tiles)) // (2 * transform.frequencies)
+        if (
+            8 * len(PLANE_FIELDS) * planes + chunks * gemm.table_bytes(product)
+            > job.table_allowance
+        ):
+            continue
         cost = chunks * (gemm.cost(product, device, may_split=False) + 3 * gemm.launch_cost(device))
         cost += _ELEMENT_OF_A_SPECTRUM * sum(elements(images * tiles)) / device.compute_units
         if math.isfinite(cost):

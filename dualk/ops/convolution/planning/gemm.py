@@ -19,7 +19,7 @@ from dualk.dispatch.plans import Argument, Plan
 from dualk.ops.convolution.planning import parts
 from dualk.ops.convolution.planning.correlation import Correlation, Epilogue
 from dualk.ops.convolution.planning.methods import MakeKernel, Method
-from dualk.ops.convolution.planning.phases import phases_of
+from dualk.ops.convolution.planning.phases import has_few_phases, phases_of
 from dualk.ops.convolution.planning.product import (
     Extent,
     Product,
@@ -39,7 +39,7 @@ TASK_FIELDS = ("row", "column", "term", "steps", "guard", "left", "right", "out"
 _STEPS_OF_OVERHEAD = 3
 _LAUNCH = {"cuda": 600_000, "opencl": 2_000_000}
 _ELEMENT_OF_A_TOTAL, _ELEMENT_OF_A_PART = 280, 50
-_SMALL_TABLES = 4 << 20
+_BYTES_TO_MAKE_A_TASK = 96
 
 
 class Tile(NamedTuple):
@@ -111,10 +111,15 @@ def _extents(job: Correlation) -> list[Extent]:
 def _supports(tile: Tile, job: Correlation, device: Device) -> bool:
     if job.is_empty or job.direction == "bias" or not parts.can_add_parts(job, device):
         return False
+    if not has_few_phases(job):
+        return False
     shared_bytes = tile.shared_elements * accumulator(job.dtype).itemsize
     if tile.threads > device.max_threads or shared_bytes > device.local_memory:
         return False
-    rows, columns, _ = map(max, zip(*_extents(job), strict=True))
+    rows, columns, terms = map(max, zip(*_extents(job), strict=True))
+    part_bytes = math.prod(job.out_shape) * accumulator(job.dtype).itemsize
+    if terms > parts.LONGEST_PART and part_bytes > job.scratch_allowance:
+        return False
     # The last tile takes what is too small for the others.
     if tile != TILES[-1] and (2 * rows <= tile.rows or 2 * columns <= tile.columns):
         return False
@@ -123,10 +128,16 @@ def _supports(tile: Tile, job: Correlation, device: Device) -> bool:
 
 def can_tabulate(job: Correlation) -> bool:
     """Whether its products have tables, and of a fair size."""
-    table_bytes = 4 * job.index_type.itemsize * sum(map(sum, _extents(job)))
-    return table_bytes <= max(job.scratch_allowance, _SMALL_TABLES) and all(
+    return table_bytes(job) <= job.table_allowance and all(
         has_codes(phases.job) for phases in phases_of(job)
     )
+
+
+def table_bytes(job: Correlation) -> int:
+    """About what its tables take, with the smallest tile."""
+    tasks = job.groups * sum(math.prod(_counts(TILES[-1], each)[:2]) for each in _extents(job))
+    lines = sum(map(sum, _extents(job)))
+    return 4 * job.index_type.itemsize * lines + _BYTES_TO_MAKE_A_TASK * tasks
 
 
 def _prefers(tile: Tile, job: Correlation, device: Device) -> bool:
@@ -162,7 +173,7 @@ def _schedule(tile: Tile, job: Correlation, device: Device, most_parts: int) -> 
     tiles = job.groups * sum(rows * columns for rows, columns, _ in counts)
     mean_steps = job.groups * sum(map(math.prod, counts)) / tiles
     most_steps = max(max(steps for *_, steps in counts), 1)
-    needed = -(-most_steps * tile.depth // parts.LONGEST_CHAIN)
+    needed = -(-most_steps * tile.depth // parts.LONGEST_PART)
     most = min(most_parts, most_steps, max(needed, 4 * units * tile.resident // tiles))
     choices = np.arange(min(needed, most), most + 1)
 
@@ -205,7 +216,7 @@ def _add_products(
     products = [product(phases, transposed) for phases in all_phases]
     if transposed:
         target = target._replace(image=target.weights, weights=target.image)
-    tables = [plan.table(table.astype(index)) for table in _tables(tile, products)]
+    tables = [plan.table(table.astype(index, copy=False)) for table in _tables(tile, products)]
     tasks = _tasks(tile, target, products, split, schedule.rounds)
     longest = max(products, key=lambda each: len(each.terms))
     orders = [
@@ -214,9 +225,11 @@ def _add_products(
     ]
     arguments: list[Argument] = [*tables, *orders]
     out_dtype = target.out.pointer.dtype
-    kernel = make_kernel(job.dtype, out_dtype, target.epilogue.activation, index, tile)
+    chain = tile.depth * tasks[..., TASK_FIELDS.index("steps")].max()
+    is_blocked = bool(job.needs_short_chains and chain > parts.LONGEST_CHAIN)
+    kernel = make_kernel(job.dtype, out_dtype, target.epilogue.activation, index, tile, is_blocked)
     for each in tasks:
-        table = plan.table(each.astype(index))
+        table = plan.table(each.astype(index, copy=False))
         plan.launch(kernel, len(each), tile.threads, *target.arguments(plan), table, *arguments)
         target = target._replace(epilogue=Epilogue(beta=1.0))
 
@@ -229,7 +242,7 @@ def _tables(tile: Tile, products: Sequence[Product]) -> list[np.ndarray]:
     terms = [
         np.pad(p.terms, ((0, -len(p.terms) % tile.depth + tile.depth), (0, 0))) for p in products
     ]
-    terms.append(np.zeros((tile.depth, 3), np.int64))
+    terms.append(np.zeros_like(terms[0][: tile.depth]))
     # (left, code, right, code): each operand reads its half.
     return [np.concatenate(rows), np.concatenate(columns), np.concatenate(terms)[:, [0, 1, 2, 1]]]
 
@@ -253,7 +266,7 @@ def _tasks(
     tile: Tile, job: Correlation, products: Sequence[Product], split: parts.Parts, rounds: int
 ) -> np.ndarray:
     """For each round and group, its TASK_FIELDS. Groups that share rows run at the same time."""
-    tasks, places, first = [], [], Extent(0, 0, 0)
+    tasks, places, first, index = [], [], Extent(0, 0, 0), split.job.index_type
     for each in products:
         counts = _counts(tile, Extent(*map(len, each[:3])))
         turn, part, group, row, column = np.indices(
@@ -274,7 +287,8 @@ def _tasks(
             group * job.filters * job.epilogue.bias_stride,
             (part * job.groups + group) + row / counts.rows,
         )
-        tasks.append(np.stack(fields[:-1], axis=-1).reshape(rounds, -1, len(TASK_FIELDS)))
+        records = np.stack(fields[:-1], axis=-1, dtype=index)
+        tasks.append(records.reshape(rounds, -1, len(TASK_FIELDS)))
         places.append(fields[-1][0].ravel())
         first = Extent(*map(sum, zip(first, counts, (0, 0, 1), strict=True)))
     return np.concatenate(tasks, axis=1)[:, np.argsort(np.concatenate(places), kind="stable")]

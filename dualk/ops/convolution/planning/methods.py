@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualk.arrays.layout import ArrayLayout, axis_order, dense_strides
-from dualk.dispatch.plans import Operand, Plan, Variant
+from dualk.dispatch.plans import Operand, Plan, Scratch, Variant
 from dualk.ops.convolution import conv2d, conv2d_backward
 from dualk.ops.convolution.planning.correlation import Correlation, forward, gradients
 from dualk.runtime.device import Device
+from dualk.runtime.memory import ALIGNMENT
 
 MakeKernel = Callable[..., Any]
 """Gives one of a back end's kernels for some constants."""
@@ -33,11 +34,11 @@ class Method(NamedTuple):
 def forward_variants(methods: Sequence[Method]) -> list[Variant]:
     def plan_with(method: Method, problem: conv2d.Problem, device: Device) -> Plan:
         plan = Plan(device)
-        method.add(plan, forward(problem))
+        method.add(plan, forward(problem, device.max_allocation))
         return plan
 
     def ask(rule: Callable[..., bool], problem: conv2d.Problem, device: Device) -> bool:
-        return rule(forward(problem), device)
+        return rule(forward(problem, device.max_allocation), device)
 
     return [
         Variant(m.name, partial(plan_with, m), partial(ask, m.supports), partial(ask, m.prefers))
@@ -59,12 +60,11 @@ def backward_variants(methods: Sequence[Method], slope_kernel: MakeKernel) -> li
 
     def plan_with(named: Method | None, problem: conv2d_backward.Problem, device: Device) -> Plan:
         plan = Plan(device)
-        wanted = _wanted(problem)
-        if problem.activation is not None and problem.grad_y.size:
-            wanted = gradients(problem, *_add_slope(plan, problem, slope_kernel))
+        is_sloped = problem.activation is not None and problem.grad_y.size
+        sloped = _add_slope(plan, problem, slope_kernel) if is_sloped else None
         # The gradients run one after another, so they share what follows the slopes.
         taken = most = plan.scratch_bytes
-        for correlation in wanted:
+        for correlation in _wanted(problem, device, sloped):
             plan.scratch_bytes = taken
             choice(named, correlation, device).add(plan, correlation)
             most = max(most, plan.scratch_bytes)
@@ -72,7 +72,7 @@ def backward_variants(methods: Sequence[Method], slope_kernel: MakeKernel) -> li
         return plan
 
     def defaults(problem: conv2d_backward.Problem, device: Device) -> set[str]:
-        return {choice(None, correlation, device).name for correlation in _wanted(problem)}
+        return {choice(None, correlation, device).name for correlation in _wanted(problem, device)}
 
     def is_mixed(problem: conv2d_backward.Problem, device: Device) -> bool:
         return len(defaults(problem, device)) > 1
@@ -81,7 +81,9 @@ def backward_variants(methods: Sequence[Method], slope_kernel: MakeKernel) -> li
         return Variant(
             method.name,
             partial(plan_with, method),
-            lambda problem, device: any(method.supports(c, device) for c in _wanted(problem)),
+            lambda problem, device: any(
+                method.supports(c, device) for c in _wanted(problem, device)
+            ),
             lambda problem, device: defaults(problem, device) == {method.name},
         )
 
@@ -89,10 +91,16 @@ def backward_variants(methods: Sequence[Method], slope_kernel: MakeKernel) -> li
     return [*mixed, *map(variant_of, methods)]
 
 
-def _wanted(problem: conv2d_backward.Problem) -> list[Correlation]:
+def _wanted(
+    problem: conv2d_backward.Problem, device: Device, sloped: Scratch | None = None
+) -> list[Correlation]:
     """With the layouts that they will have in the plan, so that rules give the same answers."""
-    view = problem.grad_y if problem.activation is None else _slope_view(problem)
-    return gradients(problem, Operand("grad_y", problem.grad_y.dtype), view)
+    view, taken = problem.grad_y, 0
+    if problem.activation is not None:
+        view = _slope_view(problem)
+        taken = view.size * view.dtype.itemsize + ALIGNMENT
+    found = gradients(problem, sloped or Operand("grad_y", view.dtype), view, device.max_allocation)
+    return [each._replace(scratch_taken=taken) for each in found]
 
 
 def _slope_view(problem: conv2d_backward.Problem) -> ArrayLayout:
@@ -101,9 +109,7 @@ def _slope_view(problem: conv2d_backward.Problem) -> ArrayLayout:
     return y._replace(strides=dense_strides(y.shape, axis_order(y.strides)), misalignment=0)
 
 
-def _add_slope(
-    plan: Plan, problem: conv2d_backward.Problem, make_kernel: MakeKernel
-) -> tuple[Any, ArrayLayout]:
+def _add_slope(plan: Plan, problem: conv2d_backward.Problem, make_kernel: MakeKernel) -> Scratch:
     """Put `grad_y` times the activation's slope in scratch space, densely and in `y`'s order."""
     grad_y, y = problem.grad_y, problem.y
     assert y is not None
@@ -120,4 +126,4 @@ def _add_slope(
         plan.table(np.array(axes, np.int64)),
         np.int64(y.size),
     )
-    return sloped, _slope_view(problem)
+    return sloped

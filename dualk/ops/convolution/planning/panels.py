@@ -19,8 +19,8 @@ from dualk.dispatch.plans import Plan
 from dualk.ops.convolution.planning.correlation import Correlation, Tensor, Window
 from dualk.ops.convolution.planning.methods import MakeKernel, Method
 from dualk.ops.convolution.planning.parts import LONGEST_CHAIN
-from dualk.ops.convolution.planning.phases import Phases, phases_of
-from dualk.ops.convolution.planning.product import extent, product
+from dualk.ops.convolution.planning.phases import Phases, has_few_phases, phases_of
+from dualk.ops.convolution.planning.product import columns_of, extent, terms_of
 from dualk.runtime.device import Device
 from dualk.runtime.memory import ALIGNMENT
 
@@ -28,8 +28,11 @@ LANES = 16
 BLOCK_ROWS = 6
 """Twelve 256-bit sums, two vectors of weights and a pixel fill AVX2's sixteen registers."""
 TASK_ROWS = 16 * BLOCK_ROWS
-CHUNK = 256
+CHUNK = LONGEST_CHAIN
 """Terms at a time: their panel stays in the first cache while a task's rows pass by."""
+CHUNKS_IN_A_SUBTOTAL = 64
+_MOST_TERMS = 96 * CHUNKS_IN_A_SUBTOTAL * CHUNK
+_BYTES_TO_MAKE_A_BLOCK = 1024
 _TASKS_FOR_A_CORE = 4
 
 
@@ -87,10 +90,13 @@ def _span(windows: list[Window]) -> range:
 def _supports(job: Correlation, device: Device) -> bool:
     if device.kind == "gpu" or job.is_empty or job.direction == "bias":
         return False
-    if job.channels * job.down.taps * job.across.taps > CHUNK * LONGEST_CHAIN:
+    if job.channels * job.down.taps * job.across.taps > _MOST_TERMS or not has_few_phases(job):
+        return False
+    packing = _packing(job)
+    if _BYTES_TO_MAKE_A_BLOCK * sum(map(packing.blocks, packing.phases)) > job.table_allowance:
         return False
     # Two alignments of scratch space are allowed for.
-    nbytes = _packing(job).scratch_elements * accumulator(job.dtype).itemsize + 2 * ALIGNMENT
+    nbytes = packing.scratch_elements * accumulator(job.dtype).itemsize + 2 * ALIGNMENT
     return nbytes <= job.scratch_allowance
 
 
@@ -107,7 +113,8 @@ def _add(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
             for window, span in zip(windows, packing.spans, strict=True)
         )
         padded = phases.job._replace(image=image, down=down, across=across)
-        rows, columns, terms, _ = product(phases._replace(job=padded), transposed=False)
+        columns, terms = columns_of(phases), terms_of(padded)
+        rows = extent(phases, False).rows
         blocks = plan.table(_blocks(padded, columns, packing.by_group).astype(index))
         lefts, rights = (plan.table(terms[:, field].astype(index)) for field in (0, 2))
         count, length = packing.blocks(phases), index.type(len(terms))
@@ -115,20 +122,31 @@ def _add(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
             weights, chunks = job.weights.argument(plan), -(-len(terms) // CHUNK)
             plan.launch(kernel("pack"), count * chunks, 1, weights, panels, blocks, rights, length)
         tasks_wanted = -(-_TASKS_FOR_A_CORE * plan.device.compute_units // count)
-        task_rows = min(-(-len(rows) // (tasks_wanted * BLOCK_ROWS)) * BLOCK_ROWS, TASK_ROWS)
+        task_rows = min(-(-rows // (tasks_wanted * BLOCK_ROWS)) * BLOCK_ROWS, TASK_ROWS)
         plan.launch(
             kernel("multiply", job.epilogue.activation),
-            count * -(-len(rows) // task_rows),
+            count * -(-rows // task_rows),
             1,
             image.argument(plan),
             panels,
             job.out.argument(plan),
             *job.epilogue.arguments(plan, job.dtype),
             blocks,
-            plan.table(rows[:, ::2].astype(index)),
+            plan.table(_row_axes(padded).astype(index)),
             lefts,
-            *map(index.type, (count, len(rows), task_rows, length)),
+            *map(index.type, (count, rows, task_rows, length)),
         )
+
+
+def _row_axes(job: Correlation) -> np.ndarray:
+    """The three axes of the rows, fastest first: a length, and its steps in the image and out."""
+    image, out = job.image.strides, job.out.strides
+    axes = [
+        (job.batch, image[1], out[1]),
+        (job.down.outputs, job.down.stride * image[3], out[3]),
+        (job.across.outputs, job.across.stride * image[4], out[4]),
+    ]
+    return np.array(axes)[axis_order((image[1], image[3], image[4]))[::-1]]
 
 
 def _add_padding(kernel: MakeKernel, plan: Plan, job: Correlation, packing: Packing) -> Tensor:
@@ -168,5 +186,6 @@ def _blocks(job: Correlation, columns: np.ndarray, by_group: bool) -> np.ndarray
     lanes = places[:, np.minimum(starts[:, None] + np.arange(LANES), length - 1)]
     other, start = np.meshgrid(np.arange(others), starts, indexing="ij")
     images = (start // LANES if by_group else other) * job.image.strides[0]
+    images += job.down.start * job.image.strides[3] + job.across.start * job.image.strides[4]
     heads = np.column_stack([images.ravel(), np.minimum(length - start, LANES).ravel()])
     return np.hstack([heads, lanes.swapaxes(2, 3).reshape(len(heads), -1)])

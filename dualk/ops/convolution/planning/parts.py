@@ -15,8 +15,11 @@ from dualk.ops.convolution.planning.correlation import Correlation, Epilogue, Te
 from dualk.ops.convolution.planning.methods import THREADS, MakeKernel
 from dualk.runtime.device import Device
 
-LONGEST_CHAIN = 6144
-"""The terms that one float32 register may add up. The error is about 1.8e-8 times their root."""
+LONGEST_CHAIN = 256
+"""The terms that one float32 register may add up. Equal terms lose up to 2.2e-8 for each."""
+LONGEST_PART = 24 * LONGEST_CHAIN
+"""The terms that one thread may add up, a chain at a time."""
+_MOST_SHARERS = _MOST_PLAIN_TURNS = 64
 _MOST_PARTS = 1 << 17
 _RUN, _MANY_SUMS = 4, 1 << 16
 _THREADS_TO_FILL_A_UNIT = 1024
@@ -69,11 +72,12 @@ def add_total(make_kernel: MakeKernel, plan: Plan, job: Correlation, parts: Part
     # Threads share a sum until the device is full; interleaved parts are read by neighbours.
     wanted = plan.device.compute_units * _THREADS_TO_FILL_A_UNIT // size
     wanted = max(wanted, 32) if parts.step == 1 else min(wanted, threads // 8)
-    wanted = max(min(wanted, parts.number // 2), 1)
+    wanted = max(min(wanted, parts.number // 2, _MOST_SHARERS), 1)
     sharers = math.gcd(threads, 2 ** int(math.log2(wanted)))
     width = threads // sharers
+    is_compensated = parts.number > sharers * _MOST_PLAIN_TURNS
     plan.launch(
-        make_kernel(job.dtype, job.epilogue.activation, run),
+        make_kernel(job.dtype, job.epilogue.activation, run, is_compensated),
         -(-size // width),
         threads,
         parts.job.out.argument(plan),

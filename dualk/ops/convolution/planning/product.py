@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Product(NamedTuple):
 def extent(phases: Phases, transposed: bool) -> Extent:
     job = phases.job
     rows = job.batch * job.down.outputs * job.across.outputs
-    columns = job.filters * len(phases.out_offsets)
+    columns = job.filters * phases.number
     terms = job.channels * job.down.taps * job.across.taps
     return Extent(columns, rows, terms) if transposed else Extent(rows, columns, terms)
 
@@ -74,40 +74,65 @@ def _least_step(job: Correlation, axes: Sequence[int]) -> float:
 
 def product(phases: Phases, transposed: bool) -> Product:
     """For the first group. Rows and terms are in the order of the image's memory."""
-    job, down, across = phases.job, phases.job.down, phases.job.across
-    image, weights, out = job.image.strides, job.weights.strides, job.out.strides
-    u_codes, r_codes, down_guard = _codes(down, shift=0)
-    v_codes, s_codes, across_guard = _codes(across, shift=2 * _field_bits(down))
-    n, f, c = map(np.arange, (job.batch, job.filters, job.channels))
-    u, v, r, s = map(np.arange, (down.outputs, across.outputs, down.taps, across.taps))
-    # Of spectra, the image is the one operand that does not hold its parts together.
-    row_order, term_order = (out, weights) if job.direction == "spectra" else (image, image)
-    rows = _combinations(
-        (row_order[1], n * image[1], 0, n * out[1]),
-        (row_order[3], down.position(u, 0) * image[3], u_codes, u * out[3]),
-        (row_order[4], across.position(v, 0) * image[4], v_codes, v * out[4]),
-    )
-    columns = _combinations(
-        (out[2], f * weights[1], f * job.epilogue.bias_stride, f * out[2]),
-        (out[4], phases.weights_offsets, 0, phases.out_offsets),
-    )
-    terms = _combinations(
-        (term_order[2], c * image[2], REAL_TERM, c * weights[2]),
-        (term_order[3], r * down.dilation * image[3], r_codes, r * weights[3]),
-        (term_order[4], s * across.dilation * image[4], s_codes, s * weights[4]),
-    )
+    job = phases.job
+    rows, columns, terms = rows_of(job), columns_of(phases), terms_of(job)
     if transposed:
         rows, columns, terms = columns, rows, terms[:, ::-1]
-    return Product(rows, columns, terms, REAL_TERM | down_guard | across_guard)
+    down, across = _field_bits(job.down), _field_bits(job.across)
+    return Product(rows, columns, terms, REAL_TERM | _guard(down) | _guard(across) << 2 * down)
 
 
-def _combinations(*axes: tuple[int | np.ndarray, ...]) -> np.ndarray:
+def rows_of(job: Correlation) -> np.ndarray:
+    down, across, image, out = job.down, job.across, job.image.strides, job.out.strides
+    (u_codes, _), (v_codes, _) = _codes(down, 0), _codes(across, 2 * _field_bits(down))
+    n, u, v = map(np.arange, (job.batch, down.outputs, across.outputs))
+    # Of spectra, the image is the one operand that does not hold its parts together.
+    order = out if job.direction == "spectra" else image
+    return _combinations(
+        job.index_type,
+        (order[1], n * image[1], 0, n * out[1]),
+        (order[3], down.position(u, 0) * image[3], u_codes, u * out[3]),
+        (order[4], across.position(v, 0) * image[4], v_codes, v * out[4]),
+    )
+
+
+def columns_of(phases: Phases) -> np.ndarray:
+    job = phases.job
+    f, weights, out = np.arange(job.filters), job.weights.strides, job.out.strides
+    (weights_down, weights_across), (out_down, out_across) = phases[1:]
+    return _combinations(
+        job.index_type,
+        (out[2], f * weights[1], f * job.epilogue.bias_stride, f * out[2]),
+        (out[4], weights_down, 0, out_down),
+        (out[4], weights_across, 0, out_across),
+    )
+
+
+def terms_of(job: Correlation) -> np.ndarray:
+    down, across, image, weights = job.down, job.across, job.image.strides, job.weights.strides
+    (_, r_codes), (_, s_codes) = _codes(down, 0), _codes(across, 2 * _field_bits(down))
+    c, r, s = map(np.arange, (job.channels, down.taps, across.taps))
+    order = weights if job.direction == "spectra" else image
+    return _combinations(
+        job.index_type,
+        (order[2], c * image[2], REAL_TERM, c * weights[2]),
+        (order[3], r * down.dilation * image[3], r_codes, r * weights[3]),
+        (order[4], s * across.dilation * image[4], s_codes, s * weights[4]),
+    )
+
+
+def _combinations(index: np.dtype, *axes: tuple[int | np.ndarray, ...]) -> np.ndarray:
     """The sums of three fields over all axes. An axis is a stride to sort by, and its fields."""
-    table = np.zeros((1, 3), np.int64)
+    table = np.zeros((1, 3), index)
     for axis in axis_order(tuple(int(axis[0]) for axis in axes)):
-        fields = np.stack(np.broadcast_arrays(*axes[axis][1:]), axis=1)
+        fields = np.stack(np.broadcast_arrays(*axes[axis][1:]), axis=1, dtype=index)
         table = (table[:, None] + fields).reshape(-1, 3)
     return table
+
+
+def _guard(bits: int) -> int:
+    """The top bit of each of two fields."""
+    return (1 << bits >> 1) * (1 + (1 << bits))
 
 
 def _field_bits(window: Window) -> int:
@@ -118,8 +143,8 @@ def _field_bits(window: Window) -> int:
     return (min(window.outputs, window.taps) - 1).bit_length() + 1
 
 
-def _codes(window: Window, shift: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """A code for each output, one for each tap, and their guard.
+def _codes(window: Window, shift: int) -> tuple[Any, Any]:
+    """A code for each output, and one for each tap.
 
     An output has the taps `low <= tap < high` on the image. The sum of the codes has two fields,
     `half + tap - low` and `half + high - 1 - tap`, whose top bits say so. If there are fewer
@@ -127,14 +152,13 @@ def _codes(window: Window, shift: int) -> tuple[np.ndarray, np.ndarray, int]:
     """
     bits = _field_bits(window)
     if not bits:
-        return np.zeros(window.outputs, int), np.zeros(window.taps, int), 0
+        return 0, 0
     if window.outputs < window.taps:
-        by_tap, by_output, guard = _codes(window.exchanged(), shift)
-        return by_output, by_tap, guard
+        return _codes(window.exchanged(), shift)[::-1]
     half, tap = 1 << (bits - 1), np.arange(window.taps)
     origins = window.position(np.arange(window.outputs), 0)
     low, high = (
         np.clip(-((origins - edge) // window.dilation), 0, window.taps) for edge in (0, window.size)
     )
     by_output, by_tap = half - low + (high << bits), tap + ((half - 1 - tap) << bits)
-    return by_output << shift, by_tap << shift, (half | half << bits) << shift
+    return by_output << shift, by_tap << shift

@@ -93,7 +93,8 @@ def product(
         Tensor(image, (2 * batch * channels, *right, 0, 1)),
         Tensor(out, (2 * batch * filters, 2, 2 * filters, 0, 1)),
         Epilogue(),
-        "full",
+        job.precision if job.dtype == np.float32 else "tf32",
+        job.max_allocation,
     )
 
 

@@ -17,7 +17,7 @@ from dualk.dispatch.plans import Plan
 from dualk.ops.convolution.planning import parts
 from dualk.ops.convolution.planning.correlation import Correlation, Window
 from dualk.ops.convolution.planning.methods import THREADS, MakeKernel, Method
-from dualk.ops.convolution.planning.phases import Phases, phases_of
+from dualk.ops.convolution.planning.phases import Phases, has_few_phases, phases_of
 from dualk.runtime.device import Device
 
 ORIGIN_FIELDS = (
@@ -33,6 +33,7 @@ _MOST_FILTERS = 16
 _MOST_SUMS = 64
 _SECTOR = 8
 _LONGEST_AXIS = 4096
+_BYTES_TO_MAKE_AN_ORIGIN = 96
 _WORTH_PAIRS = 9
 """Weights in a block. With fewer, memory is the limit, and whole lines of it matter more."""
 _THREADS_TO_FILL_A_UNIT = 1024
@@ -54,6 +55,8 @@ class Strip(NamedTuple):
     """In one block. Strip i meets column i + j of the thread's pixels with tap j."""
     is_ragged: bool
     """Whether a block may lack some taps."""
+    is_blocked: bool = False
+    """Whether sums are so long that they are set aside after each chain of terms."""
 
     @property
     def pixels(self) -> int:
@@ -96,17 +99,31 @@ class Shares(NamedTuple):
     s: int = 1
 
 
+class _Axis(NamedTuple):
+    """One axis of the grid of threads."""
+
+    length: int
+    step: np.ndarray | None
+    """What a step along it adds to a thread's origin. None is for the axis of the phases."""
+
+
 def method(make_kernel: MakeKernel, total_kernel: MakeKernel) -> Method:
     return Method("strips", partial(_add, make_kernel, total_kernel), _supports, _prefers)
 
 
+@lru_cache(maxsize=16)
 def _supports(job: Correlation, device: Device) -> bool:
     if job.is_empty or (job.filters > _MOST_FILTERS and job.direction != "bias"):
         return False
+    if not has_few_phases(job):
+        return False
     strip = _strip(job)
     shares = _shares(job, strip, device)
-    return _chain(job, strip, shares) <= parts.LONGEST_CHAIN and (
-        shares == Shares() or parts.can_add_parts(job, device)
+    origins = sum(math.prod(axis.length for axis in axes) for axes in _axes(job, strip, shares))
+    return (
+        _chain(job, strip, shares) <= parts.LONGEST_PART
+        and _BYTES_TO_MAKE_AN_ORIGIN * origins <= job.table_allowance
+        and (shares == Shares() or parts.can_add_parts(job, device))
     )
 
 
@@ -114,7 +131,7 @@ def _prefers(job: Correlation, device: Device) -> bool:
     """Where a tile of the matrix product would be mostly empty."""
     largest = _largest(job)
     rows = job.batch * largest.down.outputs * largest.across.outputs
-    columns = job.filters * max(len(phases.out_offsets) for phases in phases_of(job))
+    columns = job.filters * max(phases.number for phases in phases_of(job))
     return columns <= 8 or rows <= 16
 
 
@@ -189,7 +206,7 @@ def _chain(job: Correlation, strip: Strip, shares: Shares) -> int:
 
 def _shares(job: Correlation, strip: Strip, device: Device) -> Shares:
     """Enough to keep sums accurate and, where there are few outputs, to fill the device."""
-    wanted = -(-2 * _chain(job, strip, Shares()) // parts.LONGEST_CHAIN)
+    wanted = -(-2 * _chain(job, strip, Shares()) // parts.LONGEST_PART)
     if _is_over_pixels(job):
         threads = math.prod(job.out_shape) / (strip.outputs * strip.filters * strip.width)
         wanted = max(wanted, math.ceil(device.compute_units * _THREADS_TO_FILL_A_UNIT / threads))
@@ -211,11 +228,13 @@ def _shares(job: Correlation, strip: Strip, device: Device) -> Shares:
 def _add(make_kernel: MakeKernel, total_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
     strip = _strip(job)
     shares = _shares(job, strip, plan.device)
+    is_long = _chain(job, strip, shares) > parts.LONGEST_CHAIN
+    strip = strip._replace(is_blocked=job.needs_short_chains and is_long)
     count = math.prod(shares)
     split = parts.reserve(plan, job, count, interleaved=True) if count > 1 else None
     target = split.job if split else job
     index, threads = target.index_type, min(THREADS, plan.device.max_threads)
-    inner, outer = _origins(_largest(target), phases_of(target), strip, shares)
+    inner, outer = (_origins(target, axes) for axes in _axes(target, strip, shares))
     steps = _steps(_largest(target), strip, shares, len(inner), len(outer))
     # Four fields are one vector, and neighbouring threads' vectors are neighbours.
     tables = (table.reshape(len(table), -1, 4).swapaxes(0, 1) for table in (inner, outer))
@@ -224,42 +243,49 @@ def _add(make_kernel: MakeKernel, total_kernel: MakeKernel, plan: Plan, job: Cor
         -(-steps.threads // threads),
         threads,
         *target.arguments(plan),
-        *(plan.table(table.astype(index)) for table in tables),
+        *(plan.table(table.astype(index, order="C")) for table in tables),
         *map(index.type, steps),
     )
     if split:
         parts.add_total(total_kernel, plan, job, split)
 
 
-def _origins(
-    job: Correlation, all_phases: list[Phases], strip: Strip, shares: Shares
-) -> tuple[np.ndarray, np.ndarray]:
-    """Two short tables of ORIGIN_FIELDS. A thread adds a row of each."""
+def _axes(whole: Correlation, strip: Strip, shares: Shares) -> tuple[list[_Axis], list[_Axis]]:
+    """The axes of the grid, fastest first, in two lists whose tables of origins are short."""
+    job = _largest(whole)
     image, weights, out = job.image.strides, job.weights.strides, job.out.strides
     down, across, bias = job.down, job.across, job.epilogue.bias_stride
 
-    def axis(length: int, scale: int = 1, share: int = 0, **steps: int) -> np.ndarray:
-        table = np.arange(0, length, scale)[:, None] * _fields(**steps)
-        return table + np.arange(len(table))[:, None] * _fields(out=share)
+    def axis(length: int, scale: int = 1, share: int = 0, **steps: int) -> _Axis:
+        step = [scale * steps.get(name, 0) + share * (name == "out") for name in ORIGIN_FIELDS]
+        return _Axis(-(-length // scale), np.array(step))
 
-    def halves(length: int, scale: int, **steps: int) -> list[np.ndarray]:
+    def halves(length: int, scale: int, **steps: int) -> list[_Axis]:
         """Two short axes for a long one. Threads past its end find no outputs left."""
         run = scale * _even_share(-(-length // scale), _LONGEST_AXIS)
         return [axis(run, scale, **steps), axis(length, run, **steps)]
 
-    def distance(table: np.ndarray) -> tuple[int, int]:
+    def factors(length: int, scale: int, **steps: int) -> list[_Axis]:
+        """The same for an axis whose end no thread may pass, if its length has a factor."""
+        count = length // scale
+        run = scale * next(n for n in range(min(count, _LONGEST_AXIS), 0, -1) if count % n == 0)
+        return [axis(run, scale, **steps), axis(length, run, **steps)]
+
+    def distance(axis: _Axis) -> tuple[int, int]:
         """Between the memory of neighbours, in the image or in the other array of pixels."""
-        step = dict(zip(ORIGIN_FIELDS, table[:2].sum(axis=0), strict=True))
+        step = dict(zip(ORIGIN_FIELDS, axis.step * (axis.length > 1), strict=True))
         pixels = step["image"] + step["top"] * image[3] + step["left"] * image[4]
         other = step["weights" if _is_over_pixels(job) else "out"]
-        return max(abs(pixels), abs(other)), -len(table)
+        return max(abs(pixels), abs(other)), -axis.length
 
     r_steps = {"top": down.dilation, "weights": weights[3], "taps_down": -1}
     s_steps = {"left": across.dilation, "weights": weights[4], "taps_across": -1}
     axes = [
-        axis(job.groups, image=image[0], weights=weights[0], out=out[0], bias=job.filters * bias),
-        axis(job.batch, image=image[1], out=out[1]),
-        axis(job.filters, strip.filters, weights=weights[1], out=out[2], bias=bias),
+        *factors(
+            job.groups, 1, image=image[0], weights=weights[0], out=out[0], bias=job.filters * bias
+        ),
+        *factors(job.batch, 1, image=image[1], out=out[1]),
+        *factors(job.filters, strip.filters, weights=weights[1], out=out[2], bias=bias),
         *halves(down.outputs, strip.outputs, top=down.stride, out=out[3], rows=-1),
         *halves(across.outputs, strip.width, left=across.stride, out=out[4], columns=-1),
         axis(shares.c, 1, shares.r * shares.s, image=image[2], weights=weights[2], channels=-1),
@@ -268,16 +294,18 @@ def _origins(
     ]
     axes.sort(key=distance)
     # Phases read the same pixels, so they run close together, though not within a warp.
-    sizes = np.cumprod([len(table) for table in axes])
-    axes.insert(int(np.searchsorted(sizes, THREADS)) + 1, np.vstack(list(map(_starts, all_phases))))
-    lengths = [len(table) for table in axes]
+    sizes = np.cumprod([each.length for each in axes])
+    phases = _Axis(sum(each.number for each in phases_of(whole)), None)
+    axes.insert(int(np.searchsorted(sizes, THREADS)) + 1, phases)
+    lengths = [each.length for each in axes]
     cut = min(range(1, len(axes)), key=lambda i: math.prod(lengths[:i]) + math.prod(lengths[i:]))
-    return _all_sums(axes[:cut]), _all_sums(axes[cut:])
+    return axes[:cut], axes[cut:]
 
 
-def _starts(phases: Phases) -> np.ndarray:
+def _starts(phases: Phases, index: np.dtype) -> np.ndarray:
     down, across = phases.job.down, phases.job.across
     return _fields(
+        index,
         weights=phases.weights_offsets,
         out=phases.out_offsets,
         top=down.start,
@@ -290,15 +318,21 @@ def _starts(phases: Phases) -> np.ndarray:
     )
 
 
-def _fields(**values: Any) -> np.ndarray:
-    return np.stack(np.broadcast_arrays(*(values.get(name, 0) for name in ORIGIN_FIELDS)), axis=-1)
+def _fields(index: np.dtype, **values: Any) -> np.ndarray:
+    return np.stack(
+        np.broadcast_arrays(*(values.get(name, 0) for name in ORIGIN_FIELDS)), axis=-1, dtype=index
+    )
 
 
-def _all_sums(axes: list[np.ndarray]) -> np.ndarray:
-    """The first axis varies fastest."""
-    table = axes[0]
-    for axis in axes[1:]:
-        table = (axis[:, None] + table).reshape(-1, len(ORIGIN_FIELDS))
+def _origins(job: Correlation, axes: list[_Axis]) -> np.ndarray:
+    """The ORIGIN_FIELDS of each place on these axes. The first axis varies fastest."""
+    table = np.zeros((1, len(ORIGIN_FIELDS)), job.index_type)
+    for length, step in axes:
+        if step is None:
+            along = np.vstack([_starts(each, table.dtype) for each in phases_of(job)])
+        else:
+            along = np.arange(length, dtype=table.dtype)[:, None] * step.astype(table.dtype)
+        table = (along[:, None] + table).reshape(-1, len(ORIGIN_FIELDS))
     return table
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from dualk.arrays.dtypes import BFLOAT16
 from dualk.ops.convolution.planning import gemm, parts
 from dualk.ops.convolution.planning.correlation import Correlation, Window
-from dualk.ops.convolution.planning.phases import phases_of
+from dualk.ops.convolution.planning.phases import has_few_phases, phases_of
 from dualk.ops.convolution.planning.product import Extent, Product, extent, product
 from dualk.ops.convolution.planning.tensor_cores import timing, vectors
 from dualk.ops.convolution.planning.tensor_cores.design import (
@@ -37,8 +37,8 @@ TILES = {
 """Teams, slabs and columns."""
 _PIPED_READS = {"split": [], "tf32": ["terms"], "f16": ["terms", "rows"], "bf16": ["terms", "rows"]}
 """Operands in shared memory cannot be split, and only those of 16 bits can be transposed."""
-LONGEST_CHAIN = 32768
-"""The terms of one part. A split sum is rounded once a step, and the others need less accuracy."""
+LONGEST_PART = 32768
+"""The terms of one part, where operands of 11 bits or fewer hide the rounding of their sum."""
 _FEWEST_OUTPUTS, _FEWEST_TERMS, _FEWEST_FILTERS = 1000, 32, 3
 """A split product is good to 1e-5 at worst. Only many of them keep the accuracy rule."""
 _REGISTERS, _MOST_REGISTERS = 65536, 255
@@ -103,6 +103,8 @@ def best(job: Correlation, device: Device) -> dict[str, Schedule]:
 
 def _can_serve(job: Correlation) -> bool:
     if job.is_empty or job.direction == "bias" or job.dtype == np.float64:
+        return False
+    if not has_few_phases(job):
         return False
     terms = max(extent(phases, transposed=False).terms for phases in phases_of(job))
     return (
@@ -179,7 +181,9 @@ def _choices(
     packed = 4 * packed_tiles * design.tile_words
     room = min(job.scratch_allowance, 2**32) - packed - ALIGNMENT
     fitting = min(room // (4 * math.prod(job.out_shape)), parts.most_parts(job))
-    fewest = -(-longest * design.depth // LONGEST_CHAIN)
+    # A split sum is rounded once a step.
+    most_steps = parts.LONGEST_CHAIN if job.needs_short_chains else LONGEST_PART // design.depth
+    fewest = -(-longest // min(most_steps, LONGEST_PART // design.depth))
     useful = min(4 * device.compute_units * design.resident // tiles, longest)
     choices = np.arange(fewest, max(min(max(useful, fewest), fitting), 1) + 1)
     if room >= 0 and len(choices):

@@ -68,7 +68,7 @@ def tabulate(design: Design, split: Parts, products: Sequence[Product]) -> Table
         pieces.append(Tables(tasks, rows, columns, entries, pack_tasks, pack_terms))
         first = Extent(first.rows + len(rows), first.columns + len(columns), first.terms + steps)
         packed += len(pack_tasks)
-    whole = Tables(*(np.concatenate(each).astype(np.int32) for each in zip(*pieces, strict=True)))
+    whole = Tables(*(np.concatenate(each, dtype=np.int32) for each in zip(*pieces, strict=True)))
     # Kernels load the entries of later steps, even after the last.
     return whole._replace(
         tasks=whole.tasks[np.argsort(np.concatenate(places), kind="stable")],
@@ -100,7 +100,9 @@ def _terms(design: Design, job: Correlation, terms: np.ndarray) -> tuple[np.ndar
     if job.image.strides[2] == 1 and channels % depth == 0 and design.copies is None:
         # All the taps of some channels, one after another, find their pixels in the L1 cache.
         terms = terms.reshape(-1, channels // depth, depth, 3).swapaxes(0, 1).reshape(-1, 3)
-    terms = np.concatenate([terms, np.tile([0, 0, NOTHING], (-len(terms) % depth, 1))])
+    terms = np.concatenate(
+        [terms, np.tile(np.array([0, 0, NOTHING], np.int32), (-len(terms) % depth, 1))]
+    )
     right = terms[:, 2]
     if design.reads == "terms" and design.kernel != "piped":
         # Four threads take turns at the words of a line, and each loads a chunk of neighbours.
