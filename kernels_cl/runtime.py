@@ -21,6 +21,7 @@ from dualk.runtime.memory import ALIGNMENT, MADE_UP_ADDRESSES, Buffer, DevicePoi
 from kernels_cl import health, platforms
 from kernels_cl.commands import SharedKernel, filler
 from kernels_cl.compiler import Kernel
+from kernels_cl.platforms import advice as advice
 
 _OWN_QUEUE = object()
 """Stands for the device's queue, which is not made until it is needed."""
@@ -51,7 +52,7 @@ class OpenCLDevice(Device):
         self.local_memory = handle.local_mem_size
         self.max_allocation = handle.max_mem_alloc_size
         self.has_float64 = "cl_khr_fp64" in handle.extensions
-        if "cl_nv_device_attribute_query" in handle.extensions:
+        if platforms.is_nvidias(handle):
             self.capability = handle.compute_capability_major_nv, handle.compute_capability_minor_nv
         # On Intel's runtime, a queue does not keep its context alive.
         self._context = context
@@ -84,7 +85,7 @@ class OpenCLDevice(Device):
         # NVIDIA's compiler comes with its driver, and a GPU may admit only one process.
         is_trusted = self.kind == "simulator" or self.capability != (0, 0) or self.is_inherited
         if (afresh or not self._is_judged) and not is_trusted:
-            self._fault, self._is_judged = health.fault_of(self.handle, afresh), True
+            self._fault, self._is_judged = health.fault_of(self, afresh), True
         return self._fault
 
     def use_queue(self, queue: Any) -> None:

@@ -1,17 +1,23 @@
-"""A program that builds and runs one kernel as dualk would, and fails if the runtime is broken.
+"""The trial of an OpenCL device: a few kernels whose results are known.
 
-python trial.py PLATFORM DEVICE NUMBER, where a new NUMBER gets past the runtime's own cache.
+`python trial.py HARDWARE DRIVER_VERSION NUMBER` fails if that device is broken.
 """
 
 import sys
 import warnings
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from dualk import ops
+from dualk.runtime import discovery
+from dualk.runtime.device import DeviceError
+from kernels_cl.compiler import Kernel, build
+
 _THREADS = 4
 _SOURCE = """
-__kernel void trial(__global int *values) {
+KERNEL trial(__global int *values) {
     __local int mirror[THREADS];
     const int item = get_local_id(0);
     mirror[item] = values[item];
@@ -21,27 +27,43 @@ __kernel void trial(__global int *values) {
 """
 
 
-def main(platform: int, index: int, number: int) -> None:
-    device = cl.get_platforms()[platform].get_devices()[index]
-    context = cl.Context([device])
-    queue = cl.CommandQueue(context)
-    threads = min(_THREADS, device.max_work_group_size)
-    source = f"#define THREADS {threads}\n#define NUMBER {number}\n{_SOURCE}"
-    options = ["-cl-std=CL1.2"]
-    binaries = cl.Program(context, source).build(options).binaries
-    program = cl.Program(context, [device], binaries).build(options)
+def fault_of(device: Any, number: int) -> str:
+    """What went wrong, if anything. A new `number` gets past the runtime's own cache."""
+    try:
+        if not _runs_a_kernel(device.queue, min(_THREADS, device.max_threads), number):
+            return "its results are wrong"
+        return "" if _reduces(device) else "its reductions are wrong"
+    except (cl.Error, DeviceError) as error:
+        return str(error)
+
+
+def _runs_a_kernel(queue: Any, threads: int, number: int) -> bool:
+    kernel = Kernel.from_source(_SOURCE, "trial", NUMBER=number)
+    program = build(queue.context, kernel, threads, queue.device)
     values = np.arange(threads, dtype=np.int32)
     expected = values[::-1] + number
-    buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
-    program.trial(queue, (threads,), (threads,), buffer)
+    buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
+    cl.Kernel(program, "trial")(queue, (threads,), (threads,), buffer)
     cl.enqueue_copy(queue, values, buffer)
-    if not np.array_equal(values, expected):
-        sys.exit("its results are wrong")
+    return np.array_equal(values, expected)
+
+
+def _reduces(device: Any) -> bool:
+    """Whether dualk's own argmax is right. It has structs, vectors, 64-bit values and barriers."""
+    values = np.arange(3 * 1001, dtype=np.int64).reshape(3, -1) * 7919 % 2003 - 2**40
+    found = ops.reduce(values, "argmax", axis=1, device=device)
+    return np.array_equal(found, values.argmax(axis=1))
+
+
+def main(hardware: str, driver_version: str, number: str) -> str:
+    # By name, since this process may have runtimes that were too late for its parent's loader.
+    listed: list[Any] = discovery.survey("opencl").devices
+    for device in listed:
+        if (device.hardware, device.handle.driver_version) == (hardware, driver_version):
+            return fault_of(device, int(number))
+    return "a new process does not find the device"
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    try:
-        main(*map(int, sys.argv[1:]))
-    except cl.Error as error:
-        sys.exit(str(error))
+    sys.exit(main(*sys.argv[1:]) or 0)

@@ -16,6 +16,7 @@ from cuda.bindings import driver
 from dualk.dispatch.plans import Signature
 from dualk.runtime.device import Command, Device, DeviceError, Result, chain
 from dualk.runtime.memory import Buffer, DevicePointer
+from kernels_cuda import health
 from kernels_cuda.compiler import Kernel, load_kernel
 from kernels_cuda.parallel import precompile
 
@@ -63,6 +64,7 @@ class CudaDevice(Device):
             self._attribute("COMPUTE_CAPABILITY_MAJOR"),
             self._attribute("COMPUTE_CAPABILITY_MINOR"),
         )
+        self._driver_version = checked(driver.cuDriverGetVersion())
         self.compute_units = self._attribute("MULTIPROCESSOR_COUNT")
         self.max_threads = self._attribute("MAX_THREADS_PER_BLOCK")
         self.local_memory = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK")
@@ -80,6 +82,9 @@ class CudaDevice(Device):
         if status:
             raise ValueError(f"{name} is at {address:#x}, which CUDA does not know: {status.name}")
         return index
+
+    def fault(self, afresh: bool = False) -> str | None:
+        return health.fault_of(self.capability, self._driver_version)
 
     def drain(self) -> None:
         self._in_context(driver.cuCtxSynchronize)

@@ -115,6 +115,11 @@ def _from_torch(tensor: Any, name: str) -> Any:
     if dtype is None:
         raise TypeError(f"{name} has dtype {tensor.dtype}, which dualk lacks")
     is_cuda = tensor.is_cuda
+    if is_cuda and torch.version.hip:
+        raise TypeError(
+            f"{name} is on an AMD GPU, whose memory PyTorch does not share with OpenCL; "
+            "pass its .cpu()"
+        )
     if tensor.layout is not torch.strided or tensor.is_neg() or not (is_cuda or tensor.is_cpu):
         raise TypeError(f"{name} must be a plain strided tensor on the CPU or a CUDA device")
     address, shape, itemsize = tensor.data_ptr(), tuple(tensor.shape), dtype.itemsize
@@ -178,8 +183,12 @@ def _from_cuda_interface(owner: Any, name: str, interface: dict[str, Any]) -> Ar
     if interface.get("mask") is not None:
         raise TypeError(f"{name} has a mask, which dualk does not take")
     address, is_read_only = interface["data"]
-    first = _cuda_device(0)
-    device = _cuda_device(first.index_of(address, name)) if address else first
+    device: Any = discovery.device("cuda")
+    if address:
+        device = _cuda_device(device.index_of(address, name))
+    elif hasattr(owner, "__dlpack_device__"):
+        # An empty array has no address to tell its GPU by.
+        device = _cuda_device(owner.__dlpack_device__()[1])
     # A typestr cannot name bfloat16.
     given = np.dtype(owner.dtype if "V" in interface["typestr"] else interface["typestr"])
     dtype, shape = dtypes.supported(given, device, name), tuple(map(int, interface["shape"]))

@@ -47,7 +47,7 @@ class Device(ABC):
     index: int = 0
     """Among the devices of its back end."""
     hardware: str
-    kind: Literal["gpu", "cpu", "simulator"]
+    kind: Literal["gpu", "cpu", "accelerator", "simulator"]
     compute_units: int
     max_threads: int
     """Threads in one group."""

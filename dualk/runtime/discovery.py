@@ -15,15 +15,18 @@ from dualk.runtime.device import Device, DeviceError
 
 
 class Backend(NamedTuple):
+    """Where a back end is, and what to install if it has no device."""
+
     module: str
-    """Has `discover()`, which returns the devices, best first."""
+    """Its `discover()` returns the devices, best first. Its `advice()` may replace the remedy."""
     remedy: str
 
 
 BACKENDS = {
     "cuda": Backend(
         "kernels_cuda.runtime",
-        "install NVIDIA's driver and dualk's 'cuda' extra ('cuda12' for drivers before 580)",
+        "install NVIDIA's driver and dualk's 'cuda' extra "
+        "('cuda12' for drivers before 580, and for GPUs before Turing)",
     ),
     "opencl": Backend(
         "kernels_cl.runtime",
@@ -35,6 +38,8 @@ BACKENDS = {
 
 
 class Survey(NamedTuple):
+    """The devices that a back end lists, and why it has no others."""
+
     devices: list[Device]
     trouble: str = "no such device was found"
 
@@ -44,17 +49,55 @@ _lock = forks.new_lock()
 
 
 def devices() -> list[Device]:
-    """Every usable device, best first: CUDA, OpenCL GPUs, OpenCL CPUs, NumPy."""
+    """List every device that works, best first.
+
+    Returns
+    -------
+    list of Device
+        CUDA's GPUs; OpenCL's discrete GPUs, integrated GPUs, CPUs and accelerators; NumPy; and
+        any simulators. `python -m dualk devices` says why a device is not among them.
+
+    Examples
+    --------
+    >>> "numpy" in [device.name for device in dualk.devices()]
+    True
+    """
     found = [device for backend in BACKENDS for device in survey(backend).devices]
     found = [device for device in found if not device.fault()]
     return sorted(found, key=lambda device: device.kind == "simulator")
 
 
 def device(name: str | Device | Any = None) -> Device:
-    """The device of that name; by default $DUALK_DEVICE, or else the best one.
+    """Get a device by its name, or the default one.
 
-    Names are "cuda", "cuda:1", "opencl", "opencl:1", "opencl:gpu", "opencl:cpu" and "numpy".
-    A `pyopencl.CommandQueue` gives the device in its context, which then runs on that queue.
+    Parameters
+    ----------
+    name : str, Device or pyopencl.CommandQueue, optional
+        A back end ("cuda", "opencl" or "numpy"), alone or with a number ("cuda:1") or a kind
+        ("opencl:gpu", "opencl:cpu"). A queue gives the device in its context, which then runs on
+        that queue. The default is $DUALK_DEVICE, or else the first of `dualk.devices()`.
+
+    Returns
+    -------
+    Device
+        The same object each time.
+
+    Raises
+    ------
+    DeviceError
+        If the device is absent or does not work. The message says what to install.
+    ValueError
+        If the string is not a device's name.
+
+    Warns
+    -----
+    RuntimeWarning
+        Once, if the default passes over a device that does not work, or falls back to NumPy.
+
+    Examples
+    --------
+    >>> dualk.device("numpy").kind
+    'cpu'
     """
     if isinstance(name, Device):
         return name
@@ -66,7 +109,7 @@ def device(name: str | Device | Any = None) -> Device:
         if "pyopencl" in sys.modules and isinstance(name, sys.modules["pyopencl"].CommandQueue):
             return importlib.import_module("kernels_cl.interchange").device_on(name)
         raise TypeError(f"device must be a Device or its name, not {type(name).__name__}")
-    match = re.fullmatch(rf"({'|'.join(BACKENDS)})(?::(\d+|gpu|cpu|simulator))?", name)
+    match = re.fullmatch(rf"({'|'.join(BACKENDS)})(?::(\d+|gpu|cpu|accelerator|simulator))?", name)
     if not match:
         raise ValueError(
             f"device {name!r} is not a device's name, such as 'cuda', 'cuda:1', 'opencl', "
@@ -92,7 +135,7 @@ def device_like(backend: str, kind: str, index: int) -> Device:
 
 
 def survey(backend: str) -> Survey:
-    """Start a back end on first use, and see what it has."""
+    """A back end's devices, working or not. The first call starts it."""
     with _lock:
         if backend not in _surveys:
             try:
@@ -108,18 +151,30 @@ def survey(backend: str) -> Survey:
 
 
 def explain_absence(backend: str) -> str:
-    return f"{survey(backend).trouble.rstrip('.')}; {BACKENDS[backend].remedy}"
+    """Why a back end lacks a device, and what to do."""
+    return f"{survey(backend).trouble.rstrip('.')}; {_remedy(backend)}"
 
 
 def explain_fault(device: Device) -> str:
+    """Why a listed device does not work, and what to do."""
+    if device.backend == "cuda":
+        # Each of its faults has a remedy of its own.
+        return f"{device!r} cannot be used: {device.fault()}"
     return (
-        f"{device!r} is broken: {device.fault()}; {BACKENDS[device.backend].remedy}, "
+        f"{device!r} is broken: {device.fault()}; {_remedy(device.backend)}, "
         "and `python -m dualk devices` tries it again"
     )
 
 
+def _remedy(backend: str) -> str:
+    module, remedy = BACKENDS[backend]
+    advice = getattr(sys.modules.get(module), "advice", None)
+    return (advice and advice()) or remedy
+
+
 @cache
 def _best() -> Device:
+    """The first device that works and is no simulator."""
     for best in (device for backend in BACKENDS for device in survey(backend).devices):
         if best.fault():
             warnings.warn(explain_fault(best), RuntimeWarning, stacklevel=3)
@@ -127,7 +182,7 @@ def _best() -> Device:
             break
     if best.backend == "numpy":
         warnings.warn(
-            f"dualk found no CUDA or OpenCL device and runs on NumPy: {BACKENDS['opencl'].remedy}",
+            f"dualk found no CUDA or OpenCL device and runs on NumPy: {_remedy('opencl')}",
             RuntimeWarning,
             stacklevel=3,
         )

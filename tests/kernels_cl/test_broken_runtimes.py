@@ -1,5 +1,6 @@
 """An OpenCL runtime that is listed, and does not work."""
 
+import sys
 import time
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pytest
 import dualk
 from dualk import __main__
 from dualk.runtime import discovery, forks
-from kernels_cl import health, platforms
+from kernels_cl import health, platforms, trial
 from kernels_cl.runtime import OpenCLDevice
 
 TRIAL = health._TRIAL.read_text("utf-8")
@@ -40,9 +41,10 @@ def start(opencl, tmp_path, monkeypatch):
     [
         (TRIAL.replace("mirror[item] =", "mirror[item] :="), "failed.*BUILD_PROGRAM_FAILURE"),
         (TRIAL.replace("] + NUMBER", "]"), "failed .its results are wrong"),
+        (TRIAL.replace('"argmax"', '"argmin"'), "failed .its reductions are wrong"),
         ("import os; os.kill(os.getpid(), 9)", "crashed"),
     ],
-    ids=["builds nothing", "wrong data", "crashes"],
+    ids=["builds nothing", "wrong data", "wrong reduction", "crashes"],
 )
 def test_it_is_passed_over_and_refused_with_the_reason(start, program, reason):
     start(program)
@@ -53,6 +55,20 @@ def test_it_is_passed_over_and_refused_with_the_reason(start, program, reason):
     for name in "opencl", "opencl:0":
         with pytest.raises(dualk.DeviceError, match=f"is broken: .*{reason}.*install"):
             dualk.device(name)
+
+
+@pytest.mark.parametrize("executable", ["", None, "/usr/bin/blender", "/no/such/python"])
+def test_with_no_python_to_start_the_trial_runs_in_this_process(start, monkeypatch, executable):
+    monkeypatch.setattr(sys, "executable", executable)
+    monkeypatch.setattr(trial, "_SOURCE", trial._SOURCE.replace("] + NUMBER", "]"))
+    assert start("").fault() == "a trial kernel failed (its results are wrong)"
+
+
+def test_the_trial_finds_its_device_among_other_platforms(start, opencl, monkeypatch):
+    """A new process may load runtimes that came too late for this one."""
+    device = start(TRIAL)
+    monkeypatch.setattr(cl, "get_platforms", lambda: [None] * 9 + [opencl.handle.platform])
+    assert device.fault() is None
 
 
 def test_a_hang_is_cut_short(start, monkeypatch):
