@@ -189,7 +189,8 @@ class _Code(NamedTuple):
 @cache
 def _read(code: CodeType) -> _Code:
     steps = list(_steps(code))
-    names, imports, strings, words = [], [], [], []
+    names, imports, words = [], [], []
+    strings: list[str] = []
     for place, (operation, argument) in enumerate(steps):
         if operation in ("LOAD_GLOBAL", "LOAD_NAME"):
             names.append(argument)

@@ -10,16 +10,16 @@ typedef struct {
 RECORD(Walk, long);
 
 // The first tap that lies on a pixel, and that pixel. The tap is past the last if there is none.
-INLINE long2 first_meeting(Walk walk, long origin)
+INLINE long2 first_meeting(__global const Walk *walk, long origin)
 {
-    origin += walk.start;
-    long tap = origin < 0 ? (walk.dilation - 1 - origin) / walk.dilation : 0;
-    if (walk.spread == 1)
-        return (long2)(tap, origin + tap * walk.dilation);
-    const long gap = walk.spread - (origin + tap * walk.dilation) % walk.spread;
-    tap += gap / walk.common * walk.inverse % walk.tap_step;
-    const long position = origin + tap * walk.dilation, pixel = position / walk.spread;
-    return (long2)(pixel * walk.spread == position ? tap : walk.taps, pixel);
+    origin += walk->start;
+    long tap = origin < 0 ? (walk->dilation - 1 - origin) / walk->dilation : 0;
+    if (walk->spread == 1)
+        return (long2)(tap, origin + tap * walk->dilation);
+    const long gap = walk->spread - (origin + tap * walk->dilation) % walk->spread;
+    tap += gap / walk->common * walk->inverse % walk->tap_step;
+    const long position = origin + tap * walk->dilation, pixel = position / walk->spread;
+    return (long2)(pixel * walk->spread == position ? tap : walk->taps, pixel);
 }
 
 KERNEL simple(CORRELATION_PARAMETERS, POINTER(Axis, axes), POINTER(Walk, down),
@@ -44,7 +44,7 @@ KERNEL simple(CORRELATION_PARAMETERS, POINTER(Axis, axes), POINTER(Walk, down),
         left += index * axes[axis].across;
     }
     REAL sum = 0, lost = 0;
-    const long2 first_row = first_meeting(*down, top), first_column = first_meeting(*across, left);
+    const long2 first_row = first_meeting(down, top), first_column = first_meeting(across, left);
     for (long r = first_row.x, row = first_row.y; r < down->taps && row < down->size;
          r += down->tap_step, row += down->pixel_step)
         for (long s = first_column.x, column = first_column.y;
