@@ -1,9 +1,10 @@
-"""A few intervals for each of many views, which meet wherever the views share a byte.
+"""Combs: a few intervals for each of many views, which meet wherever the views share a byte.
 
 Bounds alone would have all the columns of a matrix meet, and listing every run costs too much. So a
-view is taken for a comb: teeth of one width, a pitch apart. Combs whose bounds meet form a zone,
-and are given one pitch. Two of them that overlap at all then do so within a pitch of the later
-one's start, so only the teeth near some view's start are listed.
+view is taken for a comb: teeth of one width, a pitch apart. Combs whose bounds meet form a
+cluster, and are given one pitch. Two of them that overlap at all then do so within a pitch of the
+later one's start, so only the teeth near some view's start are listed. Intervals may also meet
+where the views do not.
 """
 
 from __future__ import annotations
@@ -16,10 +17,12 @@ from dualk.arrays.groups import expand
 
 _FEW_TEETH = 16
 _MOST_TEETH = 500_000
-"""Over all the views. Past its share of these, a comb is taken for solid."""
+"""The most teeth that are listed in all. A comb that needs more than its share counts as solid."""
 
 
 class Combs(NamedTuple):
+    """A comb that covers each of many views. All four columns count bytes."""
+
     starts: np.ndarray
     ends: np.ndarray
     widths: np.ndarray
@@ -48,7 +51,7 @@ class Combs(NamedTuple):
         return Combs(*(column[views] for column in self))
 
     def intervals(self, uses: np.ndarray | int = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The view, the start and the end of each. Views with many `uses` get fewer."""
+        """Each interval's view, start and end. The more `uses` views have, the fewer are listed."""
         sparse = np.flatnonzero(self.pitches)
         total = np.broadcast_to(uses, self.starts.shape)[sparse].sum()
         owners = starts = sparse
@@ -65,26 +68,26 @@ class Combs(NamedTuple):
 
     def _teeth(self, marks: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The comb and the start of each tooth near a mark. A comb with none counts as solid."""
-        zones, lows, highs = unions(self.starts, self.ends)
-        # The median suits most of a zone's combs, whatever a few others do.
-        sizes = np.bincount(zones)
-        zone_pitches = self.pitches[np.lexsort((self.pitches, zones))][
+        clusters, lows, highs = unions(self.starts, self.ends)
+        # The median suits most of a cluster's combs, whatever a few others do.
+        sizes = np.bincount(clusters)
+        cluster_pitches = self.pitches[np.lexsort((self.pitches, clusters))][
             np.cumsum(sizes) - 1 - sizes // 2
         ]
         near = np.searchsorted(lows, marks, side="right") - 1
         inside = (near >= 0) & (marks < highs[near])
         near, marks = near[inside], marks[inside]
-        rows = marks - (marks - lows[near]) % zone_pitches[near]
-        rows = rows + np.array([[-1], [0], [1]]) * zone_pitches[near]
+        rows = marks - (marks - lows[near]) % cluster_pitches[near]
+        rows = rows + np.array([[-1], [0], [1]]) * cluster_pitches[near]
         rows = np.unique(rows[(rows >= lows[near]) & (rows < highs[near])])
 
-        pitches = zone_pitches[zones]
-        phases = (self.starts - lows[zones]) % pitches
-        first = np.searchsorted(rows, self.starts - phases)
-        counts = np.searchsorted(rows, self.ends - self.widths - phases, side="right") - first
+        pitches = cluster_pitches[clusters]
+        offsets = (self.starts - lows[clusters]) % pitches
+        first = np.searchsorted(rows, self.starts - offsets)
+        counts = np.searchsorted(rows, self.ends - self.widths - offsets, side="right") - first
         fits = (self.pitches % pitches == 0) & (self.widths < pitches) & (counts <= most)
         owners, positions = expand(counts * fits)
-        return owners, rows[first[owners] + positions] + phases[owners]
+        return owners, rows[first[owners] + positions] + offsets[owners]
 
 
 def unions(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -108,5 +111,6 @@ def touched(
 def meetings(
     starts: np.ndarray, ends: np.ndarray, other_starts: np.ndarray, other_ends: np.ndarray
 ) -> np.ndarray:
+    """How many of the other intervals each interval meets."""
     begun = np.searchsorted(np.sort(other_starts), ends)
-    return begun - np.searchsorted(np.sort(other_ends), starts, side="right")
+    return np.asarray(begun - np.searchsorted(np.sort(other_ends), starts, side="right"))

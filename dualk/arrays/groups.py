@@ -14,7 +14,7 @@ def group_by(*keys: np.ndarray) -> list[np.ndarray]:
 
 
 def starts_of_runs(*keys: np.ndarray) -> np.ndarray:
-    """True at the first position, and wherever a key differs from the position before."""
+    """A mask of the first position, and of each where a key differs from the position before."""
     starts = np.zeros(len(keys[0]), bool)
     starts[:1] = True
     for key in keys:

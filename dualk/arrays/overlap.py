@@ -1,28 +1,40 @@
-"""Exact tests of whether strided arrays share bytes."""
+"""Exact tests of whether strided arrays share bytes.
+
+A view is a grid of *runs* of contiguous bytes. Each test tries the cheaper methods first:
+
+1. Bounds, which settle most calls.
+2. For a few large views, NumPy's solver for one pair at a time.
+3. Combs (see `combs`), which tell many views of one pitch apart, such as columns.
+4. Marking every run on a map of the memory, or, if they are few for its size, sorting them.
+"""
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualk.arrays.array import Array
-from dualk.arrays.combs import Combs, meetings, touched
+from dualk.arrays.combs import Combs, meetings, touched, unions
 from dualk.arrays.groups import expand, starts_of_runs
-from dualk.arrays.layout import tabulate, view_of_address
+from dualk.arrays.layout import padded, tabulate, view_of_address
 from dualk.arrays.ragged import Ragged
 from dualk.runtime.lru import LruCache
 
 _RUNS_FOR_A_PAIR = 200
 """NumPy settles one pair of views in about the time that it takes to list this many runs."""
 _RUNS_FOR_A_COMB = 8
+"""With fewer runs than this in the average view, it is quickest to sort them all."""
+_CELLS_FOR_A_RUN = 32
+"""Sorting takes about this many bytes for each run, and a map one for each cell."""
+_CELLS_IN_A_STORE = 4
 _verdicts: LruCache[bool] = LruCache(max_entries=1024, max_bytes=0)
-"""Many views into one buffer take milliseconds to settle, and the same ones come again."""
+"""Recent answers. Many views of one buffer take milliseconds to settle, and come again."""
 _MOST_WORK: Any = 10**5
-"""For one pair, before its runs are listed after all. Some NumPy stubs admit only 0 and -1."""
+"""The most that NumPy's solver may try on one pair. Some of its stubs admit only 0 and -1."""
 
 
 class Footprint(NamedTuple):
@@ -116,18 +128,18 @@ def _same_views(first: Footprint, second: Footprint) -> np.ndarray:
 
 def first_duplicates(footprint: Footprint) -> np.ndarray:
     """For each item, the first one that is the same view: itself, unless it repeats another."""
-    twins = np.arange(len(footprint.addresses))
+    duplicates = np.arange(len(footprint.addresses))
     if starts_of_runs(np.sort(footprint.addresses)).all():
-        return twins
+        return duplicates
     keys = footprint.identity().T
     order = np.lexsort(keys)
     starts = starts_of_runs(*keys[:, order])
-    twins[order] = order[starts][np.cumsum(starts) - 1]
-    return twins
+    duplicates[order] = order[starts][np.cumsum(starts) - 1]
+    return duplicates
 
 
 def is_nested(array: Array) -> bool:
-    """A quick proof that an array is clear of itself: each stride steps over the smaller ones."""
+    """Whether each stride steps over the smaller ones, which proves that no elements overlap."""
     covered = array.dtype.itemsize
     for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
         if length > 1 and stride < covered:
@@ -147,24 +159,24 @@ def overlaps_itself(footprint: Footprint) -> bool:
     covered = runs.lengths[:, None] + np.cumsum(reach, axis=1) - reach
     tangled = ((runs.strides < covered) & (runs.shapes > 1)).any(axis=1)
     if tangled.any():
-        knots = runs.take(tangled)
-        if (knots.counts * knots.lengths > knots.ends - knots.starts).any():
+        suspects = runs.take(tangled)
+        if (suspects.counts * suspects.lengths > suspects.ends - suspects.starts).any():
             return True
-        if _crowded(*knots.intervals()).any():
+        if suspects.repeat_a_byte():
             return True
     runs = runs.take(_crowded(runs.starts, runs.ends))
     # Columns of one matrix, say, keep to their own places within its rows.
     if period := np.gcd.reduce(runs.strides[runs.shapes > 1]):
-        phases = (runs.starts - runs.starts.min()) % period
-        ends = phases + runs.lengths
-        if ends.max() <= period and not _crowded(phases, ends).any():
+        places = (runs.starts - runs.starts.min()) % period
+        ends = places + runs.lengths
+        if ends.max() <= period and not _crowded(places, ends).any():
             return False
     count = len(runs.starts)
     if count * count * _RUNS_FOR_A_PAIR < runs.counts.sum():
         return any(runs.meets(i, runs, j) for i, j in combinations(range(count), 2))
     if runs.are_many and not _crowded(*runs.combs().intervals()[1:]).any():
         return False
-    return bool(_crowded(*runs.intervals()).any())
+    return runs.repeat_a_byte()
 
 
 def first_overlapping_item(footprint: Footprint) -> int:
@@ -173,6 +185,19 @@ def first_overlapping_item(footprint: Footprint) -> int:
     return bisect_left(
         range(len(items)), True, key=lambda last: overlaps_itself(footprint.take(items[: last + 1]))
     )
+
+
+def isolated(footprint: Footprint, most_runs: int) -> np.ndarray:
+    """Which items surely share no byte with another; none, if that takes long to find out.
+
+    No item may be empty.
+    """
+    runs = _Runs.of(footprint)
+    if runs.counts.sum() > most_runs or (memory := _Map.of(runs)) is None:
+        return np.zeros(len(runs.starts), bool)
+    for cells in memory.views():
+        cells[...] = np.minimum(cells, 1) + 1
+    return np.array([cells.max() == 1 for cells in memory.views()])
 
 
 class _Runs(NamedTuple):
@@ -200,15 +225,19 @@ class _Runs(NamedTuple):
 
     @property
     def ends(self) -> np.ndarray:
-        return self.starts + self.lengths + ((self.shapes - 1) * self.strides).sum(axis=1)
+        return np.asarray(self.starts + self.lengths + ((self.shapes - 1) * self.strides).sum(1))
 
     @property
     def counts(self) -> np.ndarray:
         return self.shapes.prod(axis=1)
 
     @property
+    def nbytes(self) -> float:
+        return float(self.counts @ self.lengths.astype(float))
+
+    @property
     def are_many(self) -> bool:
-        """Whether it pays to try combs before listing them all."""
+        """Whether it pays to try combs or a map before listing them all."""
         return self.counts.sum() > _RUNS_FOR_A_COMB * len(self.starts) + _RUNS_FOR_A_PAIR
 
     def combs(self) -> Combs:
@@ -226,6 +255,19 @@ class _Runs(NamedTuple):
             starts += position * self.strides[items, axis]
         return starts, starts + self.lengths[items]
 
+    def repeat_a_byte(self) -> bool:
+        _, lows, highs = unions(self.starts, self.ends)
+        if self.nbytes > (highs - lows).sum():
+            return True
+        if (memory := _Map.of(self)) is None:
+            starts, ends = map(np.sort, self.intervals())
+            return bool((starts[1:] < ends[:-1]).any())
+        marked = 0
+        for cells in memory.views():
+            cells[...] = 1
+            marked += cells.size
+        return bool(np.count_nonzero(memory.cells) < marked)
+
     def meets(self, item: int, other: _Runs, other_item: int) -> bool:
         try:
             return np.shares_memory(
@@ -241,22 +283,67 @@ class _Runs(NamedTuple):
         return view_of_address(int(self.starts[item]), shape, strides, np.dtype(np.uint8))
 
 
+class _Map(NamedTuple):
+    """A byte for each cell of the memory that some items span. No run begins or ends in a cell."""
+
+    cells: np.ndarray
+    offsets: np.ndarray
+    shapes: np.ndarray
+    strides: np.ndarray
+    """The items' views of `cells`."""
+
+    @classmethod
+    def of(cls, runs: _Runs) -> _Map | None:
+        """A map of zeros, or None if it is better to sort the runs."""
+        if not runs.are_many:
+            return None
+        clusters, lows, highs = unions(runs.starts, runs.ends)
+        offsets = runs.starts - (highs - np.cumsum(highs - lows))[clusters]
+        strides = runs.strides * (runs.shapes > 1)
+        cell = np.gcd.reduce([offsets, runs.lengths, *strides.T], axis=None)
+        count = (highs - lows).sum() // cell
+        # Items that cover each other are marked again and again, though quickly within a run.
+        marks = runs.nbytes / cell / _CELLS_IN_A_STORE
+        if max(count, marks) > _CELLS_FOR_A_RUN * runs.counts.sum():
+            return None
+        axes = (runs.shapes > 1).any(axis=0)
+        shapes = np.column_stack([runs.shapes[:, axes], runs.lengths // cell])
+        strides = np.column_stack([strides[:, axes] // cell, np.ones_like(offsets)])
+        return cls(np.zeros(count, np.uint8), offsets // cell, shapes, strides)
+
+    def views(self, items: slice = slice(None)) -> Iterator[np.ndarray]:
+        tables = (table[items].tolist() for table in (self.shapes, self.offsets, self.strides))
+        for shape, offset, strides in zip(*tables, strict=True):
+            yield np.ndarray(shape, np.uint8, self.cells, offset, strides)
+
+
 def _collide(first: _Runs, second: _Runs) -> bool:
     first = first.take(touched(first.starts, first.ends, second.starts, second.ends))
     second = second.take(touched(second.starts, second.ends, first.starts, first.ends))
     items = range(len(first.starts)), range(len(second.starts))
     if len(items[0]) * len(items[1]) * _RUNS_FOR_A_PAIR < first.counts.sum() + second.counts.sum():
         return any(first.meets(i, second, j) for i, j in product(*items))
-    if (first.are_many or second.are_many) and not _combs_meet(first, second):
-        return False
-    return bool(touched(*first.intervals(), *second.intervals()).any())
+    both, count = _joined(first, second), len(first.starts)
+    if first.are_many or second.are_many:
+        owners, starts, ends = both.combs().intervals()
+        mine = owners < count
+        if not touched(starts[mine], ends[mine], starts[~mine], ends[~mine]).any():
+            return False
+    if (memory := _Map.of(both)) is None:
+        # The total does not depend on which start goes with which end, and sorted ones are quick.
+        return bool(meetings(*map(np.sort, first.intervals()), *second.intervals()).sum())
+    for cells in memory.views(slice(count)):
+        cells[...] = 1
+    return any(cells.any() for cells in memory.views(slice(count, None)))
 
 
-def _combs_meet(first: _Runs, second: _Runs) -> bool:
-    both = Combs(*map(np.concatenate, zip(first.combs(), second.combs(), strict=True)))
-    owners, starts, ends = both.intervals()
-    mine = owners < len(first.starts)
-    return bool(touched(starts[mine], ends[mine], starts[~mine], ends[~mine]).any())
+def _joined(*parts: _Runs) -> _Runs:
+    width = max(part.shapes.shape[1] for part in parts)
+    tables = [
+        (starts, lengths, padded(shapes, width, 1), padded(strides, width, 0))
+        for starts, lengths, shapes, strides in parts
+    ]
+    return _Runs(*map(np.concatenate, zip(*tables, strict=True)))
 
 
 def _crowded(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -1,8 +1,9 @@
 """Which recorded calls must wait for which, from the memory that they read and write.
 
-Memory is cut into atoms at the edges of all the views. Calls are then taken in order, and each
-stretch of atoms remembers its last writer, and the readers since. Many calls are remembered as one
-node that waits for them all, so the graph grows as the calls do, however their views nest.
+Memory is cut into *cells* at the edges of all the views. Calls are then taken in order, and each
+*span* of neighbouring cells remembers its last writer, and the readers since. Many calls are
+remembered as one *join node* that waits for them all, so the graph grows as the calls do, however
+their views nest.
 """
 
 from __future__ import annotations
@@ -16,19 +17,21 @@ import numpy as np
 from dualk.arrays.array import Array
 from dualk.arrays.combs import Combs, touched
 from dualk.arrays.layout import tabulate
-from dualk.arrays.overlap import Footprint, first_duplicates
+from dualk.arrays.overlap import Footprint, first_duplicates, isolated
 from dualk.arrays.ragged import Ragged
 from dualk.recording.entries import Entry
 
 Operand = Array | Ragged
-Stretch = tuple[int, int]
-"""A first atom, and one past the last."""
+Span = tuple[int, int]
+"""A first cell, and one past the last."""
 
 _NOBODY = -1
+_RUNS_FOR_A_LAUNCH = 20_000
+"""Planning one more launch takes about as long as comparing this many runs of bytes."""
 
 
 class Graph:
-    """The first nodes are the entries. Later ones are gates, which open when their waits end."""
+    """The dependence graph. Its first nodes are the entries, and the rest are join nodes."""
 
     def __init__(self, entries: int):
         self.entries = entries
@@ -49,20 +52,20 @@ class Graph:
 
 
 def dependences(entries: Sequence[Entry], kinds: Sequence[int]) -> Graph:
-    """`kinds` are equal for entries that can merge."""
+    """The graph of some entries, whose `kinds` are equal where they can merge."""
     graph = Graph(len(entries))
-    views, stretches, atoms = _locate(entries)
-    memory = _Memory(atoms, graph)
+    views, spans, cells = _locate(entries)
+    memory = _Memory(cells, graph)
     writers, readers, sums, claim = memory.writers, memory.readers, memory.sums, memory.claim
     wait = graph.edges.append
     leader = _NOBODY
     for node, entry in enumerate(entries):
         part = entry.part
-        reads = [stretch for each in part.reads for stretch in stretches[views[each]]]
+        reads = [span for each in part.reads for span in spans[views[each]]]
         writes = [
             (low, high, (views[each], kinds[node], part.series))
             for each in part.writes
-            for low, high in stretches[views[each]]
+            for low, high in spans[views[each]]
         ]
         if entry.follows:
             if leader != _NOBODY:
@@ -89,19 +92,19 @@ def dependences(entries: Sequence[Entry], kinds: Sequence[int]) -> Graph:
 
 
 class _Memory:
-    """Atoms in stretches. What is known of a stretch is kept at its first atom."""
+    """The last writer and the readers of each span, which are kept at its first cell."""
 
-    def __init__(self, atoms: int, graph: Graph):
-        self.writers = [_NOBODY] * atoms
-        self.readers = [_NOBODY] * atoms
-        self.sums: list[Hashable] = [None] * atoms
+    def __init__(self, cells: int, graph: Graph):
+        self.writers = [_NOBODY] * cells
+        self.readers = [_NOBODY] * cells
+        self.sums: list[Hashable] = [None] * cells
         """The view that the writer wrote, and what a call must be to join in."""
-        self._ends = list(range(1, atoms + 1))
-        self._is_first = bytearray([True]) * (atoms + 1)
+        self._ends = list(range(1, cells + 1))
+        self._is_first = bytearray([True]) * (cells + 1)
         self._graph = graph
 
     def claim(self, low: int, high: int) -> None:
-        """Make these atoms one stretch, with the writers and readers of any of them."""
+        """Make these cells one span, with the writers and readers of any of them."""
         if self._ends[low] == high and self._is_first[low]:
             return
         self._cut(low)
@@ -113,27 +116,27 @@ class _Memory:
             self._ends[low] = self._ends[inner]
             self._is_first[inner] = False
 
-    def _cut(self, atom: int) -> None:
-        if not self._is_first[atom]:
-            first = self._is_first.rfind(True, 0, atom)
+    def _cut(self, cell: int) -> None:
+        if not self._is_first[cell]:
+            first = self._is_first.rfind(True, 0, cell)
             tables: list[list[Any]] = [self.writers, self.readers, self.sums, self._ends]
             for table in tables:
-                table[atom] = table[first]
-            self._ends[first] = atom
-            self._is_first[atom] = True
+                table[cell] = table[first]
+            self._ends[first] = cell
+            self._is_first[cell] = True
 
 
-def _locate(entries: Sequence[Entry]) -> tuple[dict[Operand, int], list[list[Stretch]], int]:
-    """A number for each operand, equal for the same view; each view's stretches; and the atoms."""
+def _locate(entries: Sequence[Entry]) -> tuple[dict[Operand, int], list[list[Span]], int]:
+    """A number for each operand, equal for the same view; each view's spans; and the cells."""
     reads = [*chain.from_iterable(entry.part.reads for entry in entries)]
     writes = [*chain.from_iterable(entry.part.writes for entry in entries)]
     numbers: dict[Operand, int] = {}
     used = np.array([numbers.setdefault(each, len(numbers)) for each in reads + writes], np.int64)
     footprint, itemsizes = _footprint([*numbers])
     # Views are the same only if their elements have one size, too.
-    twins = first_duplicates(footprint._replace(ranks=footprint.ranks * 32 + itemsizes))
-    uses = np.bincount(twins[used], minlength=len(twins))
-    is_written = np.bincount(twins[used[len(reads) :]], minlength=len(twins)) > 0
+    duplicates = first_duplicates(footprint._replace(ranks=footprint.ranks * 32 + itemsizes))
+    uses = np.bincount(duplicates[used], minlength=len(duplicates))
+    is_written = np.bincount(duplicates[used[len(reads) :]], minlength=len(duplicates)) > 0
 
     views = np.flatnonzero((uses > 0) & footprint.shapes.all(axis=1))
     addresses, _, shapes, strides, _ = footprint.take(views)
@@ -141,17 +144,38 @@ def _locate(entries: Sequence[Entry]) -> tuple[dict[Operand, int], list[list[Str
     # What no call writes, such as most matrices, makes no call wait.
     written = combs.take(is_written[views])
     matters = touched(combs.starts, combs.ends, written.starts, written.ends)
-    views = views[matters]
-    owners, starts, ends = combs.take(matters).intervals(uses[views])
-    edges, atoms = np.unique([starts, ends], return_inverse=True)
-    stretches: list[list[Stretch]] = [[] for _ in twins]
-    for view, low, high in zip(views[owners].tolist(), *atoms.reshape(2, -1).tolist(), strict=True):
-        stretches[view].append((low, high))
-    return dict(zip(numbers, twins.tolist(), strict=True)), stretches, len(edges)
+    views, combs = views[matters], combs.take(matters)
+    owners, starts, ends = combs.intervals(uses[views])
+    # Combs of mixed pitches, as of diagonals beside columns, are listed as if they were solid.
+    if blurred := np.count_nonzero(combs.pitches[owners] * (ends - starts > combs.widths[owners])):
+        alone = _alone(combs, footprint.take(views), itemsizes[views], blurred * _RUNS_FOR_A_LAUNCH)
+        # For such a view, its first byte can stand for them all.
+        ends, pitches = np.where(alone, combs.starts + 1, combs.ends), combs.pitches * ~alone
+        owners, starts, ends = combs._replace(ends=ends, pitches=pitches).intervals(uses[views])
+    edges, cells = np.unique([starts, ends], return_inverse=True)
+    spans: list[list[Span]] = [[] for _ in duplicates]
+    for view, low, high in zip(views[owners].tolist(), *cells.reshape(2, -1).tolist(), strict=True):
+        spans[view].append((low, high))
+    return dict(zip(numbers, duplicates.tolist(), strict=True)), spans, len(edges)
+
+
+def _alone(combs: Combs, views: Footprint, itemsizes: np.ndarray, most_runs: int) -> np.ndarray:
+    """Which views with gaps meet no other view, apart from solid ones that contain them."""
+    gapped = combs.take(combs.pitches > 0)
+    edges = np.stack([combs.starts, combs.ends])
+    cuts_one = touched(edges, edges, gapped.starts, gapped.ends).any(axis=0)
+    compared = np.flatnonzero((combs.pitches > 0) | cuts_one)
+    in_bytes = views._replace(
+        shapes=np.column_stack([views.shapes, itemsizes]),
+        strides=np.column_stack([views.strides, np.ones_like(itemsizes)]),
+    )
+    alone = np.zeros(len(itemsizes), bool)
+    alone[compared] = isolated(in_bytes.take(compared), most_runs)
+    return np.asarray(alone & (combs.pitches > 0))
 
 
 def _footprint(operands: list[Operand]) -> tuple[Footprint, np.ndarray]:
-    """With the size of each one's elements. A Ragged counts as all the bytes within its bounds."""
+    """The operands' views and element sizes. A Ragged counts as all the bytes within its bounds."""
     rows = [
         (each.pointer.address, each.dtype.itemsize, each.shape, each.strides)
         if isinstance(each, Array)

@@ -1,6 +1,6 @@
 """reset, copy and elementwise_inc on OpenCL. `dualk.ops.elementwise.planning` makes the plans."""
 
-from functools import partial
+from functools import cache, partial
 
 from dualk.arrays import dtypes
 from dualk.dispatch.plans import Variant
@@ -15,6 +15,7 @@ from kernels_cl.compiler import Kernel
 _SCHEMAS = Axis, pieces.Group, pieces.Chunk, pieces.Piece, pieces.Term, Pick, PickedItem
 
 
+@cache
 def kernel_for(name: str, config: KernelConfig) -> Kernel:
     macros = {field.upper(): each for field, each in config._asdict().items()}
     del macros["THREADS"], macros["PICK_TYPE"]
@@ -27,6 +28,7 @@ def kernel_for(name: str, config: KernelConfig) -> Kernel:
         X_VALUE=dtypes.accumulator(config.x),
         SCALAR=config.scalar,
         IS_BOOL=config.value.kind == "b",
+        CHUNK=pieces.CHUNK,
         GROUP_WIDTH=pieces.group_width(config),
         PIECE_INDEX=config.index_type if config.pick_type is None else config.pick_type,
         PICKS_HAVE_ITEMS="item" in Pick._fields[: config.pick_width],
@@ -61,7 +63,7 @@ KERNELS = [
     ),
     Variant(
         "chunked",
-        partial(pieces.plan_chunks, kernel_for=kernel_for),
+        partial(single.plan_chunked, kernel_for=kernel_for),
         _supports_chunks,
         _prefers_chunks,
     ),

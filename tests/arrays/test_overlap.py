@@ -1,5 +1,6 @@
 """The tests for overlap, against a list of every byte."""
 
+import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -8,12 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dualk
+from dualk import ops
 from dualk.arrays import overlap
 from dualk.arrays.array import Array
 from dualk.arrays.overlap import Footprint
 
 MEMORY = dualk.empty(4096, np.uint8, device="numpy")
-EITHER_METHOD = pytest.mark.parametrize("runs_for_a_pair", [0, 10**6], ids=["pairs", "runs"])
+METHODS = {
+    "pairs": {"_RUNS_FOR_A_PAIR": 0},
+    "sorting": {"_RUNS_FOR_A_PAIR": 10**6},
+    "map": {"_RUNS_FOR_A_PAIR": 10**6, "_RUNS_FOR_A_COMB": -(10**7), "_CELLS_FOR_A_RUN": 10**6},
+}
+EVERY_METHOD = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 
 
 @st.composite
@@ -60,21 +67,21 @@ def same_view(first, second):
     return alike and bytes_of([first]) == bytes_of([second])
 
 
-@EITHER_METHOD
+@EVERY_METHOD
 @settings(max_examples=200)
 @given(items(), items())
-def test_overlaps(runs_for_a_pair, first, second):
+def test_overlaps(method, first, second):
     expected = not set(bytes_of(first)).isdisjoint(bytes_of(second))
-    with mock.patch.object(overlap, "_RUNS_FOR_A_PAIR", runs_for_a_pair):
+    with mock.patch.multiple(overlap, **method):
         assert overlap.overlaps(operand(first), operand(second)) == expected
 
 
-@EITHER_METHOD
+@EVERY_METHOD
 @settings(max_examples=200)
 @given(items())
-def test_overlaps_itself(runs_for_a_pair, arrays):
+def test_overlaps_itself(method, arrays):
     footprint = Footprint.of(operand(arrays))
-    with mock.patch.object(overlap, "_RUNS_FOR_A_PAIR", runs_for_a_pair):
+    with mock.patch.multiple(overlap, **method):
         assert overlap.overlaps_itself(footprint) == repeats(arrays)
         if repeats(arrays):
             first = next(last for last in range(len(arrays)) if repeats(arrays[: last + 1]))
@@ -92,8 +99,8 @@ def test_identical_items(arrays, data):
     assert overlap.overlaps_elsewhere(operand(first), operand(second)) == bool(
         set(bytes_of(others)) & set(bytes_of(second))
     )
-    twins = [[same_view(each, other) for other in first].index(True) for each in first]
-    assert overlap.first_duplicates(Footprint.of(operand(first))).tolist() == twins
+    duplicates = [[same_view(each, other) for other in first].index(True) for each in first]
+    assert overlap.first_duplicates(Footprint.of(operand(first))).tolist() == duplicates
 
 
 def test_huge_interleaved_views_are_settled_without_listing_their_runs():
@@ -101,3 +108,49 @@ def test_huge_interleaved_views_are_settled_without_listing_their_runs():
     assert not overlap.overlaps(even, odd)
     assert overlap.overlaps(even, odd.restrided(odd.shape, odd.strides, 1))
     assert not overlap.overlaps_itself(Footprint.of(dualk.Ragged.from_views([even, odd])))
+
+
+def slanted_views(matrix):
+    """Diagonals, anti-diagonals, columns and pieces of rows, in four parts of a wide matrix."""
+    (height, width), flat = matrix.shape, matrix.reshape(-1)
+    views = [matrix[row, 8 * height :] for row in range(height)]
+    for first, slant in (0, 1), (4 * height, -1), (6 * height, 0):
+        views += [flat[first + k :: width + slant][:height] for k in range(height)]
+    return views
+
+
+def test_many_slanted_views_are_told_apart_in_less_memory_than_they_span():
+    matrix = dualk.empty((600, 5400), device="numpy")
+    views = slanted_views(matrix)
+    whole, even, odd = map(dualk.Ragged.from_views, (views, views[::2], views[1::2]))
+    tracemalloc.start()
+    try:
+        assert not overlap.overlaps_itself(Footprint.of(whole))
+        assert not overlap.overlaps(even, odd)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 * matrix.nbytes
+    stray = dualk.Ragged.from_views([*views[1::2], matrix[599, 599]])
+    assert overlap.overlaps(even, stray)
+    with pytest.raises(ValueError, match=r"x\[2400\] overlaps"):
+        ops.reset([*views, matrix[599, 599]])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_recorded_calls_on_slanted_views_wait_only_where_they_overlap(seed):
+    def calls(matrix, strays):
+        views = slanted_views(matrix)
+        for place, row, column in strays:
+            views.insert(place, matrix[row, column : column + 50])
+        for number, view in enumerate([matrix, *views]):
+            ops.reset(view, number)
+
+    strays = np.random.default_rng(seed).integers(0, [160, 40, 300], (seed, 3))
+    recorded, expected = (dualk.empty((40, 360), device="numpy") for _ in range(2))
+    with dualk.record("numpy") as step:
+        calls(recorded, strays)
+    step()
+    calls(expected, strays)
+    np.testing.assert_array_equal(recorded.numpy(), expected.numpy())
+    assert seed or step.launches == 2

@@ -297,6 +297,19 @@ def test_an_index_takes_a_few_times_its_own_memory(opencl, name, inc):
     assert peak < (7 if inc else 4) * index.nbytes
 
 
+def test_nested_blocks_are_recorded_without_tables(accelerator):
+    """Each call has a plan of its own, and an upload would be most of the time that it takes."""
+    x = dualk.zeros((5, 5), device=accelerator)
+    with (
+        mock.patch.object(accelerator, "upload", side_effect=AssertionError),
+        dualk.record(accelerator) as step,
+    ):
+        for end in range(1, 6):
+            ops.reset(x[:end, :end], 1, inc=True)
+    step()
+    np.testing.assert_array_equal(x.numpy(), 5 - np.maximum(*np.indices((5, 5))))
+
+
 def test_launches_do_not_grow_with_items(device):
     a, x, y = (
         dualk.ragged([np.ones((n % 5, 3), "f4") for n in range(300)], device=device) for _ in "axy"

@@ -32,7 +32,7 @@ DEPTH = 8
 _MOST_PASSES = 4
 """Of a group over one piece. More spread the cost of reading the tables, but leave fewer groups."""
 _GROUPS_FOR_A_UNIT = 32
-_CHUNK = 1 << 16
+CHUNK = 1 << 16
 """Elements for a work-item on a CPU."""
 _TERM_COST = 64
 """On a CPU, starting a term takes about as long as copying this many elements."""
@@ -92,6 +92,11 @@ def group_size(device: Device, wanted: int) -> int:
     return min(wanted, power_of_two_up_to(device.max_threads))
 
 
+def is_streamed(elements: int, config: KernelConfig) -> bool:
+    """Whether a CPU's stores of this many elements may pass its cache by."""
+    return elements * config.dst.itemsize >= _STREAMED_BYTES
+
+
 def plan_teams(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
     """A plan for a GPU: each piece gets a team of 1, 2, 4 or more threads, up to a whole group."""
     items, threads = Items.of(problem), group_size(device, THREADS)
@@ -123,20 +128,20 @@ def plan_teams(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
 
 
 def plan_chunks(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
-    """A plan for a CPU: each group is one work-item, with about `_CHUNK` elements to do."""
+    """A plan for a CPU: each group is one work-item, with about `CHUNK` elements to do."""
     items = Items.of(problem)
     config = KernelConfig.of(problem, np.dtype(np.int64), threads=1)
-    streamed = items.elements * config.dst.itemsize >= _STREAMED_BYTES
+    streamed = is_streamed(items.elements, config)
 
     def share_pieces(pieces: Piece) -> tuple[Piece, Chunk]:
         costs = (pieces.end_term - pieces.first_term) * (pieces.stop - pieces.start + _TERM_COST)
-        firsts = np.flatnonzero(starts_of_runs((np.cumsum(costs) - costs) // _CHUNK))
+        firsts = np.flatnonzero(starts_of_runs((np.cumsum(costs) - costs) // CHUNK))
         return pieces, Chunk(firsts, np.append(firsts[1:], len(costs)), streamed)
 
     def share_rows(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return ceil_div(_CHUNK, sizes + _TERM_COST), np.full(len(sizes), streamed)
+        return ceil_div(CHUNK, sizes + _TERM_COST), np.full(len(sizes), streamed)
 
-    sharing = _Sharing(_CHUNK, share_pieces, share_rows)
+    sharing = _Sharing(CHUNK, share_pieces, share_rows)
     return _plan(problem, device, items, config, kernel_for, "chunks", sharing)
 
 

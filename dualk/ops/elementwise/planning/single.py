@@ -7,13 +7,15 @@ innermost axis is another, a group instead takes a *tile* of the plane of those 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from dualk.arrays import dtypes
 from dualk.arrays.layout import VECTOR_BYTES, ArrayLayout, Shape
-from dualk.dispatch.plans import Argument, Plan
+from dualk.dispatch.plans import Argument, Null, Plan
 from dualk.ops.axes import simplify
 from dualk.ops.elementwise.planning.config import (
     OPERANDS,
@@ -22,7 +24,13 @@ from dualk.ops.elementwise.planning.config import (
     KernelFor,
     leading_arguments,
 )
-from dualk.ops.elementwise.planning.pieces import group_size, plan_teams
+from dualk.ops.elementwise.planning.pieces import (
+    CHUNK,
+    group_size,
+    is_streamed,
+    plan_chunks,
+    plan_teams,
+)
 from dualk.ops.elementwise.problem import Problem
 from dualk.ops.sizes import ceil_div
 from dualk.runtime.device import Device
@@ -48,12 +56,14 @@ _UNALIGNED_CUT_COST = 48
 class Nest(NamedTuple):
     """The loop nest of one array, innermost in dst first."""
 
-    axes: list[Axis]
+    axes: Sequence[Axis]
     starts: Shape
     """For each operand, the first offset from its aligned pointer."""
 
-    @classmethod
-    def of(cls, problem: Problem) -> Nest:
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def of(problem: Problem) -> Nest:
+        """The nest of a problem, which each variant asks for in turn."""
         views = [view for view in (problem.dst, *problem.sources) if isinstance(view, ArrayLayout)]
         shape = views[0].shape
         if problem.triangle is not None:
@@ -64,7 +74,7 @@ class Nest(NamedTuple):
         absent = (0,) * (OPERANDS - len(views))
         axes = [Axis(*each) for each in zip(lengths, *steps, strict=True)]
         starts = [view.misalignment + offset for view, offset in zip(views, offsets, strict=True)]
-        return cls(axes[::-1], (*starts, *absent))
+        return Nest(axes[::-1], (*starts, *absent))
 
     def index_type(self, count: int) -> np.dtype:
         """The integers for counts up to `count`, and offsets up to a vector past the operands."""
@@ -77,9 +87,9 @@ class Nest(NamedTuple):
 
     def arguments(self, plan: Plan, index: np.dtype, line: Axis, other: Axis) -> list[Argument]:
         """The starts, two axes' strides, and a table of the axes that are left in the nest."""
-        table = np.array(self.axes, index)
+        table = plan.table(np.array(self.axes, index)) if self.axes else Null(index)
         numbers = (*self.starts, *line.strides, *other.strides)
-        return [*map(index.type, numbers), plan.table(table), np.int32(len(table))]
+        return [*map(index.type, numbers), table, np.int32(len(self.axes))]
 
 
 def is_single(problem: Problem) -> bool:
@@ -90,6 +100,26 @@ def is_single(problem: Problem) -> bool:
 def plan_strided(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
     """A plan for any elementwise op on a GPU."""
     return (plan_lines if is_single(problem) else plan_teams)(problem, device, kernel_for)
+
+
+def plan_chunked(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
+    """A plan for any elementwise op on a CPU. With one array, work-item n takes its nth chunk."""
+    if not is_single(problem):
+        return plan_chunks(problem, device, kernel_for)
+    nest, index = Nest.of(problem), np.dtype(np.int64)
+    line, rows = [*nest.axes, Axis(1)][:2]
+    total = math.prod(axis.length for axis in nest.axes)
+    config = KernelConfig.of(problem, index, threads=1)
+    plan = Plan(device)
+    plan.launch(
+        kernel_for("chunks_of_one", config),
+        ceil_div(total, CHUNK),
+        config.threads,
+        *leading_arguments(problem, config),
+        *Nest(nest.axes[2:], nest.starts).arguments(plan, index, line, rows),
+        *map(index.type, (line.length, rows.length, total, is_streamed(total, config))),
+    )
+    return plan
 
 
 def plan_lines(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
