@@ -7,7 +7,6 @@ import sys
 import tempfile
 import timeit
 import tracemalloc
-from functools import partial
 from pathlib import Path
 from typing import ClassVar
 from unittest import mock
@@ -15,26 +14,30 @@ from unittest import mock
 import dualk
 from dualk import dispatch
 
-from . import conv2d, libraries, moves, multi_gemv, reduce
+from . import awkward, conv2d, libraries, moves, multi_gemv, reduce
 from .common import DEVICES, SMALL, Absent, Benchmark, Timed, among, require_op, tracker
-from .libraries import Dualk, back_to_back, device_named
+from .libraries import Call, Dualk, back_to_back, device_named
 
 _CALLS = 100
 """Few enough to fit in a driver's queue, so that the host never waits for the device."""
 _IMPORTS = 1 if SMALL else 5
+_AWKWARD = [f"{name} {scale}" for name in awkward.CALLS for scale in awkward.SCALES]
 
 
 def _cases(**names_by_op: list[str]) -> list[str]:
     return [f"{op} {name}" for op, names in names_by_op.items() for name in among(op, names)]
 
 
-def _warm_call(library: Dualk, case: str) -> partial:
+def _warm_call(library: Dualk, case: str) -> Call:
     """A call whose kernels are loaded."""
     op, name = case.split()
-    require_op(op)
-    if op == "copy":
+    if case in _AWKWARD:
+        call = awkward.CALLS[op](library, awkward.SCALES[name])
+    elif op == "copy":
+        require_op(op)
         call = moves.dualk_call(moves.operands(library, op, name))
     else:
+        require_op(op)
         topic = {"multi_gemv": multi_gemv, "reduce": reduce, "conv2d": conv2d}[op]
         call = topic.call_on(library, name)
     call()
@@ -73,14 +76,16 @@ class Planning(Timed):
     params: ClassVar = [
         _cases(
             multi_gemv=["circconv_64", "circconv_512_x20"], copy=["many"], conv2d=["resnet_3x3_56"]
-        ),
+        )
+        + _AWKWARD,
         DEVICES,
     ]
     param_names: ClassVar = ["case", "device"]
 
     def measure(self, case: str, device: str) -> float:
         call = _warm_call(Dualk(device), case)
-        return statistics.median(timeit.repeat(call, dispatch.forget_plans, number=1, repeat=3))
+        runs = 1 if case in _AWKWARD else 3
+        return statistics.median(timeit.repeat(call, dispatch.forget_plans, number=1, repeat=runs))
 
 
 class PeakMemory(Benchmark):
@@ -95,7 +100,8 @@ class PeakMemory(Benchmark):
             copy=["many"],
             reduce=["columns"],
             conv2d=["soumith2", "resnet_3x3_56"],
-        ),
+        )
+        + _AWKWARD,
         DEVICES,
     ]
     param_names: ClassVar = ["case", "device"]
