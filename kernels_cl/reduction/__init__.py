@@ -45,7 +45,7 @@ def _kernel(name: str, fold: Fold, loads: Loads, device: Device, threads: int) -
         TAGGED=fold.tagged,
         DEPTH=loads.depth,
         WIDTH=loads.width,
-        PADDED=fold.value.itemsize > fold.integer.itemsize,
+        PADDED=fold.value.itemsize != fold.integer.itemsize,
         AS_VECTOR=loads.as_vector,
         VECTOR=_CPU_VECTOR if on_cpu else "",
         **{macro: f"0x1p{exponent}{suffix}" for macro, exponent in powers.items()},

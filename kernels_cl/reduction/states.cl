@@ -23,15 +23,15 @@ typedef MANY(MASK) Mask;
 
 typedef struct {
     Values value;
-    Tags tag;
 #if PADDED
-    Tags unused;  // Mesa's compiler forgets the padding at the end of a struct.
+    MANY(int) unused;  // Mesa's compiler can lose data in a struct that it has to pad itself.
 #endif
+    Tags tag;
 } State;
 
 INLINE State state_of(Values value, Tags tag)
 {
-    const State state = {value, tag};
+    const State state = {.value = value, .tag = tag};
     return state;
 }
 

@@ -54,7 +54,7 @@ INLINE Place locate(__global const Axis *axis, INTEGER number)
 // One group's work.
 typedef struct {
     INTEGER number, first_output, first_run, end_run, start;
-    int length;
+    int length, unused;  // Padded by hand, as State is.
 } Part;
 
 INLINE Part find_part(__global const Job *job)
