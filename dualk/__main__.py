@@ -4,7 +4,7 @@ import argparse
 import sys
 
 import dualk
-from dualk import demo, specs
+from dualk import demo
 from dualk.arrays.dtypes import FLOATS
 from dualk.runtime import discovery
 from dualk.tuning import suite
@@ -43,7 +43,12 @@ def main() -> None:
     command = commands.add_parser(
         "tune", parents=[on_device], help="find and store the fastest variants of common calls"
     )
-    command.add_argument("--op", action="append", choices=specs.names(), help="by default all")
+    command.add_argument(
+        "--op",
+        action="append",
+        choices=sorted({job.op.__name__ for job in suite.jobs(1)}),
+        help="by default all",
+    )
     command.add_argument("--batch", type=int, default=32, help="of the convolutions (default 32)")
     command.add_argument("--dtype", choices=[each.name for each in FLOATS], default="float32")
     command.set_defaults(run=tune)

@@ -5,13 +5,13 @@ Commands are cached, so they hold handles, never a Buffer, which would keep borr
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyopencl as cl
 
-from dualk.dispatch.plans import Signature
-from dualk.runtime.device import Command
+from dualk.runtime.device import Command, Signature, filled
 from dualk.runtime.memory import DevicePointer
 from kernels_cl.compiler import Kernel, build
 
@@ -68,7 +68,7 @@ def filler(pointer: DevicePointer, nbytes: int, pattern: np.unsignedinteger) -> 
 
 
 class SharedKernel:
-    """A kernel holds one set of arguments, so it is told them again only when they change."""
+    """A kernel for many launches. It is told its arguments again only when they change."""
 
     def __init__(self, kernel: Kernel, signature: Signature, threads: int, queue: Any):
         program = build(queue.context, kernel, threads, queue.device)
@@ -83,10 +83,14 @@ class SharedKernel:
         self._held: list[Any] | None = None
 
     def bind(
-        self, global_size: tuple[int, ...], local_size: tuple[int, ...], *arguments: Any
+        self,
+        global_size: tuple[int, ...],
+        local_size: tuple[int, ...],
+        arguments: Sequence[Any],
+        given: Sequence[Any],
     ) -> Command:
         values: list[Any] = []
-        for value in arguments:
+        for value in filled(arguments, given):
             values += (
                 (value.buffer.handle, value.offset)
                 if isinstance(value, DevicePointer)

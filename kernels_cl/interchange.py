@@ -19,9 +19,9 @@ class _ArrayLoan(Loan):
     __slots__ = ()
 
     def hand_back(self) -> None:
-        self.owner.add_event(self._device.submit(self._device.mark))
+        self.owner.add_event(self.device.submit(self.device.mark))
         if self.owner.queue is not None:
-            self._device.signal(self.owner.queue)
+            self.device.signal(self.owner.queue)
 
 
 def device_on(queue: Any) -> OpenCLDevice:
@@ -39,7 +39,7 @@ def borrow(array: Any, name: str) -> Array:
         raise TypeError(f"{name} has dtype {array.dtype}, which is not in the device's byte order")
     shape, strides = tuple(map(int, array.shape)), tuple(map(int, array.strides))
     if not array.size:
-        return Array(device, device.vacancy, device.vacancy.pointer, shape, strides, dtype)
+        return Array(device, device.empty_block, device.empty_block.pointer, shape, strides, dtype)
     memory = array.base_data
     if not isinstance(memory, cl.MemoryObjectHolder):
         raise TypeError(f"{name} must lie in a buffer, not in {type(memory).__name__}")
@@ -56,8 +56,15 @@ def borrow(array: Any, name: str) -> Array:
     if events := list(array.events):
         device.submit(lambda own: cl.enqueue_barrier(own, events))
     writeable = not memory.flags & cl.mem_flags.READ_ONLY
+    start = pointer.moved(low - int(array.offset))
     return Array(
-        device, _ArrayLoan(device, pointer, array), pointer, shape, strides, dtype, writeable
+        device,
+        _ArrayLoan(device, start, high - low, array),
+        pointer,
+        shape,
+        strides,
+        dtype,
+        writeable,
     )
 
 
@@ -69,8 +76,10 @@ def export(array: Array) -> Any:
     handle = cl.Buffer.from_int_ptr(array.pointer.buffer.handle.int_ptr)
     # Every view that PyOpenCL makes shares this handle, and so keeps the memory from the pool.
     handle.block = array.block
+    queue = array.device.submit(lambda queue: queue)
+    array.device.pool.export(array.block, queue)
     return pyopencl.array.Array(
-        array.device.submit(lambda queue: queue),
+        queue,
         array.shape,
         array.dtype,
         data=handle,

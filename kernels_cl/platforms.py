@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import shutil
 import site
 import sysconfig
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import pyopencl as cl
 
-from dualk.runtime import forks
+from dualk.runtime import exits, forks
 from dualk.runtime.device import DeviceError
 
 _KINDS = "gpu", "cpu", "accelerator", "simulator"
@@ -106,9 +106,4 @@ def _give_pocl_a_folder() -> None:
         return
     with suppress(OSError):
         os.environ["POCL_CACHE_DIR"] = made = tempfile.mkdtemp(prefix="dualk-pocl-")
-        atexit.register(_remove_unless_forked, made, os.getpid())
-
-
-def _remove_unless_forked(folder: str, maker: int) -> None:
-    if os.getpid() == maker:
-        shutil.rmtree(folder, ignore_errors=True)
+        exits.last_thing(partial(shutil.rmtree, made, ignore_errors=True))

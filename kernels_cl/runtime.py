@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import atexit
 import mmap
 import threading
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 import pyopencl as cl
 
 from dualk.arrays.layout import view_of_address
-from dualk.dispatch.plans import Signature
-from dualk.runtime import discovery, forks
-from dualk.runtime.device import Command, Device, DeviceError, Result
+from dualk.runtime import discovery, exits, forks
+from dualk.runtime.device import Binder, Device, DeviceError, Result, Signature, Slot
 from dualk.runtime.memory import ALIGNMENT, MADE_UP_ADDRESSES, Buffer, DevicePointer
 from kernels_cl import health, platforms
 from kernels_cl.commands import SharedKernel, filler
@@ -25,8 +23,6 @@ from kernels_cl.platforms import advice as advice
 
 _OWN_QUEUE = object()
 """Stands for the device's queue, which is not made until it is needed."""
-_COMMANDS_IN_FLIGHT = 1024
-"""Some runtimes queue without limit, so the host waits if it gets further ahead than this."""
 _PATIENCE_SECONDS = 10
 """For the first command after a fork, which a runtime that has lost its threads never runs."""
 
@@ -58,17 +54,17 @@ class OpenCLDevice(Device):
         self._context = context
         self._made_queue: Any = None
         self._kernels: dict[tuple[Kernel, Signature, int], SharedKernel] = {}
-        self._buffers: WeakValueDictionary[int, Buffer] = WeakValueDictionary()
+        self._buffers: dict[int, weakref.ref[Buffer]] = {}
         self._next_address = MADE_UP_ADDRESSES
-        self._commands = 0
-        self._pacer: Any = None
+        self._is_shut_down = False
+        exits.last_thing(self.shut_down)
         self._is_judged = False
         self._fault: str | None = None
 
     @property
     def queue(self) -> Any:
         """The queue that dualk uses. One for `stream` must be made in the same context."""
-        return self._queue_of(self._own_stream)
+        return self._queue_of(self.own_stream)
 
     @cached_property
     def shares_host(self) -> bool:  # type: ignore[override]
@@ -90,60 +86,73 @@ class OpenCLDevice(Device):
 
     def use_queue(self, queue: Any) -> None:
         """Run on the user's queue from now on."""
-        if queue is not self._own_stream:
-            self._own_stream = self._adopt(queue)
+        if queue is not self.own_stream:
+            self.own_stream = self._adopt(queue)
             if self.last_stream is _OWN_QUEUE and self._made_queue is None:
                 self.last_stream = queue
 
     def allocate(self, nbytes: int) -> Buffer:
         make = _host_buffer if self.kind == "cpu" else _device_buffer
-        return self.submit(lambda queue: self._register(Buffer, make(queue, nbytes)))
+        return self.submit(lambda queue: self._register(make(queue, nbytes)))
 
     def free(self, buffer: Buffer) -> None:
         del self._buffers[buffer.handle.int_ptr]
-        buffer.handle.release()
+        self.submit(lambda _: buffer.handle.release())
 
     def wrap(self, low: int, high: int) -> Buffer:
         # Some runtimes copy memory that is less aligned than their own.
         low -= low % mmap.PAGESIZE
         memory = view_of_address(low, (high - low,), (1,), np.dtype(np.uint8))
         handle = self.submit(lambda queue: _buffer_over(queue, memory))
-        return _BorrowedBuffer(handle, low, high - low)
+        # Cached launches still name the handle, and must not keep the user's memory.
+        return Buffer(handle, low, high - low, releases_handle=True)
 
     def buffer_of(self, handle: Any) -> Buffer:
         """The one Buffer for a cl_mem, whoever made it, so that its aliases share addresses."""
         with self._lock:
             known = self._buffers.get(handle.int_ptr)
-            return known or self._register(_BorrowedBuffer, cl.Buffer.from_int_ptr(handle.int_ptr))
+            if known is not None and (buffer := known()) is not None:
+                return buffer
+            return self._register(cl.Buffer.from_int_ptr(handle.int_ptr), is_borrowed=True)
 
-    def _register(self, kind: type[Buffer], handle: Any) -> Buffer:
+    def _register(self, handle: Any, is_borrowed: bool = False) -> Buffer:
         if self.kind == "cpu" and handle.flags & cl.mem_flags.USE_HOST_PTR:
             address = handle.get_host_array(1, np.uint8).ctypes.data
         else:
             address = self._next_address
             self._next_address += (handle.size // ALIGNMENT + 1) * ALIGNMENT
-        buffer = self._buffers[handle.int_ptr] = kind(handle, address, handle.size)
+        buffer = Buffer(handle, address, handle.size, releases_handle=is_borrowed)
+        # Unlike a WeakValueDictionary's, this callback runs no Python code: see `Finalized`.
+        forget = partial(self._buffers.pop, handle.int_ptr)
+        self._buffers[handle.int_ptr] = weakref.ref(buffer, forget)
         return buffer
 
     def upload(self, pointer: DevicePointer, data: np.ndarray) -> None:
         handle, offset = pointer.buffer.handle, pointer.offset
-        self.submit(lambda queue: cl.enqueue_copy(queue, handle, data, dst_offset=offset))
+        self.submit(partial(_copy_now, handle, data, dst_offset=offset))
 
     def download(self, pointer: DevicePointer, data: np.ndarray) -> None:
         handle, offset = pointer.buffer.handle, pointer.offset
-        self.submit(lambda queue: cl.enqueue_copy(queue, data, handle, src_offset=offset))
+        self.submit(partial(_copy_now, data, handle, src_offset=offset))
 
     def clear(self, pointer: DevicePointer, nbytes: int) -> None:
-        self.submit(filler(pointer, nbytes, np.uint8(0)))
+        self.submit(filler(pointer, nbytes, np.uint8(0)), nbytes)
 
     def load(
-        self, kernel: Kernel, signature: Signature, groups: tuple[int, ...], threads: int
-    ) -> Callable[..., Command]:
+        self,
+        kernel: Kernel,
+        signature: Signature,
+        grid: tuple[int, ...],
+        threads: int,
+        arguments: Sequence[DevicePointer | np.generic | Slot],
+    ) -> Binder:
         key = kernel, signature, threads
         if key not in self._kernels:
             self._kernels[key] = self.pool.with_room(self.submit, partial(SharedKernel, *key))
-        local_size = (threads, 1, 1)[: len(groups)]
-        return partial(self._kernels[key].bind, (groups[0] * threads, *groups[1:]), local_size)
+        local_size = (threads, 1, 1)[: len(grid)]
+        return partial(
+            self._kernels[key].bind, (grid[0] * threads, *grid[1:]), local_size, arguments
+        )
 
     def mark(self, stream: Any) -> Any:
         marker = cl.enqueue_marker(stream)
@@ -155,6 +164,18 @@ class OpenCLDevice(Device):
         if wait:
             marker.wait()
         return marker.command_execution_status <= cl.command_execution_status.COMPLETE
+
+    def shut_down(self) -> None:
+        """A CPU's buffers are NumPy's memory, which must outlive the kernels."""
+        super().shut_down()
+        self._is_shut_down = self.kind == "cpu"
+        self.finish_on_cpu()
+
+    def finish_on_cpu(self) -> None:
+        """Wait for a CPU's kernels, without the lock, which another thread may hold."""
+        queue = self._made_queue if self.last_stream is _OWN_QUEUE else self.last_stream
+        if queue is not None and self.kind == "cpu" and not self.is_inherited:
+            queue.finish()
 
     def _make_queue(self) -> Any:
         with self._lock, _in_context_lock:
@@ -170,20 +191,15 @@ class OpenCLDevice(Device):
     def _run(self, command: Callable[[Any], Result], stream: Any) -> Result:
         try:
             queue = self._queue_of(stream)
-            self._commands += 1
-            if self._commands % _COMMANDS_IN_FLIGHT == 0:
-                self._keep_pace(queue)
-            return command(queue)
+            result = command(queue)
+            if self._is_shut_down:
+                queue.finish()
+            return result
         except cl.MemoryError as error:
             raise MemoryError(f"{self.name} is out of memory: {error}") from error
         except cl.Error as error:
             advice = f"; {forks.ADVICE}" if forks.may_be_child() else ""
             raise DeviceError(f"{self!r} failed: {error}{advice}") from error
-
-    def _keep_pace(self, queue: Any) -> None:
-        earlier, self._pacer = self._pacer, self.mark(queue)
-        if earlier is not None:
-            earlier.wait()
 
     def _queue_of(self, stream: Any) -> Any:
         return (self._made_queue or self._make_queue()) if stream is _OWN_QUEUE else stream
@@ -209,12 +225,6 @@ class OpenCLDevice(Device):
         earlier, later = self._queue_of(earlier), self._queue_of(later)
         if earlier != later:
             cl.enqueue_barrier(later, [self.mark(earlier)])
-
-
-class _BorrowedBuffer(Buffer):
-    def __del__(self) -> None:
-        # Cached launches still name the handle, and must not keep the user's memory.
-        self.handle.release()
 
 
 def device_in(context: Any, handle: Any, queue: Any) -> OpenCLDevice:
@@ -246,16 +256,14 @@ def _is_in_order(queue: Any) -> bool:
 
 
 def _finish_on_cpus() -> None:
-    """Before an exit, since their buffers are NumPy's memory, which must outlive the kernels.
-
-    Before a fork too, since Intel's runtime would wait for those kernels when the child exits.
-    Another thread may hold a device's lock, so this does without.
-    """
+    """Before a fork, since Intel's runtime would wait for those kernels when the child exits."""
     for device in list(_in_context.values()):
-        stream = device.last_stream
-        queue = device._made_queue if stream is _OWN_QUEUE else stream
-        if queue is not None and device.kind == "cpu" and not device.is_inherited:
-            queue.finish()
+        device.finish_on_cpu()
+
+
+def _copy_now(target: Any, source: Any, queue: Any, **offset: int) -> None:
+    """A blocking copy. Its event is dropped here, under the lock, since that calls the driver."""
+    cl.enqueue_copy(queue, target, source, **offset)
 
 
 def _device_buffer(queue: Any, nbytes: int) -> Any:
@@ -278,7 +286,5 @@ def _buffer_over(queue: Any, memory: np.ndarray) -> Any:
 
 def discover() -> list[Device]:
     handles = platforms.listed_devices()
-    # Registered last, so that it runs before anything of the runtimes' is taken down.
-    atexit.register(_finish_on_cpus)
     forks.before(_finish_on_cpus)
     return [OpenCLDevice(index, handle) for index, handle in enumerate(handles)]

@@ -11,12 +11,12 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
-from dualk.dispatch.plans import Signature
-from dualk.runtime import kernel_cache
-from dualk.runtime.device import DeviceError
+from dualk.runtime import exits, kernel_cache
+from dualk.runtime.device import DeviceError, Signature
 from kernels_cuda.fingerprint import fingerprint
 
-_compiler_lock = threading.Lock()
+_compiler_lock = threading.RLock()
+exits.last_thing(_compiler_lock.acquire)
 
 
 class Kernel(NamedTuple):

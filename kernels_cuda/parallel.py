@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from dualk.dispatch.plans import Signature
 from dualk.runtime import children, kernel_cache
+from dualk.runtime.device import Signature
 from kernels_cuda.compiler import Kernel, cache_key, compile_kernel
 
 CompileJob = tuple[Kernel, Signature, int, tuple[int, int]]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import weakref
 from array import array
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
@@ -13,9 +13,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from cuda.bindings import driver
 
-from dualk.dispatch.plans import Signature
-from dualk.runtime.device import Command, Device, DeviceError, Result, chain
-from dualk.runtime.memory import Buffer, DevicePointer
+from dualk.runtime import exits
+from dualk.runtime.device import (
+    Binder,
+    Command,
+    Device,
+    DeviceError,
+    Result,
+    Signature,
+    Slot,
+)
+from dualk.runtime.memory import Buffer, DevicePointer, Finalized
 from kernels_cuda import health
 from kernels_cuda.compiler import Kernel, load_kernel
 from kernels_cuda.parallel import precompile
@@ -57,6 +65,8 @@ class CudaDevice(Device):
         self._functions: dict[tuple[Kernel, Signature, int], Any] = {}
         self._awaited: list[tuple[Kernel, Signature, int]] = []
         self._event: Any = None
+        self._dropped_graphs: deque[Any] = deque()
+        exits.last_thing(self.shut_down)
         self.index = index
         self.name = f"cuda:{index}"
         self.hardware = checked(driver.cuDeviceGetName(128, self._handle)).split(b"\0")[0].decode()
@@ -72,8 +82,12 @@ class CudaDevice(Device):
 
     @staticmethod
     def stream_of(handle: int | None) -> Any:
-        """Libraries call the legacy default stream None, 0 or 1."""
-        return _stream(handle) if handle and handle > 1 else _LEGACY_STREAM
+        """The stream with a handle. Libraries call the legacy default stream None, 0 or 1.
+
+        It stands in for 2 as well, which names another stream in each thread. CUDA orders all of
+        those with the legacy stream, in both directions.
+        """
+        return _stream(handle) if handle and handle > 2 else _LEGACY_STREAM
 
     def index_of(self, address: int, name: str) -> int:
         """Which GPU holds another library's memory."""
@@ -105,16 +119,22 @@ class CudaDevice(Device):
         self.synchronize()
 
     def clear(self, pointer: DevicePointer, nbytes: int) -> None:
-        self._enqueue(driver.cuMemsetD8Async, pointer.address, 0, nbytes)
+        fill = partial(driver.cuMemsetD8Async, pointer.address, 0, nbytes)
+        self.submit(lambda stream: checked(fill(stream)), nbytes)
 
     def load(
-        self, kernel: Kernel, signature: Signature, groups: tuple[int, ...], threads: int
-    ) -> Callable[..., Command]:
+        self,
+        kernel: Kernel,
+        signature: Signature,
+        grid: tuple[int, ...],
+        threads: int,
+        arguments: Sequence[DevicePointer | np.generic | Slot],
+    ) -> Binder:
         key = kernel, signature, threads
         if key not in self._functions:
             self._awaited.append(key)
-        shape = *(*groups, 1, 1)[:3], threads, 1, 1, kernel.shared_bytes
-        return lambda *arguments: _launcher((self._function(key), *shape), *arguments)
+        shape = *(*grid, 1, 1)[:3], threads, 1, 1, kernel.shared_bytes
+        return _PackedLaunch(partial(self._function, key), shape, signature, arguments).bind
 
     def _function(self, key: tuple[Kernel, Signature, int]) -> Any:
         """Compiled at its first use, when the other kernels of its plan are known too."""
@@ -133,15 +153,12 @@ class CudaDevice(Device):
             self._functions[key] = function
         return self._functions[key]
 
-    def record(self, commands: Sequence[Command]) -> Command:
-        graph = self.pool.with_room(self.submit, lambda _: _capture(chain(commands)))
-
-        def replay(stream: Any) -> None:
-            checked(driver.cuGraphLaunch(graph, stream))
-
-        # The driver lets a graph that is still running finish first.
-        weakref.finalize(replay, driver.cuGraphExecDestroy, graph).atexit = False
-        return replay
+    def capture(self, command: Command) -> Command:
+        while self._dropped_graphs:
+            # The driver lets a graph that is still running finish first.
+            self._in_context(driver.cuGraphExecDestroy, self._dropped_graphs.popleft())
+        graph = self.pool.with_room(self.submit, lambda _: _capture(command))
+        return _Graph(graph, self._dropped_graphs).launch
 
     def mark(self, stream: Any) -> Any:
         event = checked(driver.cuEventCreate(_UNTIMED))
@@ -232,21 +249,64 @@ def copy_rectangle(rectangle: Rectangle, dst: DevicePointer, src: DevicePointer)
     return lambda stream: checked(copy(stream))
 
 
-def _launcher(shape: tuple[Any, ...], *arguments: DevicePointer | np.generic) -> Command:
-    """Pack the arguments once: eight bytes for each, and then a pointer to each."""
-    count = len(arguments)
-    values = [
-        value.address
-        if isinstance(value, DevicePointer)
-        else int.from_bytes(value.tobytes(), "little")
-        for value in arguments
-    ]
-    packed = array("Q", values + values)
-    start = packed.buffer_info()[0]
-    packed[count:] = array("Q", range(start, start + 8 * count, 8))
-    pointers = memoryview(packed)[count:]
-    launch = partial(driver.cuLaunchKernel, *shape)
-    return lambda stream: checked(launch(stream, pointers, 0))
+class _PackedLaunch:
+    """A launch whose arguments are packed once: eight bytes for each, then a pointer to each.
+
+    Its commands share them, and each writes its own values first. They run under the device's lock,
+    and the driver copies the arguments during the launch.
+    """
+
+    def __init__(
+        self,
+        get_function: Callable[[], Any],
+        shape: tuple[int, ...],
+        signature: Signature,
+        arguments: Sequence[DevicePointer | np.generic | Slot],
+    ):
+        self._get_function, self._shape = get_function, shape
+        count = len(arguments)
+        self._packed = array(
+            "Q", 2 * [0 if type(each) is Slot else _bits(each) for each in arguments]
+        )
+        start = self._packed.buffer_info()[0]
+        self._packed[count:] = array("Q", range(start, start + 8 * count, 8))
+        self._addresses = start + 8 * count
+        slots = [(index, *each) for index, each in enumerate(arguments) if isinstance(each, Slot)]
+        self._pointers = [slot for slot in slots if signature[slot[0]].is_pointer]
+        self._scalars = [slot for slot in slots if not signature[slot[0]].is_pointer]
+        self._launch: Any = None
+
+    def bind(self, values: Sequence[Any]) -> Command:
+        if self._launch is None:
+            self._launch = partial(driver.cuLaunchKernel, self._get_function(), *self._shape)
+        return partial(self._run, values)
+
+    def _run(self, values: Sequence[Any], stream: Any) -> None:
+        packed = self._packed
+        for index, position, offset in self._pointers:
+            packed[index] = values[position][1] + offset
+        for index, position, _ in self._scalars:
+            packed[index] = _bits(values[position])
+        if (outcome := self._launch(stream, self._addresses, 0))[0]:
+            checked(outcome)
+
+
+def _bits(value: Any) -> int:
+    if type(value) is DevicePointer:
+        return value.address
+    return int.from_bytes(value.tobytes(), "little")
+
+
+class _Graph(Finalized):
+    """An executable graph, which is destroyed some time after it is dropped."""
+
+    def __init__(self, handle: Any, dropped: deque[Any]):
+        self.__del__ = partial(dropped.append, handle)
+        self._handle = handle
+
+    def launch(self, stream: Any) -> None:
+        if (outcome := driver.cuGraphLaunch(self._handle, stream))[0]:
+            checked(outcome)
 
 
 def _capture(command: Command) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from unittest import mock
 
@@ -12,8 +12,7 @@ from numba import cuda
 from numba.cuda.simulator.kernel import BlockThread
 
 from dualk.arrays.layout import view_of_address
-from dualk.dispatch.plans import Signature
-from dualk.runtime.device import Command
+from dualk.runtime.device import Binder, Command, Signature, Slot, filled
 from dualk.runtime.host import HostMemoryDevice
 from dualk.runtime.memory import NULL, DevicePointer
 from kernels_cuda.compiler import Kernel, grouped
@@ -34,17 +33,22 @@ class SimulatedDevice(HostMemoryDevice):
     local_memory = 48 << 10
 
     def load(
-        self, kernel: Kernel, signature: Signature, groups: tuple[int, ...], threads: int
-    ) -> Callable[..., Command]:
+        self,
+        kernel: Kernel,
+        signature: Signature,
+        grid: tuple[int, ...],
+        threads: int,
+        arguments: Sequence[DevicePointer | np.generic | Slot],
+    ) -> Binder:
         function = kernel.build(*kernel.constants)
 
-        def bind(*arguments: DevicePointer | np.generic) -> Command:
+        def bind(given: Sequence[Any]) -> Command:
             values: list[Any] = [
                 _pointer(value, parameter.dtype) if isinstance(value, DevicePointer) else value
-                for value, parameter in zip(arguments, signature, strict=True)
+                for value, parameter in zip(filled(arguments, given), signature, strict=True)
             ]
             passed = grouped(function, values, lambda kind, fields: kind(*fields))
-            return lambda stream: _simulate(function, groups, threads, passed)
+            return lambda stream: _simulate(function, grid, threads, passed)
 
         return bind
 

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import dualk
-from dualk.dispatch import tuned as store
+import tests.helpers.suites  # noqa: F401 (it imports every op)
+from dualk.dispatch import tuned
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck
@@ -25,8 +26,8 @@ def _listed(variable):
 def tuning_file(tmp_path_factory, monkeypatch, request):
     """Tests neither see nor change what the user has tuned."""
     file = tmp_path_factory.getbasetemp() / f"tuning-{id(request)}.json"
-    monkeypatch.setattr(store, "path", lambda: file)
-    store.forget()
+    monkeypatch.setattr(tuned, "path", lambda: file)
+    tuned.forget()
     yield file
     file.unlink(missing_ok=True)
 

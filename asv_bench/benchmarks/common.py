@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from dualk import specs
+from dualk import ops
 
 SMALL = bool(os.environ.get("DUALK_BENCH_SMALL"))
 """Tiny cases, to see that the benchmarks run."""
@@ -112,7 +112,7 @@ class Timed(Benchmark):
 
 
 def require_op(op: str) -> None:
-    if op not in specs.names():
+    if not hasattr(ops, op):
         raise Absent(f"this commit has no {op}")
 
 

@@ -132,7 +132,7 @@ class Dualk(Library):
         ranks = np.full(len(shapes), shapes.shape[1])
         layout = Layout.packed(ranks, shapes, period(dtype, seed).itemsize)
         flat = self.normal([int(layout.extents[1].max())], dtype, seed)
-        places, blocks = (flat.place,), [flat.block]
+        places, blocks = flat.bases, [flat.block]
         return dualk.Ragged(self.device, flat.dtype, layout, places, blocks, layout.buffers)
 
     def _repeated(self, data: np.ndarray, times: int) -> dualk.Array:

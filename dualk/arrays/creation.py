@@ -2,38 +2,52 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from dualk.arrays import dtypes
 from dualk.arrays.array import Array
-from dualk.arrays.imports import borrow_host, imported
-from dualk.arrays.layout import MAX_RANK, Layout, Shape, axis_order, dense_strides, tabulate
+from dualk.arrays.hints import ArrayLike
+from dualk.arrays.imports import borrow_host, imported, pin_storage
 from dualk.arrays.ragged import Ragged
-from dualk.runtime import discovery
+from dualk.runtime import discovery, recorder
 from dualk.runtime.device import Device
+from dualk.runtime.discovery import DeviceLike
+
+ShapeLike = SupportsIndex | Sequence[SupportsIndex]
 
 
-def empty(
-    shape: int | Sequence[int], dtype: DTypeLike = np.float32, *, device: Device | str | None = None
-) -> Array:
-    """A new array in C order, with undefined contents."""
+def empty(shape: ShapeLike, dtype: DTypeLike = np.float32, *, device: DeviceLike = None) -> Array:
+    """A new array in C order, with undefined contents.
+
+    Parameters
+    ----------
+    shape : int or sequence of int
+    dtype : dtype, default float32
+    device : Device or str, optional
+        By default, `dualk.device()`.
+    """
     lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
     if min(lengths, default=0) < 0:
         raise ValueError(f"shape {lengths} has a negative length")
-    device = discovery.device(device)
-    return allocate(device, lengths, dtypes.supported(dtype, device, "the array"))
+    target = discovery.device(device)
+    return Array.allocate(target, lengths, dtypes.supported(dtype, target, "the array"))
 
 
-def zeros(
-    shape: int | Sequence[int], dtype: DTypeLike = np.float32, *, device: Device | str | None = None
-) -> Array:
-    """A new array of zeros in C order."""
+def zeros(shape: ShapeLike, dtype: DTypeLike = np.float32, *, device: DeviceLike = None) -> Array:
+    """A new array of zeros in C order.
+
+    Parameters
+    ----------
+    shape : int or sequence of int
+    dtype : dtype, default float32
+    device : Device or str, optional
+        By default, `dualk.device()`.
+    """
     array = empty(shape, dtype, device=device)
     if array.size:
         array.device.clear(array.pointer, array.nbytes)
@@ -41,117 +55,83 @@ def zeros(
 
 
 def asarray(
-    data: Any,
+    data: ArrayLike,
     dtype: DTypeLike | None = None,
     *,
-    device: Device | str | None = None,
+    device: DeviceLike = None,
     copy: bool | None = None,
 ) -> Array:
-    """`data` on a device, with its axes in the same order in memory.
+    """`data` as an Array on a device, with its axes in the same order in memory.
 
-    Host data is copied. An array on a device, dualk's or another library's, is shared unless it
-    has to change. `copy=True` always copies; `copy=False` shares memory or raises a ValueError.
+    A copy is made at once, even inside a recording.
+
+    Parameters
+    ----------
+    data : array_like
+        Host data is copied. An array on a device, dualk's or another library's, is shared unless
+        its dtype or device has to change.
+    dtype : dtype, optional
+    device : Device or str, optional
+        By default the one that `data` is on, or else `dualk.device()`.
+    copy : bool, optional
+        True always copies. False shares memory, the host's too on a CPU, or raises a ValueError.
+
+    Examples
+    --------
+    >>> a = dualk.asarray([[1, 2], [3, 4]], "float32")
     """
-    data = imported(data, "data")
-    if type(data) is Array and dtype is None and device is None and not copy:
-        return data
-    if isinstance(data, Ragged):
+    values = imported(data, "data")
+    if isinstance(values, Ragged):
         raise TypeError("data is a Ragged; take one of its items")
-    target = discovery.device(data.device if isinstance(data, Array) and device is None else device)
-    if isinstance(data, Array) and data.device is target:
-        return _convert(data, dtype, copy)
-    if dtype is not None:
-        dtype = dtypes.supported(dtype, target, "data")
+    is_on_device = isinstance(values, Array)
+    target = discovery.device(values.device if is_on_device and device is None else device)
+    wanted = None if dtype is None else dtypes.supported(dtype, target, "data")
+    if isinstance(values, Array) and values.device is target:
+        return _converted(values, values.dtype if wanted is None else wanted, copy)
     if copy is False:
-        return _share(data, dtype, target)
-    return upload(np.asarray(data, dtype), target, "data")
+        shared = _shared(values, wanted, target)
+        pin_storage(data)
+        return shared
+    with recorder.paused():
+        return Array.upload(np.asarray(values, wanted), target, "data")
 
 
 def ragged(
-    arrays: Iterable[Any], dtype: DTypeLike | None = None, *, device: Device | str | None = None
+    arrays: Iterable[ArrayLike], dtype: DTypeLike | None = None, *, device: DeviceLike = None
 ) -> Ragged:
-    """Copy arrays of any shapes into one buffer. Each keeps the order of its axes in memory."""
+    """A Ragged with copies of arrays of any shapes, in one buffer.
+
+    Parameters
+    ----------
+    arrays : iterable of array_like
+        Each keeps the order of its axes in memory.
+    dtype : dtype, optional
+        By default that of the arrays, which must agree.
+    device : Device or str, optional
+        By default the one that the first array is on, or else `dualk.device()`.
+
+    Examples
+    --------
+    >>> r = dualk.ragged([np.ones(3, "f4"), np.ones((2, 5), "f4")])
+    """
     items = [imported(item, "arrays") for item in arrays]
     if device is None and items and isinstance(items[0], Array):
         device = items[0].device
     target = discovery.device(device)
-    if dtype is not None:
-        dtype = dtypes.supported(dtype, target, "arrays")
-    return upload_items([np.asarray(item, dtype) for item in items], target, "arrays", dtype)
+    wanted = None if dtype is None else dtypes.supported(dtype, target, "arrays")
+    with recorder.paused():
+        return Ragged.upload([np.asarray(item, wanted) for item in items], target, "arrays", wanted)
 
 
-def allocate(
-    device: Device, shape: Shape, dtype: np.dtype, order: Sequence[int] | None = None
-) -> Array:
-    """A new dense array, with its axes in `order` from outermost to innermost."""
-    block = device.pool.take(math.prod(shape) * dtype.itemsize)
-    strides = tuple(stride * dtype.itemsize for stride in dense_strides(shape, order))
-    return Array(device, block, block.pointer, shape, strides, dtype)
-
-
-def upload(data: np.ndarray, device: Device, name: str) -> Array:
-    dtype = dtypes.supported(data.dtype, device, name)
-    order = _memory_order(data)
-    array = allocate(device, data.shape, dtype, order)
-    if array.size:
-        device.upload(array.pointer, np.ascontiguousarray(data.transpose(order), dtype))
-    return array
-
-
-def upload_items(
-    items: Sequence[np.ndarray], device: Device, name: str, dtype: DTypeLike | None = None
-) -> Ragged:
-    if dtype is None:
-        dtype = items[0].dtype if items else np.float32
-    dtype = dtypes.supported(dtype, device, name)
-    layout, packed = pack_items(items, dtype, name)
-    result = Ragged.allocate(device, dtype, layout)
-    if packed.size:
-        device.upload(result.bases[0], packed)
-    return result
-
-
-def pack_items(
-    items: Sequence[np.ndarray], dtype: np.dtype, name: str
-) -> tuple[Layout, np.ndarray]:
-    """Host arrays in one, each with its axes in the same order in memory."""
-    ranks, shapes = tabulate([item.shape for item in items], padding=1)
-    if shapes.shape[1] > MAX_RANK:
-        raise ValueError(f"{name}[{ranks.argmax()}] has more than {MAX_RANK} axes")
-    items = list(items)
-    strides = Layout.packed(ranks, shapes, dtype.itemsize).strides.copy()
-    for index, item in enumerate(items):
-        if item.dtype != dtype and item.dtype.newbyteorder("=") != dtype:
-            raise TypeError(f"{name}[{index}] is {item.dtype}, and {name}[0] is {dtype}")
-        if not item.flags.c_contiguous:
-            order = _memory_order(item)
-            strides[index, -item.ndim :] = dense_strides(item.shape, order)
-            items[index] = item.transpose(order)
-    layout = Layout.packed(ranks, shapes, dtype.itemsize, strides)
-    packed = np.zeros(layout.extents[1].max(initial=0), dtype)
-    for item, offset in zip(items, layout.offsets.tolist(), strict=True):
-        packed[offset : offset + item.size] = item.ravel()
-    return layout, packed
-
-
-def _memory_order(data: np.ndarray) -> list[int]:
-    if data.flags.c_contiguous or 0 in data.strides:
-        return list(range(data.ndim))
-    return axis_order(data.strides)
-
-
-def _convert(array: Array, dtype: DTypeLike | None, copy: bool | None) -> Array:
-    from dualk import ops
-
-    dtype = dtypes.supported(array.dtype if dtype is None else dtype, array.device, "data")
+def _converted(array: Array, dtype: np.dtype, copy: bool | None) -> Array:
     if dtype == array.dtype and not copy:
         return array
     if copy is False:
         raise ValueError(f"{array!r} cannot become {dtype} without a copy")
-    return ops.reset(allocate(array.device, array.shape, dtype, axis_order(array.strides)), array)
+    return array.copied_now(dtype)
 
 
-def _share(data: Any, dtype: DTypeLike | None, device: Device) -> Array:
+def _shared(data: object, dtype: np.dtype | None, device: Device) -> Array:
     if not (device.shares_host and isinstance(data, np.ndarray)):
         raise ValueError(f"a {type(data).__name__} cannot go to {device.name} without a copy")
     dtype = dtypes.supported(data.dtype if dtype is None else dtype, device, "data")

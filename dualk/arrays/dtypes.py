@@ -1,9 +1,9 @@
 """The element types that dualk holds."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -12,42 +12,25 @@ from dualk.runtime.device import Device, DeviceError
 FLOAT_NAMES = "float16, bfloat16, float32 or float64"
 INTEGERS = tuple(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 
-# These get their values on first use: ml_dtypes would make importing the ops a fifth slower.
-BFLOAT16: np.dtype
-NARROW_FLOATS: tuple[np.dtype, ...]
-FLOATS: tuple[np.dtype, ...]
-ALL: tuple[np.dtype, ...]
-float_limits: Callable[[np.dtype], Any]
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+NARROW_FLOATS = np.dtype(np.float16), BFLOAT16
+FLOATS = *NARROW_FLOATS, np.dtype(np.float32), np.dtype(np.float64)
+ALL = np.dtype(bool), *INTEGERS, *FLOATS
+float_limits: Callable[[np.dtype], Any] = ml_dtypes.finfo
 """`np.finfo`, which in older releases does not know bfloat16."""
 
-
-def __getattr__(name: str) -> Any:
-    if name not in ("BFLOAT16", "NARROW_FLOATS", "FLOATS", "ALL", "float_limits"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import ml_dtypes
-
-    floats = tuple(map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)))
-    globals().update(BFLOAT16=floats[1], NARROW_FLOATS=floats[:2], FLOATS=floats)
-    globals().update(ALL=(np.dtype(bool), *INTEGERS, *floats), float_limits=ml_dtypes.finfo)
-    return globals()[name]
-
-
-@cache
-def _native() -> dict[np.dtype, np.dtype]:
-    return {order: each for each in __getattr__("ALL") for order in (each, each.newbyteorder())}
+_NATIVE = {order: each for each in ALL for order in (each, each.newbyteorder())}
 
 
 def kind(dtype: np.dtype) -> str:
     """NumPy's letter for it, but "f" for bfloat16 too."""
-    return "f" if dtype.kind == "V" and dtype in _native() else dtype.kind
+    return "f" if dtype.kind == "V" and dtype in _NATIVE else dtype.kind
 
 
 def supported(dtype: DTypeLike, device: Device, name: str) -> np.dtype:
     """`dtype` in the host's byte order, if the argument `name` may have it on `device`."""
-    # NumPy knows the name "bfloat16" only after this.
-    natives = _native()
     given = np.dtype(dtype)
-    native = natives.get(given)
+    native = _NATIVE.get(given)
     if native is None:
         raise TypeError(f"{name} has dtype {given}; dualk holds bool, integers, {FLOAT_NAMES}")
     if native == np.float64 and not device.has_float64:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from dualk.arrays import dtypes
+from dualk.arrays import dlpack, dtypes
 from dualk.arrays.array import Array
 from dualk.arrays.layout import VECTOR_BYTES, Shape, byte_bounds, dense_strides, view_of_address
 from dualk.arrays.ragged import Ragged
@@ -22,7 +22,7 @@ from dualk.arrays.terms import Terms
 from dualk.runtime import discovery
 from dualk.runtime.device import Device
 from dualk.runtime.loans import HostLoan, Loan
-from dualk.runtime.memory import NULL, DevicePointer
+from dualk.runtime.memory import DevicePointer
 
 OWN_TYPES = frozenset({Array, Ragged, Terms, np.ndarray, type(None), bool, int, float, str})
 """The usual arguments, which need no closer look."""
@@ -43,9 +43,18 @@ def borrow_host(data: np.ndarray, device: Device, name: str) -> Array | None:
     low, high = byte_bounds(address, data.shape, strides, dtype.itemsize)
     if high - low + 2 * mmap.PAGESIZE > device.max_allocation:
         return None
-    place, writeable = _place(device, address, data.shape, strides, dtype), data.flags.writeable
-    loan = HostLoan(device, place, data)
-    return Array(device, loan, place, data.shape, strides, dtype, writeable)
+    return _borrow(
+        HostLoan, device, address, data.shape, strides, dtype, data.flags.writeable, data
+    )
+
+
+def pin_storage(value: object) -> None:
+    """Make PyTorch refuse to resize a CPU tensor that is shared for good, as it does for NumPy."""
+    kind: type = type(value)
+    if _importer(kind) is _from_torch:
+        torch = sys.modules["torch"]
+        storage = torch.Tensor.untyped_storage(value)
+        torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
 
 
 def check_aligned(name: str, address: int, shape: Shape, strides: Shape, itemsize: int) -> None:
@@ -57,7 +66,25 @@ def check_aligned(name: str, address: int, shape: Shape, strides: Shape, itemsiz
         )
 
 
+class _TensorLoan(Loan):
+    """A loan of a CUDA tensor's storage, which PyTorch cannot be told not to resize."""
+
+    __slots__ = ("_start",)
+    may_move = True
+
+    def __init__(
+        self, device: Device, pointer: DevicePointer, nbytes: int, owner: Any, stream: Any
+    ):
+        super().__init__(device, pointer, nbytes, owner, stream)
+        self._start = owner.data_ptr()
+
+    def check(self) -> None:
+        if self.owner.data_ptr() != self._start:
+            raise ValueError("a tensor that dualk shares has been resized; import it again")
+
+
 def _borrow(
+    kind: type[Loan],
     device: Device,
     address: int,
     shape: Shape,
@@ -67,23 +94,16 @@ def _borrow(
     owner: Any,
     stream: Any = None,
 ) -> Array:
-    place = _place(device, address, shape, strides, dtype)
-    loan = Loan(device, place, owner, stream)
-    return Array(device, loan, place, shape, strides, dtype, writeable)
-
-
-def _place(
-    device: Device, address: int, shape: Shape, strides: Shape, dtype: np.dtype
-) -> DevicePointer:
-    if 0 in shape:
-        return device.vacancy.pointer
-    if device.flat_addresses:
-        return DevicePointer(NULL.buffer, address)
-    # Kernels may read the rest of an aligned vector, which is never on another page.
+    """An Array of memory that `owner` keeps alive."""
     low, high = byte_bounds(address, shape, strides, dtype.itemsize)
-    return DevicePointer(
-        device.wrap(low - low % VECTOR_BYTES, high + -high % VECTOR_BYTES), address
-    )
+    if 0 in shape:
+        start = first = device.empty_block.pointer
+    else:
+        # Kernels may read the rest of an aligned vector, which is never on another page.
+        buffer = device.wrap(low - low % VECTOR_BYTES, high + -high % VECTOR_BYTES)
+        start, first = DevicePointer(buffer, low), DevicePointer(buffer, address)
+    loan = kind(device, start, high - low, owner, stream)
+    return Array(device, loan, first, shape, strides, dtype, writeable)
 
 
 @cache
@@ -93,9 +113,8 @@ def _importer(kind: type) -> Callable[[Any, str], Any]:
     if _is_kind_of(kind, "torch", "Tensor"):
         return _from_torch
     if _is_kind_of(kind, "pyopencl.array", "Array"):
-        from kernels_cl.interchange import borrow
-
-        return borrow
+        importer: Callable[[Any, str], Any] = discovery.opencl_interchange().borrow
+        return importer
     return _from_protocol
 
 
@@ -136,7 +155,7 @@ def _from_torch(tensor: Any, name: str) -> Any:
     device = _cuda_device(index)
     stream = device.stream_of(torch._C._cuda_getCurrentRawStream(index))
     device.wait_for(stream)
-    return _borrow(device, address, shape, strides, dtype, True, owner, stream)
+    return _borrow(_TensorLoan, device, address, shape, strides, dtype, True, owner, stream)
 
 
 def torch_view(value: Any) -> Hashable:
@@ -200,12 +219,10 @@ def _from_cuda_interface(owner: Any, name: str, interface: dict[str, Any]) -> Ar
     stream = device.stream_of(interface.get("stream"))
     device.wait_for(stream)
     known = stream if interface.get("stream") else None
-    return _borrow(device, address, shape, strides, dtype, not is_read_only, owner, known)
+    return _borrow(Loan, device, address, shape, strides, dtype, not is_read_only, owner, known)
 
 
 def _from_dlpack(value: Any, name: str, may_write: bool) -> Array | np.ndarray:
-    from dualk.arrays import dlpack
-
     kind, index = value.__dlpack_device__()
     if kind not in (dlpack.CPU, dlpack.CUDA_HOST, dlpack.CUDA, dlpack.CUDA_MANAGED):
         raise BufferError(f"dualk has no device of DLPack's type {int(kind)}")
@@ -220,7 +237,7 @@ def _from_dlpack(value: Any, name: str, may_write: bool) -> Array | np.ndarray:
     if device is None:
         return _on_host(address, shape, strides, dtype, writeable and may_write, capsule)
     check_aligned(name, address, shape, strides, dtype.itemsize)
-    return _borrow(device, address, shape, strides, dtype, writeable and may_write, capsule)
+    return _borrow(Loan, device, address, shape, strides, dtype, writeable and may_write, capsule)
 
 
 def _on_host(

@@ -1,4 +1,4 @@
-"""Where elements lie, apart from which memory holds them. Problems are made of these."""
+"""Layouts: where an array's elements lie, apart from which memory holds them."""
 
 from __future__ import annotations
 
@@ -43,7 +43,8 @@ class Frozen:
         self._tables = tables
 
     @cached_property
-    def _digest(self) -> bytes:
+    def digest(self) -> bytes:
+        """A hash of the contents, which is as good as they are."""
         digest = hashlib.sha256()
         for table in self._tables:
             digest.update(f"{table.dtype.char}{table.shape}".encode())
@@ -51,10 +52,10 @@ class Frozen:
         return digest.digest()
 
     def __hash__(self) -> int:
-        return hash(self._digest)
+        return hash(self.digest)
 
-    def __eq__(self, other: Any) -> bool:
-        return type(other) is type(self) and self._digest == other._digest
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self.digest == other.digest
 
 
 class Layout(Frozen):
@@ -112,6 +113,11 @@ class Layout(Frozen):
         return low, self.offsets + np.maximum(reach, 0).sum(axis=1) + (self.sizes > 0)
 
     @cached_property
+    def end(self) -> int:
+        """One past the highest element of all."""
+        return int(self.extents[1].max(initial=0))
+
+    @cached_property
     def common_shape(self) -> Shape | None:
         """The shape of all the items, if they have one."""
         alike = (self.ranks == self.ranks[:1]).all() and (self.shapes == self.shapes[:1]).all()
@@ -136,6 +142,7 @@ def tabulate(rows: Sequence[Shape], padding: int) -> tuple[np.ndarray, np.ndarra
 
 
 def padded(table: np.ndarray, width: int, padding: int) -> np.ndarray:
+    """A table of shapes or strides, widened in front."""
     front = np.full((len(table), width - table.shape[1]), padding)
     return np.hstack([front, table])
 

@@ -99,7 +99,7 @@ def _overlaps(first: Array | Ragged, second: Array | Ragged, spare_identical: bo
     (low, high), (other_low, other_high) = first.bounds, second.bounds
     if high <= other_low or other_high <= low:
         return False
-    key = first.token, second.token, spare_identical
+    key = first.view_key, second.view_key, spare_identical
     verdict = _verdicts.get(key)
     if verdict is None:
         mine, theirs = Footprint.of(first), Footprint.of(second)
@@ -138,7 +138,7 @@ def first_duplicates(footprint: Footprint) -> np.ndarray:
     return duplicates
 
 
-def is_nested(array: Array) -> bool:
+def is_nested(array: Array | np.ndarray) -> bool:
     """Whether each stride steps over the smaller ones, which proves that no elements overlap."""
     covered = array.dtype.itemsize
     for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):

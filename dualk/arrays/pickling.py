@@ -13,9 +13,7 @@ import numpy as np
 
 from dualk.arrays import dtypes
 from dualk.arrays.array import Array
-from dualk.arrays.creation import pack_items
 from dualk.arrays.layout import Layout, without_repeats
-from dualk.arrays.overlap import Footprint, first_duplicates
 from dualk.arrays.ragged import Ragged
 from dualk.runtime import discovery
 from dualk.runtime.device import Device, DeviceError
@@ -37,27 +35,18 @@ def array_state(array: Array) -> State:
 
 def ragged_state(items: Ragged) -> State:
     """Items that are the same view stay so, and are stored once."""
-    layout = items.layout
-    distinct, positions = np.unique(first_duplicates(Footprint.of(items)), return_inverse=True)
-    steps = layout.strides != 0
-    shapes = np.where(steps, layout.shapes, np.minimum(layout.shapes, 1))
-    stored = items.broadcast_to(layout.ranks, shapes).take(distinct)
-    packed, values = pack_items(stored.numpy(), items.dtype, "items")
-    packed = packed.take(positions)
-    width = packed.shapes.shape[1]
-    shapes, strides = layout.shapes[:, -width:], packed.strides * steps[:, -width:]
-    tables = zip(_TABLES, (layout.ranks, shapes, strides, packed.offsets), strict=True)
-    return _state(items, values, **dict(tables))
+    layout, values = items.packed()
+    return _state(items, values, **{name: getattr(layout, name) for name in _TABLES})
 
 
-def load_array(state: State, device: Device | None = None) -> Array:
-    device, dtype, block = _load(state, device)
+def load_array(state: State) -> Array:
+    device, dtype, block = _load(state)
     strides = tuple(stride * dtype.itemsize for stride in state["strides"])
     return Array(device, block, block.pointer, state["shape"], strides, dtype)
 
 
-def load_ragged(state: State, device: Device | None = None) -> Ragged:
-    device, dtype, block = _load(state, device)
+def load_ragged(state: State) -> Ragged:
+    device, dtype, block = _load(state)
     ranks, shapes, strides, offsets = (np.array(state[name], np.int64) for name in _TABLES)
     layout = Layout(ranks, shapes, strides, offsets, np.zeros_like(offsets))
     return Ragged(device, dtype, layout, (block.pointer,), [block], layout.buffers)
@@ -74,13 +63,13 @@ def _state(operand: Array | Ragged, values: np.ndarray, **layout: Any) -> State:
     }
 
 
-def _load(state: State, device: Device | None) -> tuple[Device, np.dtype, Block]:
+def _load(state: State) -> tuple[Device, np.dtype, Block]:
     if state["version"] != VERSION:
         raise ValueError(
             f"this pickle has format version {state['version']}, and this dualk reads "
             f"{VERSION}; upgrade dualk"
         )
-    device = device or _home(state["device"])
+    device = _home(state["device"])
     dtype = dtypes.supported(state["dtype"], device, "the pickled array")
     bits = np.ascontiguousarray(state["bits"], dtypes.bits(dtype))
     block = device.pool.take(bits.nbytes)
@@ -97,3 +86,8 @@ def _home(description: tuple[str, str, int]) -> Device:
         message = f"a pickled array is loaded on {device.name}, since {error}"
         warnings.warn(message, RuntimeWarning, stacklevel=4)
         return device
+
+
+# Set from here, since the loaders need the classes.
+Array.__reduce__ = lambda self: (load_array, (array_state(self),))  # type: ignore[method-assign]
+Ragged.__reduce__ = lambda self: (load_ragged, (ragged_state(self),))  # type: ignore[method-assign]

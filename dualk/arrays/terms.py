@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from dualk.arrays.array import Named
+from dualk.arrays.hints import ArrayLike
 from dualk.arrays.layout import Frozen
 
 
-class Terms(Frozen, Named):
-    """Rows of (output, matrix, vector). Make one with `dualk.terms`."""
+class Terms(Frozen):
+    """A table of (output, matrix, vector) for `multi_gemv`. Make one with `dualk.terms`."""
 
     def __init__(self, table: np.ndarray):
-        Frozen.__init__(self, table)
-        Named.__init__(self)
+        super().__init__(table)
         self.table = table
 
     def __len__(self) -> int:
@@ -28,12 +27,21 @@ class Terms(Frozen, Named):
         return np.array(self.table, dtype, copy=copy)
 
     def __reduce__(self) -> Any:
-        # A token means nothing in another process.
         return terms, (self.table,)
 
 
-def terms(rows: Any) -> Terms:
-    """An immutable copy of a (T, 3) integer table, which repeated calls recognise at no cost."""
+def terms(rows: ArrayLike) -> Terms:
+    """An immutable table of terms for `ops.multi_gemv`, which repeated calls know at no cost.
+
+    Parameters
+    ----------
+    rows : array_like of int, shape (T, 3)
+        Each row `(i, a, j)` adds `A[a] @ x[j]` to `y[i]`.
+
+    Examples
+    --------
+    >>> both_into_one = dualk.terms([(0, 0, 0), (0, 1, 1)])
+    """
     if isinstance(rows, Terms):
         return rows
     try:

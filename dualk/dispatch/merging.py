@@ -1,20 +1,18 @@
-"""How a spec says that recorded calls of its op can become one."""
+"""Merge rules, by which an op says that its recorded calls can become one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from dualk.arrays.array import Array
 from dualk.arrays.overlap import is_nested
 from dualk.arrays.ragged import Ragged
-from dualk.dispatch.op import Call
-
-if TYPE_CHECKING:
-    from dualk.dispatch.staging import Stage
-    from dualk.runtime.device import Device
+from dualk.dispatch.calls import Call
+from dualk.dispatch.staging import Stage
+from dualk.runtime.device import Device
 
 MOST_ITEMS = 64
 """A call with more is merged already, and taking it apart would cost more than its launch."""
@@ -41,19 +39,20 @@ class Part(NamedTuple):
     reads: Sequence[Array | Ragged]
     """An output that is read only to be updated need not be among them."""
     writes: Sequence[Array | Ragged]
-    series: Hashable = None
     adds: bool = False
-    """Whether it may join an earlier part, of its kind and `series`, that writes the same view."""
+    """Whether it may join an earlier part of its kind that writes the same view."""
 
     @classmethod
     def apart(cls, call: Call) -> Part:
-        """For a call of any op."""
+        """The part of a call that merges with no other."""
         results = call.result if isinstance(call.result, tuple) else [call.result]
         reads = [value for value in call.arguments.values() if isinstance(value, Array | Ragged)]
         return cls(None, (), reads, [result for result in results if result is not None])
 
 
 class Merging(NamedTuple):
+    """An op's merge rule: two ways to turn a call into a Part."""
+
     recognise: Callable[..., Part | None]
     """Takes a device and the op's arguments. It knows the plainest right calls in a tenth of the
     time that `prepare` takes, and leaves all others, and so all errors, to that. The call returns
@@ -63,6 +62,7 @@ class Merging(NamedTuple):
 
 
 def is_input(value: Any, device: Device, dtype: np.dtype) -> bool:
+    """Whether it is surely an array of that device and dtype."""
     return type(value) is Array and value.device is device and value.dtype == dtype
 
 

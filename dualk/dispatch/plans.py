@@ -1,17 +1,19 @@
-"""Variants, and the plans that they make: compiled kernels, tables and launches."""
+"""Plans, which are lists of launches, and the variants that make them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dualk.runtime.device import Binder, Command, Device, Parameter, Slot, chain, filled
 from dualk.runtime.memory import ALIGNMENT, NULL, Block, DevicePointer
 
-if TYPE_CHECKING:
-    from dualk.runtime.device import Command, Device
+_LARGEST_KEPT_WORKSPACE = 1 << 20
+"""A plan that needs more takes it from the pool for each call."""
 
 
 class Operand(NamedTuple):
@@ -27,7 +29,7 @@ class Operand(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """A pointer into the call's scratch space."""
+    """A pointer into the workspace, which is memory that lasts for one call."""
 
     dtype: np.dtype
     offset: int
@@ -53,33 +55,48 @@ class Scalar(NamedTuple):
     dtype: np.dtype
 
 
+class WholeCall(NamedTuple):
+    """All the call's arguments, by name, which only a reference can take."""
+
+
 Argument = Operand | Scratch | Table | Null | Scalar | np.generic
+Input = tuple[str, int] | Scalar | WholeCall
+"""What a plan takes from a call. A pair is an operand's name, and which of its bases."""
 
 
-class Parameter(NamedTuple):
-    dtype: np.dtype
-    is_pointer: bool
+class Launch(NamedTuple):
+    """One step of a plan."""
 
-
-Signature = tuple[Parameter, ...]
-Step = Callable[[Mapping[str, Any], DevicePointer | None], "Command"]
-"""Makes a command from a call's arguments and its scratch space."""
+    kernel: Any
+    """One of the back end's; or, if there is no grid, a function that makes a driver's command."""
+    grid: tuple[int, ...]
+    """The groups along up to three axes."""
+    threads: int
+    """In a group."""
+    arguments: tuple[Any, ...]
 
 
 class Plan:
-    """How to solve one problem on one device, wherever the operands lie."""
+    """The launches that solve one problem on one device, wherever its operands lie.
+
+    A variant fills it in with `table`, `records`, `scratch` and `launch`. Then `bind` makes a
+    command of it, for one set of operands.
+    """
 
     def __init__(self, device: Device):
         self.device = device
-        self.variant = ""
-        """The name of the one that made it."""
-        self.steps: list[Step] = []
+        self.launches: list[Launch] = []
         self.table_bytes = 0
         self.scratch_bytes = 0
+        self.variant = ""
+        """The name of the one that made it."""
+        self.work = 0
+        """About how long it runs, as `Device.submit` wants to know."""
 
     def table(self, data: np.ndarray) -> Table:
+        """Put constant data on the device."""
         data = np.ascontiguousarray(data)
-        block = self.device.pool.take(data.nbytes)
+        block = self.device.pool.take(data.nbytes, for_plan=True)
         if data.size:
             self.device.upload(block.pointer, data)
         self.table_bytes += data.nbytes
@@ -92,7 +109,7 @@ class Plan:
         )
 
     def scratch(self, count: int, dtype: DTypeLike) -> Scratch:
-        """Room for `count` values, undefined at the start of each call."""
+        """Reserve room for `count` values, which are undefined at the start of each call."""
         space = Scratch(np.dtype(dtype), -(-self.scratch_bytes // ALIGNMENT) * ALIGNMENT)
         self.scratch_bytes = space.offset + max(count, 1) * space.dtype.itemsize
         return space
@@ -100,47 +117,90 @@ class Plan:
     def launch(
         self, kernel: Any, groups: int | tuple[int, ...], threads: int, *arguments: Argument
     ) -> None:
-        """Run a kernel on a grid of up to three axes of groups, each a line of threads."""
+        """Add a kernel, on a grid of up to three axes of groups, each a line of threads."""
+        grid = tuple(map(int, groups)) if isinstance(groups, tuple) else (int(groups),)
+        self.launches.append(Launch(kernel, grid, threads, arguments))
+
+    def call(self, make_command: Callable[..., Command], *arguments: object) -> None:
+        """Add a call of the driver. `make_command` gets a DevicePointer for each pointer."""
+        self.launches.append(Launch(make_command, (), 0, arguments))
+
+    def load(self) -> None:
+        """Compile the kernels, and learn what they take from a call. This ends the planning."""
+        positions: dict[Input, int] = {}
+        self._binders = [self._load(launch, positions) for launch in self.launches]
+        self.inputs = [*positions]
+
+    @property
+    def nbytes(self) -> int:
+        """The device memory that it keeps."""
+        is_kept = self.scratch_bytes <= _LARGEST_KEPT_WORKSPACE
+        return self.table_bytes + self.scratch_bytes * is_kept
+
+    @property
+    def borrows_workspace(self) -> bool:
+        """Whether `workspace` may give another block each time."""
+        return self.scratch_bytes > _LARGEST_KEPT_WORKSPACE
+
+    def workspace(self) -> Block | None:
+        """Memory for the scratch space of one call. Calls run in order, so they can share it."""
+        if self.borrows_workspace:
+            return self.device.pool.take_for_one_call(self.scratch_bytes)
+        return self._kept_workspace
+
+    def values_for(self, arguments: Mapping[str, Any]) -> list[Any]:
+        """The pointer or scalar for each of its inputs, from a call's arguments."""
+
+        def value_of(each: Input) -> Any:
+            if isinstance(each, Scalar):
+                return each.dtype.type(arguments[each.name])
+            return arguments if isinstance(each, WholeCall) else arguments[each[0]].bases[each[1]]
+
+        return [*map(value_of, self.inputs)]
+
+    def bind(self, values: Sequence[Any], workspace: Block | None) -> Command:
+        """The command that runs it on a stream, for the values of its inputs and a workspace."""
+        bound = *values, workspace and workspace.pointer
+        return chain([binder(bound) for binder in self._binders])
+
+    @cached_property
+    def _kept_workspace(self) -> Block | None:
+        nbytes = self.scratch_bytes
+        return self.device.pool.take(nbytes, for_plan=True) if nbytes else None
+
+    def _load(self, launch: Launch, positions: dict[Input, int]) -> Binder:
+        kernel, grid, threads, given = launch
+        arguments = [_fixed_or_slot(argument, positions) for argument in given]
+        if not grid:
+            return partial(_bind_driver_call, kernel, arguments)
         signature = tuple(
             Parameter(argument.dtype, isinstance(argument, Operand | Scratch | Table | Null))
-            for argument in arguments
+            for argument in given
         )
-        grid = tuple(map(int, groups)) if isinstance(groups, tuple) else (int(groups),)
-        self.call(self.device.load(kernel, signature, grid, threads), *arguments)
-
-    def call(self, make_command: Callable[..., Command], *arguments: Argument) -> None:
-        """Add a step. `make_command` gets a DevicePointer for each pointer, and NumPy scalars."""
-        fixed = [*map(_fixed, arguments)]
-        varying = [position for position, value in enumerate(fixed) if value is None]
-
-        def step(values: Mapping[str, Any], scratch: DevicePointer | None) -> Command:
-            resolved = fixed.copy()
-            for position in varying:
-                resolved[position] = _resolve(arguments[position], values, scratch)
-            return make_command(*resolved)
-
-        self.steps.append(step)
-
-    def bind(self, arguments: Mapping[str, Any], scratch: Block | None) -> list[Command]:
-        return [step(arguments, scratch.pointer if scratch else None) for step in self.steps]
+        return self.device.load(kernel, signature, grid, threads, arguments)
 
 
-def _fixed(argument: Argument) -> DevicePointer | np.generic | None:
-    """Its value, if that is the same in every call."""
-    if isinstance(argument, Table):
-        return argument.block.pointer
-    if isinstance(argument, Null):
-        return NULL
-    return None if isinstance(argument, Operand | Scratch | Scalar) else argument
+def _fixed_or_slot(argument: Any, positions: dict[Input, int]) -> DevicePointer | np.generic | Slot:
+    """An argument's value if that is the same in every call. Others get a position."""
+    match argument:
+        case Table():
+            return argument.block.pointer
+        case Null():
+            return NULL
+        case Scratch():
+            return Slot(-1, argument.offset)
+        case Operand(name, _, buffer, offset):
+            return Slot(positions.setdefault((name, int(buffer)), len(positions)), int(offset))
+        case Scalar() | WholeCall():
+            return Slot(positions.setdefault(argument, len(positions)))
+    fixed: np.generic = argument
+    return fixed
 
 
-def _resolve(argument: Any, values: Mapping[str, Any], scratch: Any) -> DevicePointer | np.generic:
-    if isinstance(argument, Operand):
-        base = values[argument.name].bases[argument.buffer]
-        return base.moved(argument.offset) if argument.offset else base
-    if isinstance(argument, Scratch):
-        return scratch.moved(argument.offset)
-    return argument.dtype.type(values[argument.name])
+def _bind_driver_call(
+    make_command: Callable[..., Command], arguments: Sequence[Any], values: Sequence[Any]
+) -> Command:
+    return make_command(*filled(arguments, values))
 
 
 def _always(problem: Any, device: Any) -> bool:
@@ -148,11 +208,11 @@ def _always(problem: Any, device: Any) -> bool:
 
 
 class Variant(NamedTuple):
-    """One way to do an op on one back end."""
+    """One way to do an op on one back end. Its functions take a problem and a device."""
 
     name: str
     plan: Callable[[Any, Any], Plan]
     supports: Callable[[Any, Any], bool] = _always
-    """Whether it can solve a problem on a device."""
+    """Whether it can solve the problem."""
     prefers: Callable[[Any, Any], bool] = _always
-    """Whether it should: the default is the first variant that serves and suits."""
+    """Whether it should: the default is the first variant that supports and prefers it."""

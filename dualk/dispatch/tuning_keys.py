@@ -1,13 +1,13 @@
-"""Names for kinds of call, which share a tuned variant.
+"""Tuning keys: names for the kinds of call that share a tuned variant.
 
 The names are stored in users' files. They are made from the public arguments alone, and a change
-to them needs a new version of the file and a migration.
+to those of an existing op needs a new version of the file and a migration.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,30 +15,42 @@ import numpy as np
 from dualk.arrays.array import Array
 from dualk.arrays.layout import axis_order
 from dualk.arrays.ragged import Ragged
-from dualk.dispatch.staging import is_many
+from dualk.dispatch.arguments import is_many
 
-_IGNORED = {"activation", "alpha", "beta", "bias", "gamma", "k", "out", "terms", "value", "y_in"}
-"""These hardly bear on which variant is fastest."""
-_INDICES = {"src_index", "dst_index"}
-_OPTIONS = {"axis", "dilation", "groups", "inc", "keepdims", "op", "padding", "precision", "stride"}
-_OPTIONS |= {"triangle", "wrt"}
+Describe = Callable[[Any], str | None]
+"""A function that says how an argument counts towards a call's kind; None if it does not."""
+
 _LONGEST_EXACT = 16
 
 
-def kind_of(arguments: Mapping[str, Any]) -> str:
-    """For the arguments of a call that has passed its checks."""
-    return " ".join(
-        f"{name}={_describe(name, value)}"
+def tuning_key(arguments: Mapping[str, Any], describers: Mapping[str, Describe]) -> str:
+    """The kind of a call that has passed its checks. An argument that is None does not count."""
+    described = (
+        (name, describers.get(name, _by_type)(value))
         for name, value in arguments.items()
-        if name not in _IGNORED and value is not None
+        if value is not None
     )
+    return " ".join(f"{name}={text}" for name, text in described if text is not None)
 
 
-def _describe(name: str, value: Any) -> str:
-    if name in _OPTIONS:
-        return _option(value)
-    if name in _INDICES:
-        return "given"
+def ignored(value: object) -> None:
+    """For an argument that hardly bears on which variant is fastest."""
+
+
+def by_presence(value: object) -> str:
+    """For an argument that counts only in that it is given."""
+    return "given"
+
+
+def by_value(value: Any) -> str:
+    """For an option."""
+    if isinstance(value, str) or not np.iterable(value):
+        return str(value)
+    return f"({','.join(map(by_value, sorted(value) if isinstance(value, set) else value))})"
+
+
+def by_layout(value: Any) -> str:
+    """For an operand: its dtype, order of axes and rough lengths."""
     if isinstance(value, Ragged):
         return _items(value.dtype, len(value), int(value.layout.sizes.sum()))
     if is_many(value) and len(value):
@@ -50,10 +62,9 @@ def _describe(name: str, value: Any) -> str:
     return _shape(value) if isinstance(value, tuple) else _shape(np.shape(value))
 
 
-def _option(value: Any) -> str:
-    if isinstance(value, str) or not np.iterable(value):
-        return str(value)
-    return f"({','.join(map(_option, sorted(value) if isinstance(value, set) else value))})"
+def _by_type(value: Any) -> str:
+    is_operand = is_many(value) or isinstance(value, Array | np.ndarray)
+    return by_layout(value) if is_operand else by_value(value)
 
 
 def _items(dtype: np.dtype, count: int, size: int) -> str:
@@ -62,7 +73,7 @@ def _items(dtype: np.dtype, count: int, size: int) -> str:
 
 def _array(array: Array | np.ndarray) -> str:
     order = [axis for axis in axis_order(array.strides) if array.shape[axis] > 1]
-    permuted = "" if order == sorted(order) else ":axes" + _option(order)
+    permuted = "" if order == sorted(order) else ":axes" + by_value(order)
     span = 1 + sum(
         (array.shape[a] - 1) * abs(array.strides[a]) // array.dtype.itemsize for a in order
     )

@@ -63,11 +63,11 @@ def dependences(entries: Sequence[Entry], kinds: Sequence[int]) -> Graph:
         part = entry.part
         reads = [span for each in part.reads for span in spans[views[each]]]
         writes = [
-            (low, high, (views[each], kinds[node], part.series))
+            (low, high, (views[each], kinds[node]))
             for each in part.writes
             for low, high in spans[views[each]]
         ]
-        if entry.follows:
+        if entry.is_ordered:
             if leader != _NOBODY:
                 wait((leader, node, False))
             leader = node

@@ -1,40 +1,61 @@
-"""What a recording holds, before and after its calls are merged."""
+"""What a recording holds: entries for the calls as they came, and the work that they become."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from dualk.dispatch.merging import Part
-    from dualk.dispatch.op import Call
-    from dualk.dispatch.plans import Plan
-    from dualk.recording.host import RoundTrip
+from dualk.dispatch.calls import Call
+from dualk.dispatch.merging import Part
+from dualk.dispatch.op import Op
+from dualk.dispatch.plans import Plan
+from dualk.recording.round_trips import RoundTrip
 
-HOST = "host"
-"""In place of an op, for a Python function."""
+
+class Step(NamedTuple):
+    """A planned call, which may be several launches."""
+
+    op: Op
+    plan: Plan
+    call: Call
+    calls: int
+    """How many recorded calls it stands for: none, if it only helps another step."""
+
+
+class Loop(NamedTuple):
+    """The work of a recording that was called many times inside another."""
+
+    body: Sequence[Work]
+    times: int
+
+
+Work = Step | RoundTrip | Loop
+
+
+def unrolled(work: Sequence[Work], times: int = 1) -> Iterator[tuple[Step | RoundTrip, int]]:
+    """Each step and round trip, inside loops too, with how often it runs."""
+    for each in work:
+        if isinstance(each, Loop):
+            yield from unrolled(each.body, times * each.times)
+        else:
+            yield each, times
 
 
 class Entry(NamedTuple):
     """A call as it was recorded."""
 
-    op: str
+    op: Op | None
+    """None for a host function, and for another recording."""
     part: Part
     tuned: str | None = None
     """Its variant, if it stays alone."""
     call: Call | None = None
     """Absent if it was recognised without being prepared."""
-    work: Sequence[Launch | RoundTrip] | None = None
+    work: Sequence[Work] | None = None
     """Present if it is planned already, and so merges with nothing."""
-    follows: bool = False
+    is_ordered: bool = False
     """Whether it must stay behind the last entry that has this too, whatever memory they use."""
 
-
-class Launch(NamedTuple):
-    """A planned call, which may be several kernels."""
-
-    op: str
-    plan: Plan
-    call: Call
-    calls: int
-    """How many recorded calls it stands for: none, if it only serves another launch."""
+    @property
+    def is_host_function(self) -> bool:
+        return self.op is None and self.work is None

@@ -1,55 +1,47 @@
-"""Tables of a recording's launches, and their times."""
+"""Reports of a recording's work, and its times."""
 
 from __future__ import annotations
 
 import timeit
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualk import ops, specs
+from dualk import operators
 from dualk.arrays.ragged import Ragged
 from dualk.dispatch.merging import Part
+from dualk.dispatch.outputs import duplicates_among
 from dualk.dispatch.plans import Plan
-from dualk.dispatch.staging import Stage, output_twins
-from dualk.recording.entries import HOST, Launch
-from dualk.recording.host import RoundTrip
-from dualk.runtime.device import Command, Device, chain
+from dualk.dispatch.staging import Stage
+from dualk.dispatch.timing import seconds_on_device
+from dualk.recording.binding import actions_for, command_of, repeat
+from dualk.recording.entries import Loop, Step, Work, unrolled
+from dualk.recording.round_trips import RoundTrip
+from dualk.runtime.device import Device
 from dualk.runtime.memory import Block
-from dualk.timing import Run, back_to_back, seconds_per_call
 
 _MOST_NAMES = 3
 
 
 class Row(NamedTuple):
-    """A merged call, or a round trip to the host."""
+    """A merged call, or a round trip to the host. In a loop, it counts for all the turns."""
 
     op: str
     variant: str
     """For the host, the functions' names."""
     calls: int
-    """How many recorded calls it stands for; 0 for a copy that serves another row."""
+    """How many recorded calls it stands for; 0 for a copy that helps another row."""
     launches: int
     bytes: int
     seconds: float | None = None
-
-    @classmethod
-    def of(cls, work: Launch | RoundTrip) -> Row:
-        if isinstance(work, Launch):
-            cost = specs.get(work.op).cost(work.call.problem)
-            return cls(work.op, work.plan.variant, work.calls, len(work.plan.steps), cost.bytes)
-        names = [*dict.fromkeys(work.names)]
-        shown = names if len(names) <= _MOST_NAMES else [*names[:_MOST_NAMES], "..."]
-        return cls(HOST, ", ".join(shown), len(work.names), 0, work.nbytes)
 
     @property
     def gb_per_second(self) -> float | None:
         return self.bytes / self.seconds / 1e9 if self.seconds else None
 
 
-class Table(list[Row]):
+class Report(list[Row]):
     """Rows that print as a table."""
 
     def __repr__(self) -> str:
@@ -67,40 +59,61 @@ class Table(list[Row]):
         return "\n".join("  ".join(map(format, line, formats)) for line in lines)
 
 
-def profile(work: Sequence[Launch | RoundTrip], device: Device, scratch: Block | None) -> Table:
-    """Run each piece of work, having first timed it and undone that."""
-    table, times = Table(), dict[Plan, float]()
-    for each in work:
-        if isinstance(each, RoundTrip):
-            device.synchronize()
-            seconds = timeit.timeit(each, number=1)
-        else:
-            commands = each.plan.bind(each.call.arguments, scratch)
-            if each.plan not in times:
-                saved = [*map(_saved, Part.apart(each.call).writes)]
-                try:
-                    times[each.plan] = _seconds(device, commands)
-                finally:
-                    for copy, output in saved:
-                        ops.copy(copy, output)
-            device.submit(chain(commands))
-            seconds = times[each.plan]
-        table.append(Row.of(each)._replace(seconds=seconds))
-    return table
+def describe(work: Sequence[Work]) -> Report:
+    """A row for each step and round trip."""
+    return Report(_row(each, times) for each, times in unrolled(work))
+
+
+def profile(work: Sequence[Work], device: Device, workspace: Block | None) -> Report:
+    """The rows with their times. Each step is timed and undone, and then runs once."""
+    plan_seconds: dict[Plan, float] = {}
+
+    def seconds_of(step: Step) -> float:
+        command = command_of(step, workspace)
+        if step.plan not in plan_seconds:
+            saved = [*map(_saved, Part.apart(step.call).writes)]
+            try:
+                plan_seconds[step.plan] = seconds_on_device(device, command, runs=3)
+            finally:
+                for copy, output in saved:
+                    operators.get().copy(copy, output)
+        device.submit(command, step.plan.work)
+        return plan_seconds[step.plan]
+
+    def run(work: Sequence[Work], times: int) -> list[Row]:
+        rows = []
+        for each in work:
+            if isinstance(each, Loop):
+                rows += run(each.body, times * each.times)
+                repeat(actions_for(each.body, device, workspace), each.times - 1)
+            elif isinstance(each, Step):
+                rows.append(_row(each, times, seconds_of(each) * times))
+            else:
+                device.synchronize()
+                rows.append(_row(each, times, timeit.timeit(each, number=1) * times))
+        return rows
+
+    return Report(run(work, 1))
+
+
+def _row(work: Step | RoundTrip, times: int, seconds: float | None = None) -> Row:
+    if isinstance(work, Step):
+        op, plan, call, calls = work
+        counts = calls, len(plan.launches), op.cost(call.problem).bytes
+        titles = op.name, plan.variant
+    else:
+        names = [*dict.fromkeys(work.names)]
+        shown = names if len(names) <= _MOST_NAMES else [*names[:_MOST_NAMES], "..."]
+        titles, counts = ("host", ", ".join(shown)), (len(work.names), 0, work.nbytes)
+    calls, launches, nbytes = (count * times for count in counts)
+    return Row(*titles, calls, launches, nbytes, seconds)
 
 
 def _saved(output: Any) -> tuple[Any, Any]:
+    """A copy of an output's values, and where to put them back."""
     if isinstance(output, Ragged):
-        output = output.take(np.unique(output_twins("output", output)))
-    stage = Stage({}, output.device, None)
+        output = output.take(np.unique(duplicates_among("output", output)))
+    stage = Stage({}, output.device)
     copy = stage.snapshot(output)
     stage.take_snapshots()
     return copy, output
-
-
-def _seconds(device: Device, commands: list[Command]) -> float:
-    def prepare(calls: int) -> Run:
-        burst = partial(device.submit, device.record(commands * calls))
-        return back_to_back(burst, device.synchronize)(1)
-
-    return seconds_per_call(prepare, runs=3, most_calls=100)

@@ -14,25 +14,25 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 
 from dualk.recording.dependence import Graph, dependences
-from dualk.recording.entries import HOST, Entry
+from dualk.recording.entries import Entry
 
 _ON_HOST = 0
 
 
-def batches(entries: Sequence[Entry]) -> Iterator[list[int]]:
-    """Positions of entries, ascending in each batch."""
-    numbers: dict[Hashable, int] = {HOST: _ON_HOST}
+def batches(entries: Sequence[Entry]) -> Iterator[tuple[int, list[int]]]:
+    """Each batch's dependence level, and the positions of its entries in ascending order."""
+    numbers: dict[Hashable, int] = {None: _ON_HOST}
     kinds = [
         numbers.setdefault(_kind(entry, position), len(numbers))
         for position, entry in enumerate(entries)
     ]
-    return iter(_Scheduler(dependences(entries, kinds), kinds).next_batch, [])
+    return iter(_Scheduler(dependences(entries, kinds), kinds).next_batch, (0, []))
 
 
 def _kind(entry: Entry, position: int) -> Hashable:
     kind = entry.part.kind
     if kind is None:
-        return HOST if entry.op == HOST else position
+        return None if entry.is_host_function else position
     return type(kind), kind
 
 
@@ -50,6 +50,10 @@ class _Scheduler:
             height = heights[later] + (later < graph.entries and not may_merge)
             if height > heights[earlier]:
                 heights[earlier] = height
+        self._levels = [0] * graph.nodes
+        """For each node, the lowest level that its ended waits allow."""
+        self._woken: list[int] = []
+        """The nodes that have waited for the batch being made."""
         self._left = Counter(kinds)
         self._ready: defaultdict[int, list[int]] = defaultdict(list)
         self._complete: deque[int] = deque()
@@ -59,7 +63,7 @@ class _Scheduler:
             if not self._waits[node]:
                 self._offer(node)
 
-    def next_batch(self) -> list[int]:
+    def next_batch(self) -> tuple[int, list[int]]:
         kind = self._next_kind()
         batch = self._ready.pop(kind, [])
         # Host functions run one by one, so what waits for them alone can come along.
@@ -74,7 +78,13 @@ class _Scheduler:
         self._left[kind] -= len(batch)
         for later in self._released([each for node in batch for each in self._after.pop(node, ())]):
             self._offer(later)
-        return sorted(batch)
+        levels = self._levels
+        level = max(map(levels.__getitem__, batch), default=0)
+        for node in self._woken:
+            if levels[node] <= level:
+                levels[node] = level + 1
+        self._woken = []
+        return level, sorted(batch)
 
     def _next_kind(self) -> int:
         while self._complete:
@@ -94,7 +104,10 @@ class _Scheduler:
                 self._complete.append(kind)
 
     def _released(self, followers: Sequence[int]) -> list[int]:
-        """End one wait of each, and give the calls that have none left. Gates pass it on."""
+        """The calls that are ready once each follower has one wait less.
+
+        A follower may be a join node, which stands for its own followers.
+        """
         calls, followers = [], list(followers)
         for node in followers:
             self._waits[node] -= 1
@@ -103,5 +116,8 @@ class _Scheduler:
             if node < len(self._kinds):
                 calls.append(node)
             else:
-                followers += self._after.pop(node, ())
+                for later in self._after.pop(node, ()):
+                    self._levels[later] = max(self._levels[later], self._levels[node])
+                    followers.append(later)
+        self._woken += followers
         return calls

@@ -2,27 +2,57 @@
 
 from __future__ import annotations
 
-import importlib
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from dualk.runtime import forks
-from dualk.runtime.loans import Returns
-from dualk.runtime.memory import Block, Buffer, DevicePointer, Pool
+from dualk.runtime.markers import Pacer, ReleaseQueue
+from dualk.runtime.memory import NULL, Block, Buffer, DevicePointer
+from dualk.runtime.pool import Pool
 
-if TYPE_CHECKING:
-    from dualk.dispatch.plans import Signature, Variant
-
-_MODULES = {"multi_gemv": "gemv", "reduce": "reduction"}
 Result = TypeVar("Result")
 Command = Callable[[Any], object]
-"""Puts prepared work on the stream that it is given."""
+"""A function that puts prepared work on the stream that it is given."""
+Binder = Callable[[Sequence[Any]], Command]
+"""A function that makes a launch's command from the values that its Slots stand for."""
+
+_SMALLEST_WINDOW = {"gpu": 4e9, "cpu": 1e8}
+"""The bytes of work that even a slow device gets through in a tenth of a second."""
+
+
+class Parameter(NamedTuple):
+    """The type of one of a kernel's parameters."""
+
+    dtype: np.dtype
+    is_pointer: bool
+
+
+Signature = tuple[Parameter, ...]
+
+
+class Slot(NamedTuple):
+    """An argument of a launch that changes from call to call."""
+
+    position: int
+    """Among the values that the launch is bound to."""
+    offset: int = 0
+    """For a pointer, the bytes to add."""
+
+
+def filled(arguments: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    """A launch's arguments, with each Slot replaced by its value."""
+
+    def value_of(slot: Slot) -> Any:
+        value = values[slot.position]
+        return value.moved(slot.offset) if slot.offset else value
+
+    return [value_of(each) if type(each) is Slot else each for each in arguments]
 
 
 class DeviceError(RuntimeError):
@@ -34,12 +64,16 @@ class _ChosenStream(threading.local):
 
 
 class Device(ABC):
-    """A place where arrays live and kernels run. Get one from `dualk.device`."""
+    """A place where arrays live and kernels run. Get one from `dualk.device`.
+
+    Programs use its attributes, `synchronize`, `stream` and `pool`. The other methods are for the
+    dispatcher, and each back end implements the abstract ones.
+    """
 
     backend: str
     """The first part of the name: "cuda", "opencl" or "numpy"."""
-    package: str
-    """Holds a module for each op, with its `VARIANTS`."""
+    package: str | None = None
+    """The back end's package. Importing its module `variants` registers its kernels on the ops."""
     flat_addresses: bool
     """Whether one pointer can reach every buffer."""
 
@@ -62,21 +96,17 @@ class Device(ABC):
 
     def __init__(self, own_stream: Any = None):
         self.pool = Pool(self)
-        self.returns = Returns(self)
+        self.releases = ReleaseQueue(self)
         self._fork_depth = forks.depth
         self._lock = forks.new_lock(threading.RLock)
         self._chosen = _ChosenStream()
-        self._own_stream = own_stream
+        self.own_stream = own_stream
+        """The stream of the threads that have not chosen one."""
         self.last_stream = own_stream
         """What is put on this stream comes behind all of dualk's work on the device."""
 
     def __repr__(self) -> str:
         return f"<Device {self.name}: {self.hardware}>"
-
-    def __reduce__(self) -> Any:
-        from dualk.runtime import discovery
-
-        return discovery.device_like, self.description
 
     def __copy__(self) -> Device:
         return self
@@ -86,7 +116,7 @@ class Device(ABC):
 
     @property
     def description(self) -> tuple[str, str, int]:
-        """What `discovery.device_like` needs to find its like in another process."""
+        """The back end, kind and number, by which another process finds a device like it."""
         return self.backend, self.kind, self.index
 
     @property
@@ -103,15 +133,19 @@ class Device(ABC):
         return None
 
     @cached_property
-    def vacancy(self) -> Block:
-        """Where other libraries' empty arrays lie, which may have no memory at all."""
-        return self.pool.take(0)
+    def empty_block(self) -> Block:
+        """The block of other libraries' empty arrays, which may have no memory at all."""
+        return self.pool.take(0, for_plan=True)
+
+    @cached_property
+    def _pacer(self) -> Pacer:
+        return Pacer(self, _SMALLEST_WINDOW["gpu" if self.kind == "gpu" else "cpu"])
 
     def synchronize(self) -> None:
         """Wait for all the work that dualk has put on this device."""
         self.submit(self._wait)
-        if self.returns:
-            self.submit(self.returns.settle)
+        if self.releases.marked:
+            self.submit(self.releases.settle)
 
     def drain(self) -> None:
         """Wait also for what other libraries do with memory that dualk has exported."""
@@ -128,20 +162,30 @@ class Device(ABC):
             # Step off the user's stream now, while it is sure to exist.
             self.submit(lambda _: None)
 
-    def submit(self, command: Callable[[Any], Result]) -> Result:
-        """Call `command` with this thread's stream, behind all the work submitted so far."""
+    def submit(self, command: Callable[[Any], Result], work: int = 0) -> Result:
+        """Call `command` with this thread's stream, behind all the work submitted so far.
+
+        `work` is about how many bytes the device could move in the time that it will take.
+        """
         if self._fork_depth != forks.depth:
             self.refuse_if_inherited()
         stream = self._chosen.stream
         if stream is None:
-            stream = self._own_stream
+            stream = self.own_stream
         with self._lock:
             if stream is not self.last_stream:
                 self._order(self.last_stream, stream)
                 self.last_stream = stream
-            if self.returns:
-                self._run(self.returns.settle, stream)
-            return self._run(command, stream)
+            if self.releases.unmarked or self.releases.marked:
+                self._run(self.releases.settle, stream)
+            result = self._run(command, stream)
+            if self._pacer.is_full_after(work):
+                self._run(self._pacer.close_window, stream)
+            return result
+
+    def shut_down(self) -> None:
+        """Wait for other threads to leave the driver, and keep them out: the process is ending."""
+        self._lock.acquire()
 
     def wait_for(self, stream: Any) -> None:
         """Make dualk's next work wait for all that is now on another library's stream."""
@@ -153,16 +197,13 @@ class Device(ABC):
         if stream is not self.last_stream:
             self.submit(lambda own: self._order(own, stream))
 
-    def variants(self, op: str) -> Sequence[Variant]:
-        return importlib.import_module(f"{self.package}.{_MODULES.get(op, op)}").VARIANTS
-
-    def record(self, commands: Sequence[Command]) -> Command:
-        """One command that stands for many, and is made to be run often."""
-        return chain(commands)
+    def capture(self, command: Command) -> Command:
+        """A command that does the same, and starts sooner if it is run often: a CUDA graph."""
+        return command
 
     def wrap(self, low: int, high: int) -> Buffer:
         """A buffer over addresses that dualk does not own."""
-        return Buffer(None, low, high - low)
+        return NULL.buffer if self.flat_addresses else Buffer(None, low, high - low)
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer: ...
@@ -184,9 +225,14 @@ class Device(ABC):
 
     @abstractmethod
     def load(
-        self, kernel: Any, signature: Signature, groups: tuple[int, ...], threads: int
-    ) -> Callable[..., Command]:
-        """Compile one of the back end's kernels. The result turns arguments into a command."""
+        self,
+        kernel: Any,
+        signature: Signature,
+        grid: tuple[int, ...],
+        threads: int,
+        arguments: Sequence[DevicePointer | np.generic | Slot],
+    ) -> Binder:
+        """Prepare a launch of one of the back end's kernels, which is compiled if need be."""
 
     @abstractmethod
     def mark(self, stream: Any) -> Any:
@@ -213,6 +259,7 @@ class Device(ABC):
 
 
 def chain(commands: Sequence[Command]) -> Command:
+    """One command that runs many, in order."""
     if len(commands) == 1:
         return commands[0]
 

@@ -6,12 +6,25 @@ import importlib
 import os
 import re
 import sys
+import threading
 import warnings
 from functools import cache
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple, Protocol
 
-from dualk.runtime import forks
+from dualk.runtime import exits, forks
 from dualk.runtime.device import Device, DeviceError
+
+
+class _Queue(Protocol):
+    """A `pyopencl.CommandQueue`."""
+
+    @property
+    def int_ptr(self) -> int: ...
+
+
+DeviceLike = Device | str | _Queue | None
+"""What `device=` takes."""
 
 
 class Backend(NamedTuple):
@@ -45,7 +58,8 @@ class Survey(NamedTuple):
 
 
 _surveys: dict[str, Survey] = {}
-_lock = forks.new_lock()
+_lock = forks.new_lock(threading.RLock)
+exits.last_thing(_lock.acquire)
 
 
 def devices() -> list[Device]:
@@ -67,7 +81,7 @@ def devices() -> list[Device]:
     return sorted(found, key=lambda device: device.kind == "simulator")
 
 
-def device(name: str | Device | Any = None) -> Device:
+def device(name: DeviceLike = None) -> Device:
     """Get a device by its name, or the default one.
 
     Parameters
@@ -107,7 +121,8 @@ def device(name: str | Device | Any = None) -> Device:
             return _best()
     if not isinstance(name, str):
         if "pyopencl" in sys.modules and isinstance(name, sys.modules["pyopencl"].CommandQueue):
-            return importlib.import_module("kernels_cl.interchange").device_on(name)
+            in_context: Device = opencl_interchange().device_on(name)
+            return in_context
         raise TypeError(f"device must be a Device or its name, not {type(name).__name__}")
     match = re.fullmatch(rf"({'|'.join(BACKENDS)})(?::(\d+|gpu|cpu|accelerator|simulator))?", name)
     if not match:
@@ -134,6 +149,9 @@ def device_like(backend: str, kind: str, index: int) -> Device:
     return device(f"{backend}:{index if is_same else kind}")
 
 
+Device.__reduce__ = lambda self: (device_like, self.description)  # type: ignore[method-assign]
+
+
 def survey(backend: str) -> Survey:
     """A back end's devices, working or not. The first call starts it."""
     with _lock:
@@ -148,6 +166,11 @@ def survey(backend: str) -> Survey:
                     [], f"{error}; {forks.ADVICE}" if is_suspect else str(error)
                 )
         return _surveys[backend]
+
+
+def opencl_interchange() -> ModuleType:
+    """The module that knows PyOpenCL's arrays and queues."""
+    return importlib.import_module("kernels_cl.interchange")
 
 
 def explain_absence(backend: str) -> str:

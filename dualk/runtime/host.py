@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import numpy as np
 
-from dualk import specs
-from dualk.arrays.array import Array
-from dualk.arrays.layout import view_of_address
-from dualk.arrays.ragged import Ragged
-from dualk.dispatch.plans import Plan, Signature, Variant
-from dualk.runtime.device import Command, Device, DeviceError, Result
+from dualk.runtime.device import Device, DeviceError, Result
 from dualk.runtime.memory import ALIGNMENT, Buffer, DevicePointer
 
 
 class HostMemoryDevice(Device):
+    """A device that works in the host's memory, and is done when a command returns."""
+
     flat_addresses = True
     shares_host = True
     max_allocation = sys.maxsize // 2
@@ -62,40 +58,14 @@ class HostMemoryDevice(Device):
 
 
 class NumpyDevice(HostMemoryDevice):
-    """Runs each spec's reference."""
+    """The device that runs each op's reference."""
 
     backend = name = "numpy"
     hardware = f"NumPy {np.__version__}"
     kind = "cpu"
 
-    def variants(self, op: str) -> Sequence[Variant]:
-        return [Variant("reference", partial(_plan_reference, specs.get(op).reference))]
-
-    def load(
-        self, kernel: Any, signature: Signature, groups: tuple[int, ...], threads: int
-    ) -> Callable[..., Command]:
+    def load(self, *launch: Any, **named: Any) -> NoReturn:
         raise DeviceError("the numpy device runs no kernels")
-
-
-def on_host(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """A call's arguments on the numpy device, as a reference takes them: ndarrays and lists."""
-
-    def convert(value: Any) -> Any:
-        if isinstance(value, Array):
-            return view_of_address(value.pointer.address, value.shape, value.strides, value.dtype)
-        return [convert(item) for item in value] if isinstance(value, Ragged) else value
-
-    return {name: convert(value) for name, value in arguments.items()}
-
-
-def _plan_reference(reference: Callable[..., None], problem: object, device: Device) -> Plan:
-    def bind(arguments: Mapping[str, Any], scratch: DevicePointer | None) -> Command:
-        views = on_host(arguments)
-        return lambda stream: reference(**views)
-
-    plan = Plan(device)
-    plan.steps.append(bind)
-    return plan
 
 
 def discover() -> list[Device]:

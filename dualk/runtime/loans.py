@@ -2,72 +2,44 @@
 
 from __future__ import annotations
 
-from collections import deque
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
-from dualk.runtime.memory import Block, DevicePointer
-
-if TYPE_CHECKING:
-    from dualk.runtime.device import Device
-
-_MOST_MARKERS = 16
-"""A host that runs far ahead of its device would otherwise hold on to memory without limit."""
+from dualk.runtime.device import Device
+from dualk.runtime.memory import NO_FINALIZER, Block, DevicePointer, new_memory_id
 
 
 class Loan(Block):
-    """Keeps the memory's owner alive, and on its way out leaves that to the device's `Returns`."""
+    """A block of another library's. It keeps the owner alive, and then the release queue does."""
 
-    __slots__ = ("_device", "owner", "stream")
+    __slots__ = ("__weakref__", "device", "owner", "stream")
 
-    def __init__(self, device: Device, pointer: DevicePointer, owner: Any, stream: Any = None):
-        self.pointer = pointer
+    def __init__(
+        self, device: Device, pointer: DevicePointer, nbytes: int, owner: Any, stream: Any = None
+    ):
+        super().__init__(pointer, nbytes)
+        self.__del__ = partial(device.releases.unmarked.append, owner)
+        # The owner may free its memory, and get the same address again.
+        self.memory_id = new_memory_id()
+        self.device = device
         self.owner = owner
         self.stream = stream
         """If known, the owner's stream, in whose order it reuses the memory."""
-        self._device = device
 
     def hand_back(self) -> None:
         """End a loan for one call: what the owner does next comes behind dualk's work."""
-        device: Any = self._device
         if self.stream is None:
-            device.signal(device.stream_of(None))
+            self.device.signal(self.device.own_stream)
         else:
-            device.signal(self.stream)
-            self.owner = None
-
-    def __del__(self) -> None:
-        device = self._device
-        if self.owner is not None and self.stream is not device.last_stream:
-            # The collector can run while the device's lock is held, so this only leaves a note.
-            device.returns.add(self.owner)
+            self.device.signal(self.stream)
+            self.__del__ = NO_FINALIZER
 
 
 class HostLoan(Loan):
+    """A loan of the host's memory, which has no stream that could wait in the host's place."""
+
     __slots__ = ()
 
     def hand_back(self) -> None:
-        """The host has no stream that could wait in its place."""
-        self._device.synchronize()
-        self.owner = None
-
-
-class Returns:
-    """The owners of loans that have ended, each held until the device passes a marker."""
-
-    def __init__(self, device: Device):
-        self._device = device
-        self._unmarked: deque[Any] = deque()
-        self._marked: deque[tuple[Any, list[Any]]] = deque()
-        self.add = self._unmarked.append
-
-    def settle(self, stream: Any) -> None:
-        """Let go of what the device has done with. `stream` is behind all of its work."""
-        if owners := [self._unmarked.popleft() for _ in range(len(self._unmarked))]:
-            self._marked.append((self._device.mark(stream), owners))
-        while self._marked and self._device.has_passed(
-            self._marked[0][0], wait=len(self._marked) > _MOST_MARKERS
-        ):
-            self._marked.popleft()
-
-    def __bool__(self) -> bool:
-        return bool(self._unmarked or self._marked)
+        self.device.synchronize()
+        self.__del__ = NO_FINALIZER

@@ -1,50 +1,53 @@
-"""Pooled device memory.
-
-All of dualk's work on a device runs in the order it was submitted, so a block may be handed out
-again as soon as Python drops it: its next user is queued behind its last.
-"""
+"""The kinds of device memory: a driver's buffers, pointers into them, and blocks of them."""
 
 from __future__ import annotations
 
-import gc
-from collections import defaultdict, deque
+import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
-
-from dualk.runtime import forks
-
-if TYPE_CHECKING:
-    from dualk.runtime.device import Device
-
-Result = TypeVar("Result")
+from functools import partial
+from typing import Any, NamedTuple
 
 ALIGNMENT = 256
-SLAB_BYTES = 32 << 20
-LARGEST_IN_SLAB = 4 << 20
-IDLE_ALLOWANCE = 256 << 20
 MADE_UP_ADDRESSES = 1 << 58
 """A buffer whose driver hides its address gets a range from here, beyond any real one."""
 
+new_memory_id = itertools.count().__next__
 
-@dataclass(eq=False)
-class Buffer:
+
+class Finalized:
+    """An object that calls `self.__del__` when it goes, which is a function that it was given.
+
+    That function must be one of C's, such as a partial of `list.append`. Python swallows any
+    exception in a finalizer, and would so lose a Ctrl-C that came while one ran Python code.
+    """
+
+    __slots__ = ("__del__",)
+    __del__: Callable[[], object]
+
+
+NO_FINALIZER: Callable[[], object] = tuple
+
+
+class Buffer(Finalized):
     """One allocation of the driver. Addresses are unique on a device, so they show overlap."""
 
-    handle: Any
-    address: int
-    nbytes: int
-    blocks_in_use: int = 0
+    def __init__(self, handle: Any, address: int, nbytes: int, *, releases_handle: bool = False):
+        self.__del__ = handle.release if releases_handle else NO_FINALIZER
+        self.handle = handle
+        self.address = address
+        self.nbytes = nbytes
+        self.memory_id = new_memory_id()
 
 
 class DevicePointer(NamedTuple):
-    """A byte of device memory."""
+    """The place of a byte in device memory."""
 
     buffer: Buffer
     address: int
 
     @property
     def offset(self) -> int:
+        """The bytes from the start of its buffer."""
         return self.address - self.buffer.address
 
     def moved(self, nbytes: int) -> DevicePointer:
@@ -54,156 +57,31 @@ class DevicePointer(NamedTuple):
 NULL = DevicePointer(Buffer(None, 0, 0), 0)
 
 
-class Block:
+class Block(Finalized):
     """A stretch of a buffer, in use for as long as something refers to it."""
 
-    __slots__ = ("nbytes", "pointer", "returns")
+    __slots__ = ("free_list", "memory_id", "nbytes", "pointer", "readers")
+
+    may_move = False
+    """Whether its owner can move the memory away, so that each use must `check` it."""
 
     def __init__(
-        self,
-        pointer: DevicePointer,
-        nbytes: int,
-        returns: deque[tuple[DevicePointer, int]] | None = None,
+        self, pointer: DevicePointer, nbytes: int, free_list: list[DevicePointer] | None = None
     ):
+        self.__del__ = NO_FINALIZER if free_list is None else partial(free_list.append, pointer)
         self.pointer = pointer
         self.nbytes = nbytes
-        self.returns = returns
-
-    def __del__(self) -> None:
-        # The collector can run while the pool's lock is held, so this only leaves a note.
-        if self.returns is not None:
-            self.returns.append((self.pointer, self.nbytes))
-
-
-class Pool:
-    """Cuts small blocks from shared slabs, gives large ones a buffer each, and reuses both."""
-
-    def __init__(self, device: Device):
-        self._device = device
-        self._lock = forks.new_lock()
-        self._returns: deque[tuple[DevicePointer, int]] = deque()
-        self._exported_returns: deque[tuple[DevicePointer, int]] = deque()
-        self._free: defaultdict[int, list[DevicePointer]] = defaultdict(list)
-        self._buffers: list[Buffer] = []
-        self._uncut = NULL
+        self.free_list = free_list
+        """Where the pool finds it again."""
+        self.memory_id = pointer.buffer.memory_id
+        """With an address, this names the same memory for as long as the process runs."""
+        self.readers: tuple[Any, ...] = ()
+        """The streams on which other libraries may use it; None for one that is not known."""
 
     @property
-    def reserved(self) -> int:
-        """The bytes that the pool holds from the driver, in use or not."""
-        return sum(buffer.nbytes for buffer in self._buffers)
+    def bounds(self) -> tuple[int, int]:
+        """The address of its first byte, and one past its last."""
+        return self.pointer.address, self.pointer.address + self.nbytes
 
-    def take(self, nbytes: int) -> Block:
-        limit = self._device.max_allocation
-        if nbytes > limit:
-            raise MemoryError(
-                f"{nbytes:,} bytes do not fit on {self._device.name}, "
-                f"whose largest allocation is {limit:,} bytes"
-            )
-        return self.with_room(self._take, min(_size_class(nbytes), limit))
-
-    def take_for_one_call(self, nbytes: int) -> Block:
-        """Any idle large block will do, so that layers of many sizes share one."""
-        if nbytes <= LARGEST_IN_SLAB:
-            return self.take(nbytes)
-        with self._lock:
-            self._collect()
-            idle = [size for size, places in self._free.items() if places and size >= nbytes]
-        return self.take(min(idle, default=nbytes))
-
-    def with_room(self, attempt: Callable[..., Result], *arguments: Any) -> Result:
-        """Call what allocates on the device. If that fails, free all that can go, and retry."""
-        try:
-            return attempt(*arguments)
-        except MemoryError:
-            self._make_room()
-        return attempt(*arguments)
-
-    def _make_room(self) -> None:
-        from dualk.dispatch import forget_plans
-
-        forget_plans()
-        # Arrays may be held by cycles, and other libraries' by work that is still queued.
-        gc.collect()
-        self._device.synchronize()
-        self.release()
-
-    def _take(self, size: int) -> Block:
-        with self._lock:
-            self._collect()
-            if self._exported_returns and not self._free[size] and not self._has_room(size):
-                self._collect_exported()
-            pointer = self._free[size].pop() if self._free[size] else self._cut(size)
-            pointer.buffer.blocks_in_use += 1
-        return Block(pointer, size, self._returns)
-
-    def export(self, block: Block) -> None:
-        """Note that another library may still use a block, on any stream, after it is dropped."""
-        if type(block) is Block and block.returns is self._returns:
-            block.returns = self._exported_returns
-
-    def release(self) -> None:
-        """Give every buffer that is not in use back to the driver."""
-        with self._lock:
-            self._collect_exported()
-            self._release_idle(keep=0)
-
-    def _collect(self) -> None:
-        while self._returns:
-            pointer, size = self._returns.popleft()
-            pointer.buffer.blocks_in_use -= 1
-            self._free[size].append(pointer)
-
-    def _collect_exported(self) -> None:
-        """This waits for the device, so it is put off until the pool would have to grow."""
-        if count := len(self._exported_returns):
-            self._device.drain()
-            self._returns.extend(self._exported_returns.popleft() for _ in range(count))
-        self._collect()
-
-    def _has_room(self, size: int) -> bool:
-        return size <= LARGEST_IN_SLAB and self._uncut.offset + size <= self._uncut.buffer.nbytes
-
-    def _cut(self, size: int) -> DevicePointer:
-        if size > LARGEST_IN_SLAB:
-            return self._reserve(size)
-        pointer = self._uncut if self._has_room(size) else self._reserve(SLAB_BYTES)
-        self._uncut = pointer.moved(size)
-        return pointer
-
-    def _reserve(self, size: int) -> DevicePointer:
-        busy = sum(buffer.nbytes for buffer in self._buffers if buffer.blocks_in_use)
-        self._release_idle(keep=max(IDLE_ALLOWANCE, busy))
-        try:
-            buffer = self._device.allocate(size)
-        except MemoryError as error:
-            raise MemoryError(
-                f"{self._device.name} has no room for {size:,} more bytes, "
-                f"with {busy:,} held for dualk's arrays: {error}"
-            ) from error
-        self._buffers.append(buffer)
-        return DevicePointer(buffer, buffer.address)
-
-    def _release_idle(self, keep: int) -> None:
-        """Free idle buffers, oldest first, until at most `keep` bytes of them are left."""
-        idle = [buffer for buffer in self._buffers if not buffer.blocks_in_use]
-        released = set()
-        for buffer in reversed(idle):
-            keep -= buffer.nbytes
-            if keep < 0:
-                released.add(buffer)
-        if not released:
-            return
-        self._device.synchronize()
-        self._buffers = [buffer for buffer in self._buffers if buffer not in released]
-        for places in self._free.values():
-            places[:] = [pointer for pointer in places if pointer.buffer not in released]
-        if self._uncut.buffer in released:
-            self._uncut = NULL
-        for buffer in released:
-            self._device.free(buffer)
-
-
-def _size_class(nbytes: int) -> int:
-    """Round up by at most an eighth, so that similar requests share their free blocks."""
-    step = max(ALIGNMENT, 1 << max(nbytes.bit_length() - 4, 0))
-    return max(-(-nbytes // step), 1) * step
+    def check(self) -> None:
+        """Raise if the memory is gone."""

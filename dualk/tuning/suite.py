@@ -12,7 +12,7 @@ from tqdm import tqdm
 from dualk import ops
 from dualk.arrays.array import Array
 from dualk.arrays.creation import asarray
-from dualk.dispatch import tuned as store
+from dualk.dispatch import tuned
 from dualk.runtime.device import Device
 from dualk.tuning.search import tune
 
@@ -62,7 +62,7 @@ def run(device: Device, only: list[str] | None, batch: int, dtype: str) -> None:
     for op, arguments in tqdm(chosen, desc=f"tuning {device.name}", unit="call"):
         variant, seconds, kind = tune(op, **arguments(new))
         tqdm.write(f"{op.__name__} {kind}: {variant}, {seconds[variant] * 1e6:,.1f} µs")
-    print(f"stored in {store.path()}")
+    print(f"stored in {tuned.path()}")
 
 
 def _reduction(axis: int | None, new: Random) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import dualk
-from dualk import dispatch, ops
+from dualk import ops
 from dualk.arrays import dtypes
 from tests.helpers.interchange import OldDLPack, OnlyDLPack, assert_same, counting
 
@@ -55,7 +55,7 @@ def delay(torch, handle):
 
 def test_calls_on_the_same_views_repeat(gpu, torch):
     x, out = torch.ones(3, 4, device="cuda"), torch.zeros(4, device="cuda")
-    with mock.patch.object(dispatch, "_prepare", wraps=dispatch._prepare) as prepare:
+    with mock.patch.object(dualk.Op, "check", autospec=True, side_effect=dualk.Op.check) as prepare:
         for step in range(1, 5):
             given = out[:]
             assert ops.reduce(x.fill_(step)[:], axis=0, out=given) is given

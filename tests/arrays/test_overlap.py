@@ -104,9 +104,9 @@ def test_identical_items(arrays, data):
 
 
 def test_huge_interleaved_views_are_settled_without_listing_their_runs():
-    even, odd = (MEMORY.restrided((2**20, 2**20), (2**22, 2), offset) for offset in (0, 1))
+    even, odd = (MEMORY.unchecked_view((2**20, 2**20), (2**22, 2), offset) for offset in (0, 1))
     assert not overlap.overlaps(even, odd)
-    assert overlap.overlaps(even, odd.restrided(odd.shape, odd.strides, 1))
+    assert overlap.overlaps(even, odd.unchecked_view(odd.shape, odd.strides, 1))
     assert not overlap.overlaps_itself(Footprint.of(dualk.Ragged.from_views([even, odd])))
 
 

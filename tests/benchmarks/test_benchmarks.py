@@ -3,12 +3,14 @@
 import json
 import math
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import dualk
-from dualk import dispatch, specs
+from asv_bench.benchmarks import common
+from dualk import Op
 from tests.helpers.subprocesses import ROOT, attempt_python, run_python
 
 pytest.importorskip("asv", reason="the bench extra is not installed")
@@ -95,7 +97,7 @@ def test_a_commit_is_measured_from_its_own_tree_and_may_die(tmp_path):
 
 
 def test_a_commit_without_the_op_is_skipped(monkeypatch):
-    monkeypatch.setattr(specs, "names", lambda: ["reset"])
+    monkeypatch.setattr(common, "ops", SimpleNamespace(reset=None))
     assert moves.Copy().attempt(*COPY.params).skipped == "this commit has no copy"
 
 
@@ -161,6 +163,6 @@ def test_costs_are_those_of_the_specs(on_numpy):
         conv2d.call_on(on_numpy, layer): (conv2d.Conv2d, layer, "forward"),
     }
     for call, (benchmark, case, *rest) in costs.items():
-        _, prepared = dispatch.prepare_call(benchmark.op, *call.args, **call.keywords)
+        prepared = Op.named(benchmark.op).prepare_call(*call.args, **call.keywords).call
         counted = benchmark().cost(case, "float32", *rest, "opencl:cpu")
-        assert counted == specs.get(benchmark.op).cost(prepared.problem)
+        assert counted == Op.named(benchmark.op).cost(prepared.problem)

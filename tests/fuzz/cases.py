@@ -7,17 +7,12 @@ import numpy as np
 import dualk
 from dualk import ops
 from dualk.dispatch.checking import flatten
+from dualk.testing.guards import guarded_pool
+from dualk.testing.mirror import Mirror, map_leaves
+from dualk.testing.trials import Reference, Trial, assert_close
 from tests.fuzz.calls import DRAWERS, arguments_for
 from tests.fuzz.draw import Draw
-from tests.helpers.harness import (
-    HostMirror,
-    Mirror,
-    Reference,
-    Trial,
-    assert_close,
-    guarded_pool,
-    map_leaves,
-)
+from tests.helpers.harness import HostMirror
 
 
 class Skipped(Exception):

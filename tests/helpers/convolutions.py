@@ -22,7 +22,7 @@ class Imagined(HostMemoryDevice):
         self.package = {"cuda": "kernels_cuda", "opencl": "kernels_cl"}[backend]
         self.kernels = []
 
-    def load(self, kernel, signature, groups, threads):
+    def load(self, kernel, signature, groups, threads, arguments):
         self.kernels.append((kernel, signature, threads))
         return lambda *arguments: lambda stream: None
 

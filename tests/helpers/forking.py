@@ -59,7 +59,7 @@ def start_driver_without_dualk():
 
 def hold_locks(device, held, finished):
     host = dualk.device("numpy")
-    with device._lock, device.pool._lock, host._lock, discovery._lock, dispatch._plans._lock:
+    with device._lock, device.pool._lock, host._lock, discovery._lock, dispatch.op._plans._lock:
         held.set()
         finished.wait()
 

@@ -57,9 +57,9 @@ def run(device, calls, stages, workloads=(moves, reductions, products, convoluti
     """The usage after each of some stages of equal length."""
     rng, kernels, load, made = np.random.default_rng(0), set(), device.load, 0
 
-    def counted_load(kernel, signature, groups, threads):
+    def counted_load(kernel, signature, grid, threads, arguments):
         kernels.add((kernel, signature, threads))
-        return load(kernel, signature, groups, threads)
+        return load(kernel, signature, grid, threads, arguments)
 
     def zeros(*shape):
         return dualk.zeros(shape, device=device)

@@ -77,7 +77,7 @@ def run_with(fault, device_name, *options):
         for name, n in [("empty", 0), ("dense", SIZE)]
     ]
     with (
-        mock.patch.object(dualk.device(device_name), "variants", return_value=variants),
+        mock.patch.object(dualk.Op.named("reduce"), "variants", return_value=variants),
         mock.patch.dict(SUITES, reduce=SUITES["reduce"]._replace(samples=samples)),
     ):
         under_checker.main([device_name, "reduce", *options])

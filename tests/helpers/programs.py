@@ -109,6 +109,8 @@ class Program:
 
     def _make_host_function(self, n):
         (a, ha), (b, hb), (c, hc), (d, hd) = (self._view(n) for _ in range(4))
+        while np.shares_memory(hc, hd):
+            d, hd = self._view(n)
         number, ordered = len(self._meanings), self._pick(False, True)
 
         def function(a, b, log=self._logs[0]):

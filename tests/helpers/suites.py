@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dualk import ops
 from dualk.arrays import dtypes
 from dualk.testing.samples import Suite
 from tests.ops.convolution import refusals as convolution_refusals
@@ -11,6 +12,10 @@ from tests.ops.gemv import samples as gemv
 from tests.ops.reduction import samples as reduction
 
 _FLOAT32 = [np.dtype(np.float32)]
+
+# `Op.named` knows an op once it is imported.
+for name in ops.__all__:
+    getattr(ops, name)
 
 SUITES = {
     "conv2d": Suite(dtypes.FLOATS, convolution.FORWARD, convolution_refusals.FORWARD),
@@ -23,3 +28,14 @@ SUITES = {
     "reduce": Suite(dtypes.ALL, reduction.SAMPLES, reduction.REFUSALS),
     "reset": Suite(_FLOAT32, reset_samples.SAMPLES, reset_samples.REFUSALS),
 }
+
+
+def every_sample():
+    for op in SUITES:
+        for sample in SUITES[op].samples:
+            for dtype in sample.dtypes or SUITES[op].dtypes:
+                yield op, sample, np.dtype(dtype)
+
+
+def case_id(op, sample, dtype=""):
+    return f"{op}-{sample.name.replace(' ', '_')}-{dtype}".rstrip("-")

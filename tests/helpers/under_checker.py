@@ -12,17 +12,13 @@ from functools import partial
 import numpy as np
 
 import dualk
+from dualk import Op
+from dualk.testing.guards import guarded_pool, no_fence
+from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
-from tests.helpers.harness import (
-    Mirror,
-    Trial,
-    case_id,
-    every_sample,
-    exact_pool,
-    guarded_pool,
-    no_fence,
-    trimmed,
-)
+from dualk.testing.trials import Trial
+from tests.helpers.harness import exact_pool, trimmed
+from tests.helpers.suites import case_id, every_sample
 
 
 @contextmanager
@@ -53,10 +49,10 @@ def run_sample(device, op, sample, dtype, exact):
     return variants
 
 
-def leave_out(device, names):
+def leave_out(names):
     """Not even a call's own copies of overlapping operands will use these variants."""
-    variants_of = device.variants
-    device.variants = lambda op: [each for each in variants_of(op) if each.name not in names]
+    variants_of = Op.variants
+    Op.variants = lambda *given: [each for each in variants_of(*given) if each.name not in names]
 
 
 def main(arguments=None):
@@ -73,9 +69,9 @@ def main(arguments=None):
     )
     options = parser.parse_args(arguments)
     device = options.device
-    leave_out(device, options.without.split(","))
+    leave_out(options.without.split(","))
     for op in options.ops:
-        idle = {variant.name for variant in device.variants(op)}
+        idle = {variant.name for variant in Op.named(op).variants(device)}
         for owner, sample, dtype in every_sample():
             is_chosen = owner == op and options.only in case_id(op, sample, dtype)
             if is_chosen and (options.large or not sample.large):

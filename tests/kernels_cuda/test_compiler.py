@@ -10,8 +10,8 @@ import pytest
 
 import dualk
 from dualk.arrays import dtypes
-from dualk.dispatch.plans import Parameter
 from dualk.runtime import kernel_cache
+from dualk.runtime.device import Parameter
 from kernels_cuda import fingerprint as fingerprints
 from kernels_cuda.compiler import Kernel, assemble, cache_key, load_kernel, to_ptx
 from kernels_cuda.fingerprint import fingerprint

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from dualk import dispatch
-from dualk.dispatch.plans import Parameter
+from dualk import Op
 from dualk.runtime import kernel_cache
+from dualk.runtime.device import Parameter
 from dualk.runtime.host import HostMemoryDevice
+from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
-from tests.helpers.harness import Mirror, every_sample
 from tests.helpers.subprocesses import run_tests, samples_of
-from tests.helpers.suites import SUITES
+from tests.helpers.suites import SUITES, every_sample
 
 pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
 
@@ -48,7 +48,7 @@ class CompileOnly(HostMemoryDevice):
         self.cubins = set()
         self._thorough, self._seen = thorough, set()
 
-    def load(self, kernel, signature, groups, threads):
+    def load(self, kernel, signature, groups, threads, arguments):
         from kernels_cuda.compiler import compile_kernel
 
         assert 0 < threads <= self.max_threads
@@ -72,14 +72,16 @@ def test_every_variant_compiles(op, pytestconfig):
             continue
         sampler = Sampler(dtype)
         arguments = sample.arguments(sampler)
-        _, call = dispatch.prepare_call(op, **Mirror(sampler, device).of(arguments), device=device)
+        call = (
+            Op.named(op).prepare_call(**Mirror(sampler, device).of(arguments), device=device).call
+        )
         if call.problem is not None:
-            for variant in dispatch.ranked_variants(op, call.problem, device):
+            for variant in Op.named(op).ranked_variants(call.problem, device):
                 # The tests of tensor cores choose which of their many kernels to compile.
                 if "mma" not in variant.name:
-                    variant.plan(call.problem, device)
+                    variant.plan(call.problem, device).load()
                 planned.add(variant.name)
-    assert planned == {variant.name for variant in device.variants(op)}
+    assert planned == {variant.name for variant in Op.named(op).variants(device)}
     assert device.cubins
     assert all(cubin.startswith(b"\x7fELF") for cubin in device.cubins)
 

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from dualk import ops
+from dualk.testing import check
+from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
-from tests.helpers.harness import Mirror, case_id, check, every_sample
-from tests.helpers.suites import SUITES
+from tests.helpers.suites import SUITES, case_id, every_sample
 
 SAMPLES = [pytest.param(*case, id=case_id(*case)) for case in every_sample()]
 REFUSALS = [

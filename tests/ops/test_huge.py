@@ -15,7 +15,7 @@ from filelock import FileLock
 import dualk
 from dualk import dispatch, ops
 from dualk.testing.sampler import Sampler
-from tests.helpers.harness import Reference, assert_close
+from dualk.testing.trials import Reference, assert_close
 
 pytestmark = pytest.mark.thorough
 

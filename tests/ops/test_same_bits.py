@@ -5,9 +5,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from dualk.testing.guards import guarded_pool
+from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
-from tests.helpers.harness import Mirror, Trial, every_sample, guarded_pool
-from tests.helpers.suites import SUITES
+from dualk.testing.trials import Trial
+from tests.helpers.suites import SUITES, every_sample
 
 RUNS = 100
 _MOST_BYTES = 8 << 20

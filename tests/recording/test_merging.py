@@ -44,14 +44,14 @@ def test_a_model_of_small_signals_takes_a_launch_for_each_op(device, put):
     ]
     units = [(*map(put, each), put(each[2]), put(each[2])) for each in hosted]
     with dualk.record(device) as step:
-        for n, (A, x, gain, y, out) in enumerate(units):
+        for n, (A, x, gain, y, out) in enumerate(units, 1):
             ops.reset(y, n)
             ops.multi_gemv(A, x, y, alpha=n, beta=1)
             ops.multi_gemv(A, x, y, alpha=n, beta=1)
             ops.elementwise_inc(gain, y, out, alpha=-n)
     assert calls_of(step) == [("reset", 29), ("multi_gemv", 58), ("elementwise_inc", 29)]
     step()
-    for n, ((A, x, gain), unit) in enumerate(zip(hosted, units, strict=True)):
+    for n, ((A, x, gain), unit) in enumerate(zip(hosted, units, strict=True), 1):
         expected = gain - n * gain * (n + 2 * n * A @ x)
         np.testing.assert_allclose(unit[-1].numpy(), expected, rtol=1e-4, atol=1e-3)
 
@@ -111,7 +111,7 @@ def test_products_join_a_sum_only_with_its_alpha(device, put):
         ops.multi_gemv(A, x, y, beta=1, alpha=2, gamma=1)
     step()
     assert y.numpy().tolist() == [167]
-    assert [calls for _, calls in calls_of(step)] == [2, 1, 1]
+    assert [calls for _, calls in calls_of(step)] == [3, 0, 1]
 
 
 def test_each_value_keeps_its_bits(device):
@@ -221,7 +221,7 @@ def test_the_graph_grows_as_the_calls_do():
                 ops.reset(row, 1, inc=True)
             for total in totals:
                 ops.reduce(x, out=total)
-    assert len(dependences(step.entries, range(1200)).edges) < 8 * 1200
+    assert len(dependences(step._collector.entries, range(1200)).edges) < 8 * 1200
     step()
     assert (totals.numpy() == 1200).all()
 

@@ -1,7 +1,6 @@
 import gc
 import signal
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -124,24 +123,6 @@ def test_ctrl_c_stops_a_long_replay_and_the_recording_runs_again(device):
     stopped_at = float(count)
     step(times=10)
     assert float(count) == stopped_at + 10
-
-
-def test_few_slow_replays_are_queued_at_once(monkeypatch):
-    """Here a replay takes 20 ms, which pass only when the host waits."""
-    device, queued, bursts = dualk.device("numpy"), [], []
-    with dualk.record(device) as step:
-        ops.reset(dualk.zeros(1, device=device))
-        dualk.call_on_host(lambda: queued.append(0.02))
-
-    def wait():
-        time.sleep(sum(queued))
-        bursts.append(len(queued))
-        queued.clear()
-
-    monkeypatch.setattr(device, "synchronize", wait)
-    step(times=12)
-    assert sum(bursts) + len(queued) == 12
-    assert max(*bursts, len(queued)) <= 4
 
 
 def test_profile_times_each_launch_and_counts_as_one_replay(device):

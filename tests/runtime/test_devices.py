@@ -61,7 +61,7 @@ def test_float64_is_refused_where_the_device_lacks_it(device, monkeypatch):
 
 def test_import_starts_no_back_end():
     loaded = run_python("-c", "import sys; from dualk import *; print(*sys.modules)").split()
-    heavy = {"ml_dtypes", "numba", "pyopencl", "cuda", "kernels_cuda", "kernels_cl", "torch"}
+    heavy = {"numba", "pyopencl", "cuda", "kernels_cuda", "kernels_cl", "torch"}
     assert not heavy & set(loaded)
 
 

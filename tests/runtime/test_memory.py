@@ -1,6 +1,7 @@
 import gc
 import os
 import threading
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -8,9 +9,10 @@ import pytest
 
 import dualk
 from dualk import dispatch, ops
-from dualk.arrays import overlap
+from dualk.arrays import overlap, strided
+from dualk.dispatch import op, outputs
 from dualk.dispatch.plans import Plan
-from dualk.runtime import memory
+from dualk.runtime import pool
 from dualk.runtime.host import NumpyDevice
 from dualk.runtime.lru import LruCache
 from tests.helpers import long_run
@@ -44,7 +46,7 @@ def test_memory_is_reused_only_when_its_last_view_is_gone(fresh):
 def test_idle_memory_stays_bounded_as_sizes_change(fresh):
     for size in range(5, 200):
         dualk.empty(size * MIB, "u1", device=fresh)
-        assert fresh.pool.reserved <= memory.IDLE_ALLOWANCE + 2 * size * MIB
+        assert fresh.pool.reserved <= pool.IDLE_ALLOWANCE + 2 * size * MIB
     fresh.pool.release()
     assert fresh.pool.reserved == 0
 
@@ -77,8 +79,8 @@ def test_out_of_memory_frees_idle_buffers_and_tries_again(scarce):
 
 def test_out_of_memory_drops_plans_and_cycles(scarce):
     plan = Plan(scarce)
-    plan.steps.append(plan.table(np.zeros(30 * MIB, "u1")))
-    dispatch._plans.put("a plan with a table", plan, plan.table_bytes)
+    plan.call(None, plan.table(np.zeros(30 * MIB, "u1")))
+    op._plans.put("a plan with a table", plan, plan.table_bytes)
     cycle = [dualk.empty(30 * MIB, "u1", device=scarce)]
     cycle.append(cycle)
     del plan, cycle
@@ -122,12 +124,19 @@ def test_arrays_may_be_dropped_while_launches_use_them(device):
 
 def test_changing_shapes_leave_memory_and_kernels_bounded(accelerator, monkeypatch):
     """With small caches, which fill at once. `tests.helpers.long_run` does it at length."""
-    for cache in dispatch._plans, dispatch._repeats, overlap._verdicts:
+    for cache in (
+        op._plans,
+        op._checked_calls,
+        op._bound_calls,
+        outputs._duplicates,
+        overlap._verdicts,
+    ):
         monkeypatch.setattr(cache, "_max_entries", 20)
+    monkeypatch.setattr(strided, "_layout_key", lru_cache(20)(strided.LayoutKey))
     dispatch.forget_plans()
     workloads = long_run.moves, long_run.reductions
     halfway, last = long_run.run(accelerator, 1600, stages=2, workloads=workloads)
-    assert last.device_bytes <= halfway.device_bytes + memory.SLAB_BYTES
+    assert last.device_bytes <= halfway.device_bytes + pool.SLAB_BYTES
     assert last.objects < halfway.objects + 500
     assert last.kernels <= min(halfway.kernels + 3, 30)
 
@@ -155,7 +164,7 @@ def test_bounded_cache_drops_its_oldest():
 
 
 def test_scratch_space_of_many_sizes_shares_a_buffer():
-    pool = NumpyDevice().pool
+    take = NumpyDevice().pool.take_for_one_call
     sizes = [megabytes << 20 for megabytes in (300, 100, 200, 5)]
-    buffers = {pool.take_for_one_call(size).pointer.buffer for size in 2 * sizes}
+    buffers = {take(size).pointer.buffer for size in 2 * sizes}
     assert len(buffers) == 1

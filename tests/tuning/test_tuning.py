@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import dualk
-from dualk import dispatch, ops
+from dualk import Op, dispatch, ops
 from dualk.dispatch import tuned as store
 from dualk.dispatch.plans import Plan, Variant
-from dualk.dispatch.tuning_keys import kind_of
 from dualk.tuning import suite
 from tests.helpers.subprocesses import run_python
 
@@ -21,22 +20,24 @@ def normal(*shape):
 @pytest.fixture
 def rivals(device, monkeypatch):
     """Three variants of every op: a slow default, a quick one, and a quicker one that is wrong."""
-    variants = device.variants
+    variants = Op.variants
 
     def plan_times(op, times):
         def plan(problem, device):
-            result = dispatch.ranked_variants(op, problem, device)[-1].plan(problem, device)
-            result.steps *= times
+            result = op.ranked_variants(problem, device)[-1].plan(problem, device)
+            result.launches *= times
             return result
 
         return plan
 
-    def rivals_of(op):
-        general = variants(op)[-1]._replace(name="quick", prefers=lambda *_: False)
+    def rivals_of(op, on):
+        if on is not device:
+            return variants(op, on)
+        general = variants(op, on)[-1]._replace(name="quick", prefers=lambda *_: False)
         wrong = Variant("wrong", lambda problem, device: Plan(device))
         return [Variant("slow", plan_times(op, 20)), wrong, general]
 
-    monkeypatch.setattr(device, "variants", rivals_of)
+    monkeypatch.setattr(Op, "variants", rivals_of)
     dispatch.forget_plans()
     yield device
     dispatch.forget_plans()
@@ -140,7 +141,7 @@ def test_tuning_adds_to_what_is_stored(tuning_file):
 
 def test_values_do_not_change_the_kind():
     calls = [{"x": normal(100), "value": value, "inc": False} for value in (0, 1.5, normal(100))]
-    assert {kind_of(call) for call in calls} == {"x=float32[128] inc=False"}
+    assert {Op.of(ops.reset).tuning_key(call) for call in calls} == {"x=float32[128] inc=False"}
 
 
 def test_what_tune_refuses():
@@ -160,7 +161,7 @@ def test_the_suite_holds_sound_calls_of_every_op():
         given = arguments(lambda *shape: dualk.empty(shape, device="numpy"))
         assert ops.variants(op.__name__, **given) == ["reference"]
         tuned.add(op.__name__)
-    assert tuned == set(CALLS) == set(dualk.specs.names())
+    assert tuned == set(CALLS) == set(ops.__all__) - {"variants"}
 
 
 def test_tune_command(tmp_path):

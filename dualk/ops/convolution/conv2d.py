@@ -2,26 +2,125 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack, overload
 
 import numpy as np
 
 from dualk.arrays import dtypes
+from dualk.arrays.array import Array
+from dualk.arrays.hints import ArrayLike, Output
 from dualk.arrays.layout import ArrayLayout
-from dualk.dispatch.op import Call, Cost, Spec
+from dualk.dispatch.calls import Call, Cost
+from dualk.dispatch.op import Op
 from dualk.dispatch.staging import Stage
+from dualk.dispatch.tuning_keys import by_layout, ignored
 from dualk.ops.convolution.layer import (
     ACTIVATIONS,
     PRECISIONS,
+    Activation,
     Layer,
+    Lengths,
+    Options,
+    Padding,
+    Precision,
     check_choice,
     checked_layer,
     order_following,
 )
 from dualk.ops.convolution.reference import activate, allowed_error, forward, with_spread
+from dualk.runtime.discovery import DeviceLike
+
+
+@overload
+def conv2d(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    out: Output,
+    **options: Unpack[Options],
+) -> Output: ...
+@overload
+def conv2d(
+    x: Array,
+    w: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    out: None = None,
+    **options: Unpack[Options],
+) -> Array: ...
+@overload
+def conv2d(
+    x: np.ndarray,
+    w: np.ndarray,
+    bias: np.ndarray | None = None,
+    *,
+    out: None = None,
+    **options: Unpack[Options],
+) -> np.ndarray: ...
+@overload
+def conv2d(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    out: None = None,
+    **options: Unpack[Options],
+) -> Array | np.ndarray: ...
+def conv2d(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    stride: Lengths = 1,
+    padding: Padding = 0,
+    dilation: Lengths = 1,
+    groups: int = 1,
+    activation: Activation = None,
+    precision: Precision = "full",
+    out: ArrayLike | None = None,
+    device: DeviceLike = None,
+    variant: str | None = None,
+) -> object:
+    """Cross-correlate images with filters, add a bias, and apply an activation.
+
+    Parameters
+    ----------
+    x : array, shape (N, C, H, W)
+        With any strides, so channels may be last in memory.
+    w : array, shape (K, C / groups, R, S)
+    bias : array, shape (K,), optional
+    stride, dilation : int or pair of int, default 1
+    padding : int, pair of int, pair of (before, after) pairs, "valid" or "same", default 0
+    groups : int, default 1
+    activation : {"relu", "tanh", "sigmoid"}, optional
+    precision : {"full", "tf32"}, default "full"
+        "tf32" lets tensor cores round float32 operands to 10 bits of mantissa.
+    out : array, optional
+        By default it is allocated, with its channels last if those of `x` are.
+    device : Device or str, optional
+        Where the call runs if no operand is on a device.
+    variant : str, optional
+        One of the names that `ops.variants` gives for the call.
+
+    Returns
+    -------
+    out : array, shape (N, K, P, Q)
+        A NumPy array if all the operands are on the host.
+
+    Examples
+    --------
+    >>> ops.conv2d(np.ones((1, 1, 2, 3)), np.ones((1, 1, 2, 2)))
+    array([[[[4., 4.]]]])
+    """
+    return CONV2D.run(
+        x, w, bias, stride, padding, dilation, groups, activation, precision, out, device, variant
+    )
 
 
 class Problem(NamedTuple):
+    """All that a plan of conv2d depends on."""
+
     layer: Layer
     x: ArrayLayout
     w: ArrayLayout
@@ -77,7 +176,7 @@ def reference(
 def tolerance(
     layer: Layer, x: Any, w: Any, bias: Any, out: Any, activation: str | None, precision: str
 ) -> list[np.ndarray]:
-    """No activation has a slope above 1, so none makes an error larger."""
+    """The allowed errors. No activation has a slope above 1, so none makes an error larger."""
     sums = _biased(layer, x, w, bias)
     magnitude = with_spread(
         _biased(layer, abs(x), abs(w), None if bias is None else abs(bias)), sums
@@ -90,4 +189,12 @@ def cost(problem: Problem) -> Cost:
     return Cost(sum(view.size * view.dtype.itemsize for view in views), problem.layer.flops)
 
 
-SPEC = Spec(prepare, reference, tolerance, cost)
+CONV2D = Op(
+    conv2d,
+    prepare=prepare,
+    reference=reference,
+    cost=cost,
+    tolerance=tolerance,
+    tuning_key=dict.fromkeys(["x", "w"], by_layout)
+    | dict.fromkeys(["bias", "activation", "out"], ignored),
+)

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-import itertools
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar, Unpack, overload
 
 import numpy as np
 
 from dualk.arrays import dtypes
 from dualk.arrays.array import Array
+from dualk.arrays.hints import ArrayLike, Output
 from dualk.arrays.layout import ArrayLayout, Shape
-from dualk.arrays.overlap import overlaps
-from dualk.dispatch.op import Call, Cost, Spec
+from dualk.dispatch.calls import Call, Cost
+from dualk.dispatch.op import Op
 from dualk.dispatch.staging import Stage
+from dualk.dispatch.tuning_keys import by_layout, ignored
 from dualk.ops.convolution.layer import (
     ACTIVATIONS,
     PRECISIONS,
+    Activation,
     Layer,
+    Lengths,
+    Options,
+    Padding,
+    Precision,
     check_choice,
     checked_layer,
     is_integer,
@@ -29,18 +36,108 @@ from dualk.ops.convolution.reference import (
     weight_gradient,
     with_spread,
 )
+from dualk.runtime.discovery import DeviceLike
+
+Gradient = TypeVar("Gradient", covariant=True)
+_OnHost = np.ndarray | tuple[int, ...]
 
 
-class Gradients(NamedTuple):
+class Gradients(NamedTuple, Generic[Gradient]):
     """What conv2d_backward returns, with None for those that were not asked for."""
 
-    x: Any
-    w: Any
-    bias: Any
+    x: Gradient | None
+    w: Gradient | None
+    bias: Gradient | None
+
+
+class _Options(Options, total=False):
+    y: ArrayLike | None
+    wrt: Collection[str]
+    alpha: ArrayLike
+    beta: ArrayLike
+
+
+@overload
+def conv2d_backward(
+    grad_y: Array, x: ArrayLike, w: ArrayLike, *, out: None = None, **options: Unpack[_Options]
+) -> Gradients[Array]: ...
+@overload
+def conv2d_backward(
+    grad_y: np.ndarray, x: _OnHost, w: _OnHost, *, out: None = None, **options: Unpack[_Options]
+) -> Gradients[np.ndarray]: ...
+@overload
+def conv2d_backward(
+    grad_y: ArrayLike,
+    x: ArrayLike,
+    w: ArrayLike,
+    *,
+    out: Sequence[Output | None] | None = None,
+    **options: Unpack[_Options],
+) -> Gradients[Output | Array | np.ndarray]: ...
+def conv2d_backward(
+    grad_y: ArrayLike,
+    x: ArrayLike,
+    w: ArrayLike,
+    *,
+    stride: Lengths = 1,
+    padding: Padding = 0,
+    dilation: Lengths = 1,
+    groups: int = 1,
+    activation: Activation = None,
+    y: ArrayLike | None = None,
+    precision: Precision = "full",
+    wrt: Collection[str] = ("x", "w", "bias"),
+    alpha: ArrayLike = 1,
+    beta: ArrayLike = 0,
+    out: Sequence[ArrayLike | None] | None = None,
+    device: DeviceLike = None,
+    variant: str | None = None,
+) -> object:
+    """The gradients of `conv2d`'s input, filters and bias.
+
+    Parameters
+    ----------
+    grad_y : array
+        The gradient of the forward output.
+    x, w : array, or its shape
+        The forward operands. A shape will do where no wanted gradient needs the values.
+    stride, padding, dilation, groups, activation, precision
+        As in `conv2d`.
+    y : array, optional
+        The forward output, which an `activation` needs.
+    wrt : str or sequence of str, default ("x", "w", "bias")
+        The gradients that are wanted.
+    alpha, beta : scalar
+        Each output gets `alpha * gradient + beta * out`.
+    out : tuple (x, w, bias), optional
+        Arrays to write. Those that are None are allocated.
+    device : Device or str, optional
+        Where the call runs if no operand is on a device.
+    variant : str, optional
+        One of the names that `ops.variants` gives for the call.
+
+    Returns
+    -------
+    Gradients
+        The named tuple `(x, w, bias)`, with None for those that are not in `wrt`.
+
+    Examples
+    --------
+    >>> x, w = np.ones((1, 1, 2, 3)), np.ones((1, 1, 2, 2))
+    >>> ops.conv2d_backward(np.ones((1, 1, 1, 2)), x, w).bias
+    array([2.])
+    """
+    return CONV2D_BACKWARD.run(
+        grad_y, x, w, stride, padding, dilation, groups, activation,
+        y, precision, wrt, alpha, beta, out, device, variant,
+    )  # fmt: skip
 
 
 class Problem(NamedTuple):
-    """An operand is None if it is not needed, and a gradient if it is empty or not wanted."""
+    """All that a plan of the gradients depends on.
+
+    An operand is None if it is not needed, and a gradient if it is empty or not wanted.
+    """
 
     layer: Layer
     grad_y: ArrayLayout
@@ -170,12 +267,6 @@ def _given_outputs(
                 raise ValueError(f"out.{name} is {outputs[name].shape}, but {name} is {shape}")
         elif is_read:
             raise ValueError(f"beta scales out.{name}, which was not given")
-    for first, second in itertools.combinations(outputs, 2):
-        on_host = isinstance(items[first], np.ndarray) and isinstance(items[second], np.ndarray)
-        if overlaps(outputs[first], outputs[second]) or (
-            on_host and np.shares_memory(items[first], items[second])
-        ):
-            raise ValueError(f"out.{second} overlaps out.{first}")
     return outputs
 
 
@@ -224,4 +315,12 @@ def cost(problem: Problem) -> Cost:
     return Cost(nbytes, products * problem.layer.flops + sums)
 
 
-SPEC = Spec(prepare, reference, tolerance, cost)
+CONV2D_BACKWARD = Op(
+    conv2d_backward,
+    prepare=prepare,
+    reference=reference,
+    cost=cost,
+    tolerance=tolerance,
+    tuning_key=dict.fromkeys(["grad_y", "x", "w", "y"], by_layout)
+    | dict.fromkeys(["activation", "alpha", "beta", "out"], ignored),
+)

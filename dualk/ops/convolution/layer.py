@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
 from dualk.arrays.array import Array
 from dualk.arrays.layout import Shape
+from dualk.runtime.discovery import DeviceLike
 
 ACTIVATIONS = (None, "relu", "tanh", "sigmoid")
 PRECISIONS = ("full", "tf32")
@@ -21,7 +22,29 @@ Pair = tuple[int, ...]
 """Down, then across."""
 
 
+Lengths = int | Sequence[int]
+"""One for both axes, or a pair."""
+Padding = int | Sequence[Lengths] | Literal["valid", "same"]
+Activation = Literal["relu", "tanh", "sigmoid"] | None
+Precision = Literal["full", "tf32"]
+
+
+class Options(TypedDict, total=False):
+    """The keywords that conv2d and conv2d_backward share."""
+
+    stride: Lengths
+    padding: Padding
+    dilation: Lengths
+    groups: int
+    activation: Activation
+    precision: Precision
+    device: DeviceLike
+    variant: str | None
+
+
 class Layer(NamedTuple):
+    """The sizes of a convolution."""
+
     batch: int
     groups: int
     channels: int

@@ -3,21 +3,68 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from dualk.arrays.array import Array
+from dualk.arrays.hints import ArraysLike, Outputs
 from dualk.arrays.layout import Layout, padded
 from dualk.arrays.ragged import Ragged
-from dualk.dispatch.op import Call, Spec
-from dualk.dispatch.staging import Stage, flag
+from dualk.dispatch.arguments import flag
+from dualk.dispatch.calls import Call
+from dualk.dispatch.op import Op
+from dualk.dispatch.staging import Stage
+from dualk.dispatch.tuning_keys import by_layout, by_presence, ignored
 from dualk.ops.elementwise import merging
 from dualk.ops.elementwise.indices import select
 from dualk.ops.elementwise.operands import Operand, check_broadcast, move, numbers, source, target
 from dualk.ops.elementwise.problem import Triangle, cost, reference
+from dualk.runtime.discovery import DeviceLike
 
 _SIGNS = {"lower": 1, "upper": -1}
+
+
+def copy(
+    src: ArraysLike,
+    dst: Outputs,
+    *,
+    inc: bool = False,
+    src_index: ArraysLike | range | None = None,
+    dst_index: ArraysLike | range | None = None,
+    triangle: Literal["lower", "upper"] | None = None,
+    k: int = 0,
+    device: DeviceLike = None,
+    variant: str | None = None,
+) -> Outputs:
+    """Copy, gather or scatter an array, or many: `dst[dst_index] = src[src_index]`.
+
+    Parameters
+    ----------
+    src : array_like, Ragged or list of arrays
+        It broadcasts, and is cast as `np.copyto` casts. It may overlap `dst`.
+    dst : array, Ragged or list of arrays
+        It is written in place, and returned.
+    inc : bool, default False
+        Add instead. Rows that `dst_index` repeats then add up, in order.
+    src_index, dst_index : array_like of int or bool, optional
+        The rows to take along axis 0. For many arrays, a list has an index for each.
+    triangle : {"lower", "upper"}, optional
+        Copy `np.tril(src, k)` or `np.triu(src, k)`.
+    k : int, default 0
+        The triangle's diagonal.
+    device : Device or str, optional
+        Where the call runs if no operand is on a device.
+    variant : str, optional
+        One of the names that `ops.variants` gives for the call.
+
+    Examples
+    --------
+    >>> ops.copy(np.arange(5.0), np.empty(2), src_index=[4, 1])
+    array([4., 1.])
+    """
+    COPY.run(src, dst, inc, src_index, dst_index, triangle, k, device, variant)
+    return dst
 
 
 def prepare(
@@ -60,7 +107,8 @@ def _host_source(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
     given = numbers(name, value).dtype
     if not isinstance(value, np.ndarray | np.generic):
         # Python's numbers have a kind, but no size or sign.
-        given = np.result_type({"b": False, "f": 0.0}.get(given.kind, 0), dtype)
+        kind = "i" if type(value) is int else given.kind
+        given = np.result_type({"b": False, "f": 0.0}.get(kind, 0), dtype)
     _check_cast(name, given, dtype)
     return numbers(name, value, dtype)
 
@@ -106,4 +154,11 @@ def _vectors_as_squares(src: Ragged) -> Ragged:
     return Ragged(src.device, src.dtype, layout, src.bases, src.blocks, src.block_of)
 
 
-SPEC = Spec(prepare, reference, None, cost, merging.COPY)
+COPY = Op(
+    copy,
+    prepare=prepare,
+    reference=reference,
+    cost=cost,
+    tuning_key={"src": by_layout, "src_index": by_presence, "dst_index": by_presence, "k": ignored},
+    merging=merging.COPY,
+)

@@ -9,12 +9,49 @@ import numpy as np
 
 from dualk.arrays import dtypes
 from dualk.arrays.array import Array
+from dualk.arrays.hints import ArrayLike, ArraysLike, Outputs
 from dualk.arrays.ragged import Ragged
-from dualk.dispatch.op import Call, Spec
+from dualk.dispatch.calls import Call
+from dualk.dispatch.op import Op
 from dualk.dispatch.staging import Stage
+from dualk.dispatch.tuning_keys import by_layout, ignored
 from dualk.ops.elementwise import merging
 from dualk.ops.elementwise.operands import Operand, check_broadcast, move, numbers, source, target
 from dualk.ops.elementwise.problem import cost, reference, terms, view_key
+from dualk.runtime.discovery import DeviceLike
+
+
+def elementwise_inc(
+    a: ArraysLike,
+    x: ArraysLike,
+    y: Outputs,
+    *,
+    alpha: ArrayLike = 1,
+    device: DeviceLike = None,
+    variant: str | None = None,
+) -> Outputs:
+    """Add a scaled product to an array, or to many: `y += alpha * a * x`.
+
+    Parameters
+    ----------
+    a, x : scalar, array_like, Ragged or list of arrays
+        They broadcast to `y`, so a column and a row make an outer product.
+    y : array, Ragged or list of arrays
+        Of a floating-point dtype. It is updated in place, and returned.
+    alpha : scalar or array_like, default 1
+        One scale, or one for each array. One on the device is read when the call runs.
+    device : Device or str, optional
+        Where the call runs if no operand is on a device.
+    variant : str, optional
+        One of the names that `ops.variants` gives for the call.
+
+    Examples
+    --------
+    >>> ops.elementwise_inc(np.ones(2), np.array([1.0, 2.0]), np.ones(2), alpha=10)
+    array([11., 21.])
+    """
+    ELEMENTWISE_INC.run(a, x, y, alpha, device, variant)
+    return y
 
 
 def prepare(stage: Stage, a: Any, x: Any, y: Any, alpha: Any) -> Call:
@@ -71,4 +108,12 @@ def tolerance(dst: Any, **arguments: Any) -> list[Any]:
     return [allowed(output) for output in outputs]
 
 
-SPEC = Spec(prepare, reference, tolerance, cost, merging.ELEMENTWISE_INC)
+ELEMENTWISE_INC = Op(
+    elementwise_inc,
+    prepare=prepare,
+    reference=reference,
+    cost=cost,
+    tolerance=tolerance,
+    tuning_key={"a": by_layout, "x": by_layout, "alpha": ignored},
+    merging=merging.ELEMENTWISE_INC,
+)

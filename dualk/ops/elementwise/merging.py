@@ -12,6 +12,7 @@ from dualk.arrays import dtypes
 from dualk.arrays.array import Array
 from dualk.arrays.layout import Shape, axis_order
 from dualk.arrays.ragged import Ragged
+from dualk.dispatch.calls import Call
 from dualk.dispatch.merging import (
     MOST_ITEMS,
     Merging,
@@ -21,7 +22,6 @@ from dualk.dispatch.merging import (
     is_output,
     plain_scalar,
 )
-from dualk.dispatch.op import Call
 from dualk.dispatch.staging import Stage
 from dualk.ops.elementwise.indices import checked_positions, select
 from dualk.ops.elementwise.operands import move

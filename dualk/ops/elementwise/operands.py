@@ -13,8 +13,9 @@ from dualk.arrays.array import Array
 from dualk.arrays.layout import ArrayLayout, Layout, Shape, as_items, padded
 from dualk.arrays.overlap import identical, overlaps, overlaps_elsewhere
 from dualk.arrays.ragged import Ragged
-from dualk.dispatch.op import Call
-from dualk.dispatch.staging import Stage, is_many
+from dualk.dispatch.arguments import is_many, real_numbers
+from dualk.dispatch.calls import Call
+from dualk.dispatch.staging import Stage
 from dualk.ops.elementwise.planning.items import duplicates_of, rounds, shares_outputs
 from dualk.ops.elementwise.planning.picks import tabulate_picks
 from dualk.ops.elementwise.problem import SOURCES, Problem, Selection, Triangle
@@ -43,14 +44,19 @@ def target(stage: Stage, name: str, value: Any, *, is_read: bool) -> Operand:
 
 def numbers(name: str, value: Any, dtype: np.dtype | None = None) -> np.ndarray:
     """Host values, cast as NumPy's assignment casts them."""
+    given = real_numbers(name, value, must="hold real numbers")
+    if dtype is None:
+        return given
     try:
-        given = np.asarray(value)
-        if dtypes.kind(given.dtype) not in "biuf" and not isinstance(value, int):
-            raise TypeError(f"{name} must hold real numbers, not {given.dtype}")
         with np.errstate(all="ignore"):
-            return np.asarray(value, dtype)
+            if isinstance(value, np.ndarray) or dtypes.kind(dtype) == "f":
+                return np.asarray(given, dtype)
+            # Unlike a cast, this refuses a number that the dtype cannot hold.
+            assigned = np.empty(given.shape, dtype)
+            assigned[...] = value
+            return assigned
     except (OverflowError, ValueError) as error:
-        raise ValueError(f"{name} cannot become {dtype or 'an array'}: {error}") from None
+        raise ValueError(f"{name} cannot become {dtype}: {error}") from None
 
 
 def source(

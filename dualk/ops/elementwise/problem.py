@@ -9,7 +9,7 @@ import numpy as np
 
 from dualk.arrays import dtypes
 from dualk.arrays.layout import ArrayLayout, Frozen, Layout
-from dualk.dispatch.op import Cost
+from dualk.dispatch.calls import Cost
 
 SOURCES = ("a", "x")
 """The sources' names among a call's arguments."""

@@ -1,20 +1,21 @@
-"""Recorded products merge into one call. Those that add to one output become terms of its sum."""
+"""The merge rule of multi_gemv. Calls that add to one output become terms of its sum."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualk import operators
 from dualk.arrays import dtypes
 from dualk.arrays.array import Array
-from dualk.arrays.creation import allocate
 from dualk.arrays.layout import ArrayLayout, Layout, as_items
 from dualk.arrays.overlap import overlaps
 from dualk.arrays.ragged import Ragged
 from dualk.arrays.terms import Terms
+from dualk.dispatch.calls import Call
 from dualk.dispatch.merging import (
     MOST_ITEMS,
     Merging,
@@ -24,7 +25,6 @@ from dualk.dispatch.merging import (
     is_output,
     plain_scalar,
 )
-from dualk.dispatch.op import Call
 from dualk.dispatch.staging import Stage
 from dualk.ops.gemv.problem import COEFFICIENTS, Problem, prepare
 from dualk.runtime.device import Device
@@ -56,6 +56,7 @@ class _Kind(NamedTuple):
     def combine(self, stage: Stage, items: Sequence[_Output]) -> Call:
         if len(items) == 1 and (call := _alone(items[0])):
             return call
+        items, addends, sums = _with_safe_sums(stage, items)
         numbers: dict[int, int] = {}
         firsts: list[_Output] = []
         matrices: dict[Array, int] = {}
@@ -70,7 +71,7 @@ class _Kind(NamedTuple):
                 table.append((number, a, j))
         y, y_in, coefficients, _ = zip(*firsts, strict=True)
         columns = zip(COEFFICIENTS, zip(*coefficients, strict=True), strict=True)
-        return prepare(
+        call = prepare(
             stage,
             A=Ragged.from_views(matrices),
             x=Ragged.from_views(vectors),
@@ -79,6 +80,41 @@ class _Kind(NamedTuple):
             y_in=Ragged.from_views(y_in) if self.has_y_in else None,
             **{name: gathered(values, self.dtype) for name, values in columns},
         )
+        add = partial(operators.get().copy, addends, sums, inc=True)
+        return call._replace(then=add) if addends else call
+
+
+def _with_safe_sums(
+    stage: Stage, items: Sequence[_Output]
+) -> tuple[list[_Output], list[Array], list[Array]]:
+    """The items, with new outputs for those that cannot join a sum; and what to add where after.
+
+    An output's terms are summed before they are scaled. So they need one alpha, and a small one
+    would let their sum overflow where the calls do not.
+    """
+    alphas: dict[int, Any] = {}
+    safe, apart = [*items], []
+    for index, (y, _, (alpha, *_), _) in enumerate(items):
+        if y.pointer.address not in alphas:
+            alphas[y.pointer.address] = alpha
+        elif not (
+            type(alpha) is bytes
+            and alpha == alphas[y.pointer.address]
+            and _is_large(alpha, y.dtype)
+        ):
+            apart.append(index)
+    sums = [items[index].y for index in apart]
+    addends = [*stage.temporary(Ragged.from_views(sums))] if sums else []
+    for index, addend in zip(apart, addends, strict=True):
+        zero = bytes(addend.dtype.itemsize)
+        coefficients = items[index].coefficients[0], zero, zero
+        safe[index] = items[index]._replace(y=addend, coefficients=coefficients)
+    return safe, addends, sums
+
+
+@lru_cache(maxsize=64)
+def _is_large(alpha: bytes, dtype: np.dtype) -> bool:
+    return bool(abs(np.frombuffer(alpha, dtype)[0]) >= 1)
 
 
 def _alone(output: _Output) -> Call | None:
@@ -119,13 +155,10 @@ def _part(outputs: tuple[_Output, ...]) -> Part | None:
             reads += A, x
         reads += [each for each in (output.y_in, *output.coefficients) if type(each) is Array]
     kind = _Kind(y.dtype, y_in is not None, tuple(map(type, coefficients)))
-    adds = y_in is None and coefficients[1:] == _PLAIN_SUM.get(y.dtype)
-    # An output has one alpha for all of its terms.
-    alphas = {output.coefficients[0] for output in outputs}
-    series = coefficients[0] if len(alphas) == 1 else object()
-    return Part(
-        kind, outputs, reads, [each.y for each in outputs], series, adds and len(alphas) == 1
+    adds = y_in is None and all(
+        each.coefficients[1:] == _PLAIN_SUM.get(y.dtype) for each in outputs
     )
+    return Part(kind, outputs, reads, [each.y for each in outputs], adds)
 
 
 def _describe(call: Call) -> Part | None:
@@ -166,7 +199,7 @@ def _recognise(
     if None in coefficients:
         return None
     if y is None and (y_in is not None or given["beta"] == 0):
-        y = allocate(device, shape, dtype)
+        y = Array.allocate(device, shape, dtype)
     if not (is_output(y, device) and y.shape == shape and y.dtype == dtype):
         return None
     return _part((_Output(y, None if y_in is y else y_in, coefficients, ((A, x),)),))

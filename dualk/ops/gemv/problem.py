@@ -14,8 +14,9 @@ from dualk.arrays.overlap import identical, overlaps
 from dualk.arrays.ragged import Ragged
 from dualk.arrays.terms import Terms
 from dualk.arrays.terms import terms as to_terms
-from dualk.dispatch.op import Call
-from dualk.dispatch.staging import Stage, is_many
+from dualk.dispatch.arguments import is_many
+from dualk.dispatch.calls import Call
+from dualk.dispatch.staging import Stage
 from dualk.ops.gemv.shapes import broadcasts, check_addends, check_terms
 
 COEFFICIENTS = ("alpha", "beta", "gamma")

@@ -11,8 +11,9 @@ from dualk.arrays import dtypes
 from dualk.arrays.array import Array
 from dualk.arrays.layout import ArrayLayout, Shape, axis_order
 from dualk.arrays.overlap import identical
-from dualk.dispatch.op import Call
-from dualk.dispatch.staging import Stage, flag
+from dualk.dispatch.arguments import flag
+from dualk.dispatch.calls import Call
+from dualk.dispatch.staging import Stage
 
 OPS = ("sum", "prod", "min", "max", "mean", "argmin", "argmax", "any", "all", "norm")
 POSITIONS = ("argmin", "argmax")
@@ -63,7 +64,7 @@ def prepare(stage: Stage, x: Any, op: Any, axis: Any, keepdims: Any, out: Any) -
     if source.size > MOST_ELEMENTS:
         raise ValueError(f"x {source.shape} has {source.size:.3g} elements; the limit is 2^46")
     strides = dict(zip(shown, result.strides, strict=True))
-    target = result.restrided(
+    target = result.unchecked_view(
         unsqueezed, tuple(0 if each in axes else strides[each] for each in range(source.ndim))
     )
     in_place = source.shape == target.shape and identical(source, target)

@@ -9,8 +9,8 @@ import dualk
 from asv_bench.benchmarks.conv2d import LAYERS, shapes
 from dualk import ops
 from dualk.ops.convolution.planning import parts
+from dualk.testing import check
 from tests.helpers.convolutions import by_variant, layers, noise_like, random_layer, relative_error
-from tests.helpers.harness import check
 from tests.ops.convolution.samples import Case
 
 DEEPCL = [name for name, layer in LAYERS.items() if "DeepCL" in layer["source"]]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dualk import ops
-from tests.helpers.harness import check
+from dualk.testing import check
 from tests.ops.convolution.samples import Case, channels_first, channels_last, scattered
 
 pytestmark = pytest.mark.usefixtures("only_panels")

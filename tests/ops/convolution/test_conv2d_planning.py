@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from asv_bench.benchmarks.conv2d import LAYERS, shapes
-from dualk import dispatch
-from dualk.arrays.creation import allocate
+from dualk import Op, dispatch
+from dualk.arrays.array import Array
 from dualk.ops.convolution.layer import checked_layer
 from dualk.ops.convolution.planning.butterflies import fourier_program
 from dualk.ops.convolution.planning.fourier import SIZES
@@ -17,10 +17,10 @@ from tests.helpers.convolutions import Imagined
 
 
 def problems(device, layer_shapes, dtype=np.float32, **options):
-    x, w, y = (allocate(device, shape, np.dtype(dtype)) for shape in layer_shapes)
-    yield "conv2d", dispatch.prepare_call("conv2d", x, w, **options)[1].problem
+    x, w, y = (Array.allocate(device, shape, np.dtype(dtype)) for shape in layer_shapes)
+    yield "conv2d", Op.named("conv2d").prepare_call(x, w, **options).call.problem
     for wrt in "x", "w":
-        call = dispatch.prepare_call("conv2d_backward", y, x, w, wrt=wrt, **options)[1]
+        call = Op.named("conv2d_backward").prepare_call(y, x, w, wrt=wrt, **options).call
         yield "conv2d_backward", call.problem
 
 
@@ -31,7 +31,7 @@ def test_scratch_is_at_most_twice_the_operands(name, batch, dtype):
     options = {option: LAYERS[name][option] for option in ("stride", "padding", "groups")}
     operands = sum(map(math.prod, layer_shapes)) * np.dtype(dtype).itemsize
     for op, problem in problems(device, layer_shapes, dtype, **options):
-        variants = dispatch.ranked_variants(op, problem, device)
+        variants = Op.named(op).ranked_variants(problem, device)
         assert variants[0].name != "simple"
         for variant in variants:
             assert variant.plan(problem, device).scratch_bytes <= 2 * operands, variant.name
@@ -68,11 +68,11 @@ AWKWARD = {
 def peak_while_planning(op, problem, device, variant=None):
     dispatch.forget_plans()
     # Neither the back end's import nor the pool's first slab is the plan's.
-    device.variants(op)
+    Op.named(op).variants(device)
     device.pool.take(0)
     tracemalloc.start()
     try:
-        dispatch.plan_for(op, problem, device, variant)
+        Op.named(op).plan(problem, device, variant)
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -93,7 +93,7 @@ def test_fft_refuses_a_layer_whose_tables_would_outgrow_it():
     layer_shapes = shapes_of((16, 40_000, 8, 8), (40_000, 2, 3, 3), **options)
     op, problem = next(problems(device, layer_shapes, **options))
     with pytest.raises(ValueError, match="'fft' cannot"):
-        dispatch.plan_for(op, problem, device, "fft")
+        Op.named(op).plan(problem, device, "fft")
 
 
 @pytest.mark.parametrize("device_name", ["cpu", "gpu", "H100"])
@@ -108,11 +108,11 @@ def test_fft_refuses_a_layer_whose_tables_would_outgrow_it():
 def test_every_variant_fits_the_largest_allocation(x, w, dtype, largest, device_name):
     device, padding = imagined(device_name), w[-1] // 2
     device.max_allocation = largest
-    x, w, y = (allocate(device, s, np.dtype(dtype)) for s in shapes_of(x, w, padding=padding))
+    x, w, y = (Array.allocate(device, s, np.dtype(dtype)) for s in shapes_of(x, w, padding=padding))
     calls = {"conv2d": ((x, w), {}), "conv2d_backward": ((y, x, w), {"activation": "relu", "y": y})}
     for op, (operands, options) in calls.items():
-        problem = dispatch.prepare_call(op, *operands, padding=padding, **options)[1].problem
-        variants = dispatch.ranked_variants(op, problem, device)
+        problem = Op.named(op).prepare_call(*operands, padding=padding, **options).call.problem
+        variants = Op.named(op).ranked_variants(problem, device)
         assert variants[0].name != "simple"
         for variant in variants:
             # The pool refuses a table that is too large.
@@ -123,7 +123,7 @@ def test_every_variant_fits_the_largest_allocation(x, w, dtype, largest, device_
 def test_fft_is_not_the_default_on_small_problems(batch, is_default):
     device = Imagined()
     for op, problem in problems(device, shapes("mnist_32c5", batch), padding=2):
-        names = [variant.name for variant in dispatch.ranked_variants(op, problem, device)]
+        names = [variant.name for variant in Op.named(op).ranked_variants(problem, device)]
         assert "fft" in names
         assert (names[0] == "fft") == is_default
 
@@ -141,7 +141,7 @@ def test_fft_is_not_the_default_on_small_problems(batch, is_default):
 def test_tensor_cores_are_the_default_where_they_are_fast(backend, capability, precision, expected):
     device = Imagined(backend, capability)
     for op, problem in problems(device, shapes("resnet_1x1", 16), precision=precision):
-        assert dispatch.ranked_variants(op, problem, device)[0].name.startswith(expected)
+        assert Op.named(op).ranked_variants(problem, device)[0].name.startswith(expected)
 
 
 @pytest.mark.parametrize("size", SIZES)

@@ -10,12 +10,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from dualk import dispatch, ops
+from dualk import Op, ops
 from dualk.arrays.dtypes import BFLOAT16
 from dualk.ops.convolution.planning.tensor_cores import schedule
+from dualk.testing.guards import guarded_pool
+from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
+from dualk.testing.trials import Trial
 from tests.helpers.convolutions import Imagined, noise_like, random_layer, relative_error
-from tests.helpers.harness import Mirror, Trial, guarded_pool
 from tests.helpers.subprocesses import run_tests
 from tests.ops.convolution.samples import Case, channels_first, channels_last, scattered
 
@@ -69,9 +71,9 @@ class Path(NamedTuple):
 
     def kernels(self, device):
         op, sampler, arguments = self.call()
-        _, call = dispatch.prepare_call(op, **Mirror(sampler, device).of(arguments))
+        call = Op.named(op).prepare_call(**Mirror(sampler, device).of(arguments)).call
         with self.forced():
-            dispatch.plan_for(op, call.problem, device, self.variant)
+            Op.named(op).plan(call.problem, device, self.variant)
         return device.kernels
 
 

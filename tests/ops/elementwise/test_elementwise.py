@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dualk
-from dualk import dispatch, ops, specs
+from dualk import Op, dispatch, ops
 from tests.helpers.subprocesses import run_tests
 
 
@@ -338,15 +338,15 @@ def test_only_overlap_makes_a_temporary(device, put):
 def test_a_repeated_call_on_raggeds_skips_the_spec(device):
     src, dst = (dualk.ragged([np.full(3, value, "f4")] * 2, device=device) for value in (1, 0))
     ops.copy(src, dst, inc=True)
-    with mock.patch.object(specs, "get", side_effect=AssertionError):
+    with mock.patch.object(Op, "check", side_effect=AssertionError):
         ops.copy(src, dst, inc=True)
     assert dst.numpy()[1].tolist() == [2, 2, 2]
 
 
 def test_cost_counts_each_byte_once():
     def cost(op, *arguments, **options):
-        _, call = dispatch.prepare_call(op, *arguments, **options, device="numpy")
-        return specs.get(op).cost(call.problem)
+        call = Op.named(op).prepare_call(*arguments, **options, device="numpy").call
+        return Op.named(op).cost(call.problem)
 
     y = np.ones((4, 5), np.float32)
     assert cost("reset", [y[0], y[1:]]) == (80, 0)

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dualk
-from dualk import dispatch, ops, specs
+from dualk import Op, ops
 from dualk.arrays import dtypes
 from dualk.runtime import kernel_cache
+from dualk.testing import check
 from dualk.testing.sampler import Sampler
-from tests.helpers.harness import check
 from tests.ops.gemv import samples
 
 f32 = np.float32
@@ -189,7 +189,7 @@ def test_a_repeated_call_skips_the_spec_and_sees_new_scalars(model, monkeypatch)
         assert ops.multi_gemv(**model, alpha=alpha) is model["y"]
         np.testing.assert_array_equal(np.concatenate(model["y"].numpy()), alpha * once)
     assert kernel_cache.compilations.count == compiled
-    monkeypatch.setattr(specs, "get", None)
+    monkeypatch.setattr(Op, "check", None)
     ops.multi_gemv(**model, alpha=2)
     np.testing.assert_array_equal(np.concatenate(model["y"].numpy()), 2 * once)
 
@@ -223,7 +223,7 @@ def test_terms_on_the_device_are_read_at_each_call(device):
 
 def test_a_broadcast_item_is_not_spread_out_on_the_way(device):
     A = [np.broadcast_to(f32([[1], [2]]), (2, 1 << 20))]
-    _, call = dispatch.prepare_call("multi_gemv", A, [A[0][0]], device=device)
+    call = Op.named("multi_gemv").prepare_call(A, [A[0][0]], device=device).call
     assert call.arguments["A"].blocks[0].nbytes < 1024
     assert as_lists(ops.multi_gemv(A, [A[0][0]], device=device)) == [[1 << 20, 2 << 20]]
 
@@ -268,11 +268,11 @@ def test_tables_and_scratch_are_a_small_share_of_the_data(accelerator):
     shapes = [(1, 200)] * 5648 + [(200, 1)] * 3592 + [(512, 1028)] + [(1028, 512)] * 2
     A = dualk.ragged([np.empty(shape, f32) for shape in shapes], device=accelerator)
     x = dualk.ragged([np.empty(n, f32) for _, n in shapes], device=accelerator)
-    _, call = dispatch.prepare_call("multi_gemv", A, x)
-    plan = dispatch.plan_for("multi_gemv", call.problem, accelerator)
+    call = Op.named("multi_gemv").prepare_call(A, x).call
+    plan = Op.named("multi_gemv").plan(call.problem, accelerator)
     assert (
         plan.table_bytes + plan.scratch_bytes
-        <= 0.1 * specs.get("multi_gemv").cost(call.problem).bytes
+        <= 0.1 * Op.named("multi_gemv").cost(call.problem).bytes
     )
 
 

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import dualk
-from dualk import dispatch, ops
+from dualk import Op, dispatch, ops
 from dualk.arrays import dtypes
 from dualk.ops.reduction.problem import OPS, POSITIONS
-from tests.helpers.harness import check
+from dualk.testing import check
 from tests.helpers.subprocesses import run_tests
 
 NAN, INF = np.nan, np.inf
@@ -215,8 +215,8 @@ def test_a_recording_gives_the_same_bits_for_the_same_contents(device):
 def test_scratch_space_is_a_small_share_of_the_input(accelerator, shape, axis):
     skip_simulators(accelerator)
     x = dualk.empty(shape, device=accelerator)
-    _, call = dispatch.prepare_call("reduce", x, "sum", axis)
-    assert dispatch.plan_for("reduce", call.problem, accelerator).scratch_bytes <= x.nbytes // 8
+    call = Op.named("reduce").prepare_call(x, "sum", axis).call
+    assert Op.named("reduce").plan(call.problem, accelerator).scratch_bytes <= x.nbytes // 8
 
 
 @st.composite

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from dualk.arrays import dtypes
@@ -70,7 +69,7 @@ def plan_rectangle(
     ]
     plan = Plan(device)
     if problem.sources:
-        plan.call(partial(copy, rectangle), *pointers)
+        plan.call(copy, rectangle, *pointers)
     else:
-        plan.call(partial(fill, rectangle), *pointers, Scalar("bits", dtypes.bits(dtype)))
+        plan.call(fill, rectangle, *pointers, Scalar("bits", dtypes.bits(dtype)))
     return plan

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import dualk
-from dualk import dispatch, ops
-from dualk.dispatch import repeats
+from dualk import ops
+from dualk.dispatch import plans
 
 
 @pytest.fixture
 def checks():
-    with mock.patch.object(dispatch, "_prepare", wraps=dispatch._prepare) as prepare:
+    with mock.patch.object(dualk.Op, "check", autospec=True, side_effect=dualk.Op.check) as prepare:
         yield prepare
 
 
@@ -76,7 +76,7 @@ def test_many_outputs_come_back_as_they_were_given(x, checks, container):
 
 
 def test_large_scratch_space_goes_back_to_the_pool(accelerator, checks, monkeypatch):
-    monkeypatch.setattr(repeats, "_LARGEST_KEPT_SCRATCH", 0)
+    monkeypatch.setattr(plans, "_LARGEST_KEPT_WORKSPACE", 0)
     values = dualk.asarray(np.ones(4, np.float32), device=accelerator)
     # An output that is also an input goes through scratch space.
     matrix = dualk.asarray(2 * np.eye(4, dtype=np.float32), device=accelerator)
@@ -85,5 +85,5 @@ def test_large_scratch_space_goes_back_to_the_pool(accelerator, checks, monkeypa
     calls = checks.call_count
     squatter = dualk.asarray(np.full(8, 7, np.float32), device=accelerator)
     ops.multi_gemv(matrix, values, values)
-    assert (calls, checks.call_count) == (1, 2)
+    assert (calls, checks.call_count) == (1, 1)
     assert (values.numpy().tolist(), squatter.numpy().tolist()) == ([32] * 4, [7] * 8)

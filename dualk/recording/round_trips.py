@@ -1,4 +1,4 @@
-"""Python functions in a recording. Those that run together share one trip to the host and back."""
+"""Round trips: the host functions that run together share one download and one upload."""
 
 from __future__ import annotations
 
@@ -8,96 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from dualk import ops, recording
+from dualk import operators
 from dualk.arrays.array import Array
 from dualk.arrays.combs import unions
-from dualk.arrays.creation import allocate
 from dualk.arrays.layout import VECTOR_BYTES
-from dualk.arrays.overlap import is_nested
-from dualk.arrays.ragged import Ragged
-from dualk.dispatch.checking import flatten
 from dualk.dispatch.merging import Part
-from dualk.dispatch.staging import Stage
-from dualk.recording.entries import HOST, Entry
 from dualk.runtime.device import Device
-from dualk.runtime.memory import Block, DevicePointer
+from dualk.runtime.memory import DevicePointer
 
 Operand = Array | list[Array]
 """The items of a Ragged are a list."""
 
 
-def call_on_host(
-    function: Callable[..., Any],
-    inputs: Any = (),
-    outputs: Any = (),
-    *,
-    ordered: bool = True,
-) -> None:
-    """`outputs = function(*inputs)`, on NumPy copies: now or, in a recording, at each replay.
-
-    The function returns a value for its one output, or a sequence with one for each. Functions
-    keep their order among themselves, except those that are not `ordered`.
-    """
-    if not callable(function):
-        raise TypeError(f"function must be callable, not {type(function).__name__}")
-    into = recording.active.recording
-    operands = {"inputs": _listed(inputs), "outputs": _listed(outputs)}
-    stage = Stage(operands, None, into.device if into else None)
-    reads, writes = (_named(*each) for each in stage.arguments.items())
-    if into is None:
-        with recording.record(stage.device) as step:
-            call_on_host(function, *stage.arguments.values())
-        step()
-        stage.write_back()
-        return
-    for name, output in writes.items():
-        (stage.output if isinstance(output, Array) else stage.outputs)(name, output)
-
-    sources, targets = _as_dense([*reads.values()]), _as_dense([*writes.values()])
-    _copy_where_distinct([*reads.values()], sources)
-    part = Part(None, (_Function(function, sources, targets),), flatten(sources), flatten(targets))
-    into.entries.append(Entry(HOST, part, follows=bool(ordered)))
-    _copy_where_distinct(targets, [*writes.values()])
-
-
-def _listed(operands: Any) -> Sequence[Any]:
-    return operands if isinstance(operands, list | tuple) else [operands]
-
-
-def _named(name: str, operands: Sequence[Any]) -> dict[str, Any]:
-    """Each Array by its name, and the items of each Ragged as a list."""
-    named = {f"{name}[{index}]": operand for index, operand in enumerate(operands)}
-    for label, operand in named.items():
-        if not isinstance(operand, Array | Ragged):
-            raise TypeError(f"{label} must be an Array or a Ragged, not {type(operand).__name__}")
-    return {label: each if isinstance(each, Array) else [*each] for label, each in named.items()}
-
-
-def _as_dense(operands: list[Operand]) -> list[Operand]:
-    """Only dense arrays travel, as plain bytes. If any is not, all get stand-ins that are."""
-
-    def stand_in(operand: Any) -> Any:
-        if isinstance(operand, list):
-            return [*map(stand_in, operand)]
-        return allocate(operand.device, operand.shape, operand.dtype)
-
-    return operands if all(map(_is_dense, flatten(operands))) else stand_in(operands)
-
-
-def _is_dense(array: Array) -> bool:
-    """Borrowed arrays do not count: those that overlap may lie in different buffers."""
-    low, high = array.bounds
-    return high - low == array.nbytes and is_nested(array) and type(array.block) is Block
-
-
-def _copy_where_distinct(sources: list[Operand], targets: list[Operand]) -> None:
-    for source, target in zip(flatten(sources), flatten(targets), strict=True):
-        if source is not target:
-            ops.copy(source, target)
-
-
 @dataclass(eq=False)
-class _Function:
+class HostFunction:
+    """A recorded Python function, with its dense operands."""
+
     run: Callable[..., Any]
     inputs: list[Operand]
     outputs: list[Operand]
@@ -167,11 +93,12 @@ class RoundTrip:
     def gather(self) -> None:
         """Make the call that brings the inputs together."""
         if self._down and self._down.packed:
-            ops.copy(self._down.spans, self._down.packed)
+            operators.get().copy(self._down.spans, self._down.packed)
 
     def scatter(self) -> None:
+        """Make the call that takes the outputs to their arrays."""
         if self._up and self._up.packed:
-            ops.copy(self._up.packed, self._up.spans)
+            operators.get().copy(self._up.packed, self._up.spans)
 
     def _mirrored(self, operand: Any) -> Any:
         if isinstance(operand, list):
@@ -192,18 +119,20 @@ class RoundTrip:
         if len(owners) == 1:
             return _Transfer(DevicePointer(owners[0].pointer.buffer, int(lows[0])), data, [], [])
         unit = np.dtype(f"u{min(array.dtype.itemsize for array in arrays)}")
-        buffer = allocate(self.device, (len(data) // unit.itemsize,), unit)
+        buffer = Array.allocate(self.device, (len(data) // unit.itemsize,), unit)
         spans, packed = [], []
         for owner, low, high, start in zip(owners, lows, highs, starts - first, strict=True):
             layout = (int(high - low) // unit.itemsize,), (unit.itemsize,)
             pointer = DevicePointer(owner.pointer.buffer, int(low))
             spans.append(Array(self.device, owner.block, pointer, *layout, unit))
-            packed.append(buffer.restrided(*layout, int(start)))
+            packed.append(buffer.unchecked_view(*layout, int(start)))
         return _Transfer(buffer.pointer, data, spans, packed)
 
 
 @dataclass
 class _Transfer:
+    """A download or an upload."""
+
     pointer: DevicePointer
     data: np.ndarray
     """A stretch of the mirror."""
@@ -213,7 +142,7 @@ class _Transfer:
 
 
 def _copied(value: Any) -> Any:
-    """The function may keep or change what it gets."""
+    """A copy, since the function may keep or change what it gets."""
     return value.copy() if type(value) is np.ndarray else [item.copy() for item in value]
 
 

@@ -1,0 +1,158 @@
+"""multi_gemv: `y[i] = gamma_i + beta_i * y_in[i] + alpha_i * sum(A[a] @ x[j] for i, a, j)`."""
+
+from typing import Any, TypedDict, Unpack, overload
+
+import numpy as np
+
+from dualk.arrays import dtypes
+from dualk.arrays.array import Array
+from dualk.arrays.hints import ArrayLike, ArraysLike, Outputs
+from dualk.arrays.layout import Shape
+from dualk.arrays.ragged import Ragged
+from dualk.arrays.terms import Terms
+from dualk.dispatch.calls import Cost
+from dualk.dispatch.op import Op
+from dualk.dispatch.tuning_keys import by_layout, ignored
+from dualk.ops.gemv.merging import MERGING
+from dualk.ops.gemv.problem import COEFFICIENTS, Problem, prepare
+from dualk.ops.gemv.shapes import columns_of
+from dualk.runtime.discovery import DeviceLike
+
+Items = list[np.ndarray]
+
+SUM_ERROR = {np.dtype(np.float32): 2e-6, np.dtype(np.float64): 1e-14}
+"""For each accumulator, as a share of the sum of the terms' magnitudes."""
+
+
+class _Options(TypedDict, total=False):
+    alpha: ArrayLike
+    beta: ArrayLike
+    gamma: ArrayLike
+    terms: ArrayLike | None
+    y_in: ArraysLike | None
+    device: DeviceLike
+    variant: str | None
+
+
+@overload
+def multi_gemv(
+    A: ArraysLike, x: ArraysLike, y: Outputs, **options: Unpack[_Options]
+) -> Outputs: ...
+@overload
+def multi_gemv(A: Array, x: Array, y: None = None, **options: Unpack[_Options]) -> Array: ...
+@overload
+def multi_gemv(A: Ragged, x: ArraysLike, y: None = None, **options: Unpack[_Options]) -> Ragged: ...
+@overload
+def multi_gemv(
+    A: np.ndarray, x: np.ndarray, y: None = None, **options: Unpack[_Options]
+) -> np.ndarray: ...
+@overload
+def multi_gemv(
+    A: ArraysLike, x: ArraysLike, y: None = None, **options: Unpack[_Options]
+) -> Array | Ragged | np.ndarray | Items: ...
+def multi_gemv(
+    A: ArraysLike,
+    x: ArraysLike,
+    y: ArraysLike | None = None,
+    *,
+    alpha: ArrayLike = 1,
+    beta: ArrayLike = 0,
+    gamma: ArrayLike = 0,
+    terms: ArrayLike | None = None,
+    y_in: ArraysLike | None = None,
+    device: DeviceLike = None,
+    variant: str | None = None,
+) -> object:
+    """Many matrix-vector products of any shapes, in one launch.
+
+    `y[i] = gamma + beta * y_in[i] + alpha * sum(A[a] @ x[j] for (i, a, j) in terms)`
+
+    Parameters
+    ----------
+    A : array, Ragged or list of arrays
+        One matrix, a stack of them, or matrices of any shapes.
+    x : array, Ragged or list of arrays
+        The vectors. A further last axis makes a minibatch.
+    y : array, Ragged or list of arrays, optional
+        The outputs, which are written in place. By default they are allocated.
+    alpha, beta, gamma : scalar or array_like
+        One value, or one for each output. With `beta=0`, `y_in` is not read.
+    terms : Terms or array_like of int, shape (T, 3), optional
+        Which products add up to which output. By default, `(i, i, i)` for each `i`.
+    y_in : array, Ragged or list of arrays, optional
+        By default, `y`.
+    device : Device or str, optional
+        Where the call runs if no operand is on a device.
+    variant : str, optional
+        One of the names that `ops.variants` gives for the call.
+
+    Returns
+    -------
+    y : array, Ragged or list of arrays
+        NumPy arrays if all the operands are on the host.
+
+    Examples
+    --------
+    >>> ops.multi_gemv([np.ones((1, 2)), np.ones((2, 3))], [np.ones(2), np.ones(3)])
+    [array([2.]), array([3., 3.])]
+    """
+    return MULTI_GEMV.run(A, x, y, alpha, beta, gamma, terms, y_in, device, variant)
+
+
+def reference(y: Items, y_shape: Shape | None, **arguments: Any) -> None:
+    for output, values in zip(y, _evaluate(**arguments), strict=True):
+        output[...] = values
+
+
+def tolerance(y: Items, y_shape: Shape | None, terms: Terms, **arguments: Any) -> Items:
+    """The allowed errors. `y_shape` is given if the result is one array, perhaps a stack."""
+    magnitudes = {
+        name: [abs(item) for item in value] if isinstance(value, list) else abs(value)
+        for name, value in arguments.items()
+    }
+    allowed = []
+    for output, exact, magnitude in zip(
+        y, _evaluate(terms=terms, **arguments), _evaluate(terms=terms, **magnitudes), strict=True
+    ):
+        rounding = np.spacing(abs(exact).astype(output.dtype))
+        allowed.append(SUM_ERROR[dtypes.accumulator(output.dtype)] * magnitude + rounding)
+    return allowed if y_shape is None else [np.reshape(allowed, y_shape)]
+
+
+def cost(problem: Problem) -> Cost:
+    """The cost with beta other than 0."""
+    i, a, j = problem.terms.table.T
+    A, x, y = problem.A, problem.x, problem.y
+    elements = (
+        A.sizes[np.flatnonzero(np.bincount(a))].sum()
+        + x.sizes[np.flatnonzero(np.bincount(j))].sum()
+    )
+    columns = columns_of(x, x.shapes, 1, absent=1)[0]
+    elements += 2 * y.sizes.sum()
+    return Cost(int(elements) * problem.dtype.itemsize, 2 * int((y.sizes[i] * columns[j]).sum()))
+
+
+def _evaluate(
+    A: Items, x: Items, y_in: Items, terms: Terms, alpha: Any, beta: Any, gamma: Any
+) -> Items:
+    sums = [np.zeros(item.shape) for item in y_in]
+    for i, a, j in terms.table.tolist():
+        matrix, vector = np.asarray(A[a], np.float64), np.asarray(x[j], np.float64)
+        sums[i] += np.einsum("mnb,nb->mb", matrix, vector) if matrix.ndim == 3 else matrix @ vector
+    alpha, beta, gamma = (np.full(len(sums), each, np.float64) for each in (alpha, beta, gamma))
+    return [
+        gamma[i] + (beta[i] * y_in[i] if beta[i] else 0) + alpha[i] * sums[i]
+        for i in range(len(sums))
+    ]
+
+
+MULTI_GEMV = Op(
+    multi_gemv,
+    prepare=prepare,
+    reference=reference,
+    cost=cost,
+    tolerance=tolerance,
+    tuning_key=dict.fromkeys(["A", "x"], by_layout)
+    | dict.fromkeys([*COEFFICIENTS, "terms", "y_in"], ignored),
+    merging=MERGING,
+)

@@ -1,0 +1,40 @@
+"""Binding a recording's work to its operands, once, so that a replay has little left to do."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from dualk.recording.entries import Loop, Step, Work
+from dualk.runtime.device import Command, Device, chain
+from dualk.runtime.memory import Block
+
+Action = Callable[[], object]
+
+
+def actions_for(work: Sequence[Work], device: Device, workspace: Block | None) -> list[Action]:
+    """What a replay calls. Steps that follow each other become one command: on CUDA, a graph."""
+    actions: list[Action] = []
+    for kind, group in groupby(work, type):
+        alike: list[Any] = [*group]
+        if kind is Step:
+            command = device.capture(chain([command_of(step, workspace) for step in alike]))
+            actions.append(partial(device.submit, command, sum(step.plan.work for step in alike)))
+        elif kind is Loop:
+            actions += [
+                partial(repeat, actions_for(body, device, workspace), times)
+                for body, times in alike
+            ]
+        else:
+            actions += alike
+    return actions
+
+
+def command_of(step: Step, workspace: Block | None) -> Command:
+    return step.plan.bind(step.plan.values_for(step.call.arguments), workspace)
+
+
+def repeat(actions: Sequence[Action], times: int) -> None:
+    for _ in range(times):
+        for action in actions:
+            action()

@@ -1,0 +1,175 @@
+"""Recording calls once, to replay them at the least cost."""
+
+from __future__ import annotations
+
+import gc
+import operator
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from dualk.dispatch.merging import Part
+from dualk.recording.binding import Action, actions_for, repeat
+from dualk.recording.collecting import Collector
+from dualk.recording.entries import Entry, Loop, Step, Work, unrolled
+from dualk.recording.planning import Batch, plan_entries
+from dualk.recording.report import Report, describe, profile
+from dualk.runtime import discovery, forks, recorder
+from dualk.runtime.device import Device
+from dualk.runtime.discovery import DeviceLike
+from dualk.runtime.memory import Block
+
+_MOST_UNROLLED_STEPS = 512
+_MOST_UNROLLED_WORK = 4e9
+"""A loop's turns share one command up to these. It must not keep Ctrl-C waiting."""
+
+
+class Recording:
+    """Calls that run again, on the arrays' current contents, each time that this is called.
+
+    Make one with `dualk.record`. Printing it shows how its calls were merged.
+    """
+
+    def __init__(self, device: Device, merge: bool = True):
+        self.device = device
+        self.merge = merge
+        self._collector = Collector(device, merge)
+        self._batches: list[Batch] = []
+        self._workspace: Block | None = None
+        self._movable: set[Block] = set()
+        self._actions: list[Action] | None = None
+        self._lock = forks.new_lock(threading.RLock)
+
+    @property
+    def launches(self) -> int:
+        """How many kernels and driver calls one replay runs."""
+        runs = unrolled(self._work)
+        return sum(len(each.plan.launches) * n for each, n in runs if isinstance(each, Step))
+
+    @property
+    def round_trips(self) -> int:
+        """How often one replay stops for functions on the host."""
+        return sum(n for each, n in unrolled(self._work) if not isinstance(each, Step))
+
+    @property
+    def levels(self) -> list[list[Report]]:
+        """Its merged calls by dependence level: each needs only those of the levels before it.
+
+        Each has the rows that `print` shows for it, with those of the copies that help it.
+        """
+        depth = max((batch.level + 1 for batch in self._batches), default=0)
+        levels: list[list[Report]] = [[] for _ in range(depth)]
+        for level, work in self._batches:
+            levels[level].append(describe(work))
+        return levels
+
+    def __repr__(self) -> str:
+        return f"<Recording of {self.launches} launches on {self.device.name}>"
+
+    def __str__(self) -> str:
+        return f"{self!r}\n{describe(self._work)}"
+
+    def __call__(self, times: int = 1) -> None:
+        """Replay the calls `times` times. Inside another recording, this becomes part of that."""
+        if operator.index(times) < 0:
+            raise ValueError(f"times must not be negative, and is {times}")
+        actions = self._checked_actions()
+        if isinstance(outer := recorder.active.recorder, Collector):
+            self._replay_into(outer, operator.index(times))
+            return
+        # Two threads' replays share the temporaries, so they take turns.
+        with self._lock:
+            repeat(actions, times)
+
+    def profile(self) -> Report:
+        """A row for each merged call, with its time and GB/s. Arrays change as in one replay."""
+        self._checked_actions()
+        if recorder.active.recorder is not None:
+            raise RuntimeError("profile runs kernels, so it cannot be part of a recording")
+        with self._lock:
+            return profile(self._work, self.device, self._workspace)
+
+    @property
+    def _work(self) -> list[Work]:
+        return [each for batch in self._batches for each in batch.work]
+
+    def _checked_actions(self) -> list[Action]:
+        if self._actions is None:
+            raise RuntimeError("a recording runs only after its with block has ended without error")
+        for block in self._movable:
+            block.check()
+        return self._actions
+
+    def _replay_into(self, outer: Collector, times: int) -> None:
+        if outer.device is not self.device:
+            raise ValueError(f"{self!r} cannot be part of a recording on {outer.device.name}")
+        entries = self._collector.entries
+        if times == 1 and self.merge and outer.merge:
+            outer.entries += entries
+            return
+        reads = {id(operand): operand for entry in entries for operand in entry.part.reads}
+        writes = {id(operand): operand for entry in entries for operand in entry.part.writes}
+        whole = Part(None, (), [*reads.values()], [*writes.values()])
+        is_ordered = any(entry.is_ordered for entry in entries)
+        work = _repeated(self._work, times)
+        outer.entries.append(Entry(None, whole, work=work, is_ordered=is_ordered))
+
+    def _finish(self) -> None:
+        entries = self._collector.entries
+        self._batches = plan_entries(entries, self.device, self.merge)
+        self._movable = {
+            block
+            for entry in entries
+            for operand in (*entry.part.reads, *entry.part.writes)
+            for block in operand.movable_blocks
+        }
+        work = self._work
+        # Calls run one after another, so they can all use the same workspace.
+        sizes = (each.plan.scratch_bytes for each, _ in unrolled(work) if isinstance(each, Step))
+        if nbytes := max(sizes, default=0):
+            self._workspace = self.device.pool.take(nbytes)
+        self._actions = actions_for(work, self.device, self._workspace)
+
+
+def _repeated(work: Sequence[Work], times: int) -> list[Work]:
+    """The work of many replays, which takes no longer to plan than that of a few."""
+    if not work:
+        return []
+    weight = sum(each.plan.work * n for each, n in unrolled(work) if isinstance(each, Step))
+    turns = max(min(_MOST_UNROLLED_STEPS // len(work), int(_MOST_UNROLLED_WORK / (weight + 1))), 1)
+    if times <= turns:
+        return [*work] * times
+    return [Loop([*work] * turns, times // turns), *[*work] * (times % turns)]
+
+
+@contextmanager
+def record(device: DeviceLike = None, *, merge: bool = True) -> Iterator[Recording]:
+    """A with block whose calls are checked and kept, and run only when the recording is called.
+
+    Parameters
+    ----------
+    device : Device or str, optional
+        Where all the operands are. By default, `dualk.device()`.
+    merge : bool, default True
+        Whether like calls that do not depend on each other share launches.
+
+    Examples
+    --------
+    >>> y = dualk.zeros(3)
+    >>> with dualk.record() as step:
+    ...     _ = dualk.ops.reset(y, 1, inc=True)
+    >>> step(times=1000)
+    """
+    if recorder.active.recorder is not None:
+        raise RuntimeError("this thread is already recording")
+    recording = Recording(discovery.device(device), merge)
+    with recorder.diverted(recording._collector):
+        yield recording
+    # Planning makes many lasting objects, which the collector would search again and again.
+    if not gc.isenabled():
+        return recording._finish()
+    try:
+        gc.disable()
+        recording._finish()
+    finally:
+        gc.enable()

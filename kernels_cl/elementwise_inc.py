@@ -1,5 +1,0 @@
-"""elementwise_inc on OpenCL."""
-
-from kernels_cl.elementwise import KERNELS
-
-VARIANTS = KERNELS

@@ -1,0 +1,43 @@
+"""The OpenCL variants of each op, best first. An op's kernels are imported when it first runs."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from dualk.dispatch import Op, Variant
+from dualk.ops import conv2d, conv2d_backward, copy, elementwise_inc, multi_gemv, reduce, reset
+
+
+def _elementwise(by_driver: bool) -> Sequence[Variant]:
+    from kernels_cl.elementwise import KERNELS
+    from kernels_cl.elementwise.driver import DRIVER
+
+    return [DRIVER, *KERNELS] if by_driver else KERNELS
+
+
+def _gemv() -> Sequence[Variant]:
+    from kernels_cl.gemv import VARIANTS
+
+    return VARIANTS
+
+
+def _reduction() -> Sequence[Variant]:
+    from kernels_cl.reduction import VARIANTS
+
+    return VARIANTS
+
+
+def _convolution(is_forward: bool) -> Sequence[Variant]:
+    from dualk.ops.convolution.planning.methods import backward_variants, forward_variants
+    from kernels_cl.convolution import METHODS
+    from kernels_cl.convolution.kernels import slope_kernel
+
+    return forward_variants(METHODS) if is_forward else backward_variants(METHODS, slope_kernel)
+
+
+Op.of(reset).register("opencl", partial(_elementwise, by_driver=True))
+Op.of(copy).register("opencl", partial(_elementwise, by_driver=True))
+Op.of(elementwise_inc).register("opencl", partial(_elementwise, by_driver=False))
+Op.of(multi_gemv).register("opencl", _gemv)
+Op.of(reduce).register("opencl", _reduction)
+Op.of(conv2d).register("opencl", partial(_convolution, is_forward=True))
+Op.of(conv2d_backward).register("opencl", partial(_convolution, is_forward=False))

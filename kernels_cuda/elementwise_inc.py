@@ -1,5 +1,0 @@
-"""elementwise_inc on CUDA."""
-
-from kernels_cuda.elementwise import STRIDED, TILED
-
-VARIANTS = [TILED, STRIDED]
