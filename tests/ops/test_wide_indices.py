@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from dualk.arrays import dtypes
-from tests.helpers.harness import case_id, check, every_sample
+from dualk.testing import check
+from tests.helpers.suites import case_id, every_sample
 
 QUICK = "multi_gemv-odd_minibatch-float32", "reduce-argmax_of_aligned_columns-float32"
 SAMPLES = [
