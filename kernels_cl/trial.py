@@ -50,9 +50,12 @@ def _runs_a_kernel(queue: Any, threads: int, number: int) -> bool:
 
 def _reduces(device: Any) -> bool:
     """Whether dualk's own argmax is right. It has structs, vectors, 64-bit values and barriers."""
-    values = np.arange(3 * 1001, dtype=np.int64).reshape(3, -1) * 7919 % 2003 - 2**40
-    found = ops.reduce(values, "argmax", axis=1, device=device)
-    return np.array_equal(found, values.argmax(axis=1))
+    values = np.arange(3 * 50_001, dtype=np.int64) * 7919 % 2003 - 2**40
+    # On a CPU, many short rows make a long loop, which llvmpipe ends after 65,535 turns.
+    return all(
+        np.array_equal(ops.reduce(rows, "argmax", axis=1, device=device), rows.argmax(axis=1))
+        for rows in (values[:3003].reshape(3, -1), values.reshape(-1, 3))
+    )
 
 
 def main(hardware: str, driver_version: str, number: str) -> str:

@@ -30,18 +30,20 @@ def fault_of(capability: tuple[int, int], driver_version: int) -> str | None:
     except RuntimeError:
         extra = "cuda" if driver_version >= 13000 and capability >= _OLDEST_GPU_FOR_13 else "cuda12"
         return f"NVIDIA's compiler was not found; install dualk's '{extra}' extra"
-    if not _can_assemble(capability, (major, minor)):
-        remedy = _USE_12 if capability < _OLDEST_GPU_FOR_13 else "upgrade dualk's 'cuda' extra"
-        return "CUDA {}.{} has no compiler for compute capability {}.{}; {}".format(
-            major, minor, *capability, remedy
-        )
+    lack = "the installed CUDA has no compiler for compute capability {}.{}".format(*capability)
+    can_assemble = _can_assemble(capability, (major, minor))
+    if capability < _OLDEST_GPU_FOR_13 and not (can_assemble and _nvvm_knows(capability)):
+        return f"{lack}; {_USE_12}"
+    if not can_assemble:
+        return f"{lack}; upgrade dualk's 'cuda' extra, and PyTorch if that pins an old nvJitLink"
     if driver_version < 1000 * major:
         return f"its driver is too old for CUDA {major}; install driver 580 or later, or {_USE_12}"
     return None
 
 
 def _can_assemble(capability: tuple[int, int], release: tuple[int, int]) -> bool:
-    # The assembler takes 50 ms to start, which a program whose kernels are cached is spared.
+    """Whether nvJitLink knows a GPU."""
+    # It takes 50 ms to start, which a program whose kernels are cached is spared.
     key = f"nvJitLink {release} assembles for {capability}"
     if not kernel_cache.holds(key):
         try:
@@ -49,3 +51,10 @@ def _can_assemble(capability: tuple[int, int], release: tuple[int, int]) -> bool
         except (DeviceError, nvjitlink.nvJitLinkError):
             return False
     return True
+
+
+def _nvvm_knows(capability: tuple[int, int]) -> bool:
+    """Whether NVVM compiles for a GPU. It may be CUDA 13's where PyTorch has loaded 12's linker."""
+    from numba.cuda.cudadrv.nvvm import NVVM
+
+    return NVVM().check_options(["-arch=compute_{}{}".format(*capability)])

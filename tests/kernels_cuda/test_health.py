@@ -67,6 +67,12 @@ def test_a_gpu_that_cannot_be_served_is_passed_over(machine, version, capability
 
 
 @needs_13
+def test_an_older_linker_does_not_vouch_for_the_compiler(machine, monkeypatch):
+    monkeypatch.setattr(health, "_can_assemble", lambda *_: True)
+    assert "'cuda12' extra" in machine(13000, V100)[0].fault()
+
+
+@needs_13
 def test_an_old_gpu_hides_no_newer_one(machine):
     _, newer = machine(13000, V100, H100)
     assert dualk.device("cuda") is dualk.devices()[0] is newer

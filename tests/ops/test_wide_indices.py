@@ -17,5 +17,6 @@ SAMPLES = [
 
 @pytest.mark.parametrize(("op", "sample", "dtype"), SAMPLES)
 def test_sample_with_wide_indices(accelerator, op, sample, dtype, monkeypatch):
-    monkeypatch.setattr(dtypes, "index_type", lambda largest: np.dtype(np.int64))
+    # Its code, since planners import the function by name.
+    monkeypatch.setattr(dtypes.index_type, "__code__", (lambda _: np.dtype(np.int64)).__code__)
     check(op, sample.arguments, dtype, accelerator)
