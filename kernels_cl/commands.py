@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyopencl as cl
 
-from dualk.runtime.device import Command, Signature, filled
+from dualk.ops.sizes import power_of_two_up_to
+from dualk.runtime.device import Command, KernelTooLarge, Signature, filled
 from dualk.runtime.memory import DevicePointer
 from kernels_cl.compiler import Kernel, build
 
@@ -81,6 +82,19 @@ class SharedKernel:
             cl._PYOPENCL_NO_CACHE = True
             self._kernel = _typed_kernel(program, kernel.name, signature)
         self._held: list[Any] | None = None
+        self._name, self._threads, self._device = kernel.name, threads, queue.device
+
+    def check_fit(self, local_memory: int) -> None:
+        """Raise KernelTooLarge if its registers or its local memory do not allow its group."""
+        ask, info = self._kernel.get_work_group_info, cl.kernel_work_group_info
+        most = ask(info.WORK_GROUP_SIZE, self._device)
+        if self._threads > most:
+            message = f"the kernel {self._name} needs {self._threads} threads, and can have {most}"
+            raise KernelTooLarge(message, "max_threads", power_of_two_up_to(most))
+        # This counts what the runtime adds to the kernel's own arrays.
+        if (needed := ask(info.LOCAL_MEM_SIZE, self._device)) > local_memory:
+            message = f"the kernel {self._name} needs {needed} bytes of local memory: too many"
+            raise KernelTooLarge(message, "local_memory", local_memory // 2)
 
     def bind(
         self,

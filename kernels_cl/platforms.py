@@ -56,6 +56,12 @@ def is_nvidias(handle: Any) -> bool:
     return handle.platform.name == "NVIDIA CUDA"
 
 
+def knows_kernel_limits(handle: Any) -> bool:
+    """Whether a driver's limit for a kernel is real. Two give one number, and run larger groups."""
+    is_early_rusticl = handle.platform.name == "rusticl" and handle.driver_version.startswith("22.")
+    return not (is_nvidias(handle) or is_early_rusticl)
+
+
 def advice() -> str | None:
     """What to do if the `cpu` extra is installed, and yet the OpenCL loader does not have it."""
     library = _intel_runtime()

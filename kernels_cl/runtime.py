@@ -149,6 +149,8 @@ class OpenCLDevice(Device):
         key = kernel, signature, threads
         if key not in self._kernels:
             self._kernels[key] = self.pool.with_room(self.submit, partial(SharedKernel, *key))
+        if platforms.knows_kernel_limits(self.handle):
+            self._kernels[key].check_fit(self.local_memory)
         local_size = (threads, 1, 1)[: len(grid)]
         return partial(
             self._kernels[key].bind, (grid[0] * threads, *grid[1:]), local_size, arguments

@@ -19,7 +19,7 @@ from dualk.dispatch.shortcuts import BoundCall, CheckedCall, Run
 from dualk.dispatch.staging import Stage
 from dualk.dispatch.tuning_keys import Describe, tuning_key
 from dualk.runtime import pool
-from dualk.runtime.device import Device
+from dualk.runtime.device import Device, KernelTooLarge
 from dualk.runtime.lru import LruCache
 from dualk.runtime.recorder import active
 
@@ -248,6 +248,25 @@ class Op:
     def _new_plan(
         self, problem: Hashable, device: Device, variant: str | None, tuned: str | None
     ) -> Plan:
+        """A loaded plan, made again with lower limits if a kernel turns out not to fit."""
+        limited: Any = device
+        while True:
+            try:
+                plan = self._plan_within_limits(problem, limited, variant, tuned)
+            except KernelTooLarge as error:
+                if error.value >= getattr(limited, error.limit):
+                    raise
+                limited = _LimitedDevice(limited, **{error.limit: error.value})
+                able = self.ranked_variants(problem, limited)
+                if not any(variant in (None, each.name) for each in able):
+                    raise
+            else:
+                plan.device = device
+                return plan
+
+    def _plan_within_limits(
+        self, problem: Hashable, device: Device, variant: str | None, tuned: str | None
+    ) -> Plan:
         able = self.ranked_variants(problem, device, tuned)
         chosen = next((each for each in able if variant in (None, each.name)), None)
         if chosen is None:
@@ -266,6 +285,16 @@ class Op:
     def _named(self, values: Sequence[Any]) -> dict[str, Any]:
         """The arguments but for `device` and `variant`, by name."""
         return dict(zip(self._parameters, values[:-2], strict=True))
+
+
+class _LimitedDevice:
+    """A device with lower limits, for one plan. So no other plan depends on the order of calls."""
+
+    def __init__(self, device: Device, **limits: int):
+        vars(self).update(limits, _device=device)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._device, name)
 
 
 class PreparedCall(NamedTuple):

@@ -59,6 +59,19 @@ class DeviceError(RuntimeError):
     """A device is missing, broken, or cannot do what was asked."""
 
 
+class KernelTooLarge(DeviceError):
+    """A compiled kernel needs more of a group than its device has, though it kept to the limits."""
+
+    def __init__(self, message: str, limit: str, value: int):
+        super().__init__(message, limit, value)
+        self.limit = limit
+        """The attribute of Device that must be lower for this kernel's plan."""
+        self.value = value
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class _ChosenStream(threading.local):
     stream: Any = None
 

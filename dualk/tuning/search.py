@@ -17,7 +17,7 @@ from dualk.dispatch.checking import flatten, wrong_elements
 from dualk.dispatch.reference import on_host
 from dualk.dispatch.timing import seconds_on_device
 from dualk.runtime import discovery, recorder
-from dualk.runtime.device import Device, DeviceError
+from dualk.runtime.device import Device, DeviceError, KernelTooLarge
 
 _RUNS = 5
 _NOISE = 0.02
@@ -72,7 +72,10 @@ def tune(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tuning:
         # The copies may lie so that it does not support them.
         if variant not in (each.name for each in trial.variants()):
             continue
-        run = trial.start(variant)
+        try:
+            run = trial.start(variant)
+        except KernelTooLarge:
+            continue
         outcome = zip(_on_host(trial.call.result), expected, allowed, strict=True)
         if any(wrong_elements(*each).any() for each in outcome):
             message = f"{spec.name}'s variant {variant!r} gave a wrong result on {device!r}"

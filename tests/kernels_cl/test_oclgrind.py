@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-from dualk.runtime import kernel_cache
 from tests.helpers.subprocesses import attempt_python
 from tests.helpers.suites import SUITES
 
@@ -28,14 +27,12 @@ CHATTER = re.compile(r"sample \S+ \S+|\d+ warnings? generated\.")
 
 
 def assert_clean(check, *command, without=()):
-    options, environment = [], {}
+    options = []
     if check == "uninitialised":
         options, without = ["--exact"], [*without, *NOT_JUDGED]
-        # The cache's keys know nothing of Oclgrind's own build options.
-        environment["DUALK_CACHE_DIR"] = kernel_cache.cache_folder() / "unoptimised"
     options += ["--without", ",".join([*NVIDIA_ONLY, *without])]
     oclgrind = ["oclgrind", "--max-errors", "5", *CHECKS[check]]
-    run = attempt_python("-m", *command, *options, under=oclgrind, **environment)
+    run = attempt_python("-m", *command, *options, under=oclgrind)
     # Oclgrind exits with 0 whatever it finds, so all but the known chatter counts as a report.
     lines = run.stderr.splitlines()
     reports = [index for index, line in enumerate(lines) if not CHATTER.fullmatch(line)]

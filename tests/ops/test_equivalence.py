@@ -5,7 +5,7 @@ import pytest
 
 from dualk import ops
 from dualk.testing import check
-from dualk.testing.mirror import Mirror
+from dualk.testing.mirror import Mirror, map_leaves
 from dualk.testing.sampler import Sampler
 from tests.helpers.suites import SUITES, case_id, every_sample
 
@@ -17,10 +17,18 @@ REFUSALS = [
 ]
 
 
+def has_float64(sample, dtype):
+    found = []
+    map_leaves(found.append, sample.arguments(Sampler(dtype)))
+    return any(isinstance(each, np.ndarray) and each.dtype == np.float64 for each in found)
+
+
 @pytest.mark.parametrize(("op", "sample", "dtype"), SAMPLES)
 def test_sample(device, op, sample, dtype):
     if sample.large and device.kind == "simulator":
         pytest.skip("too large for a simulator")
+    if not device.has_float64 and has_float64(sample, dtype):
+        pytest.skip("the device lacks float64")
     check(op, sample.arguments, dtype, device)
 
 
