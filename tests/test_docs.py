@@ -1,12 +1,10 @@
 """The manual's code runs, and its links lead somewhere."""
 
 import re
-import shutil
-import subprocess
-import sys
 
 import pytest
 
+from dualk import Op
 from tests.helpers.subprocesses import ROOT
 
 PAGES = {
@@ -23,7 +21,7 @@ def each_of(pages):
     return pytest.mark.parametrize("page", [*pages], ids=lambda page: page.name)
 
 
-@each_of(page for page in PAGES if page != RECIPE and blocks(page, "python"))
+@each_of(page for page in PAGES if blocks(page, "python"))
 def test_a_page_is_one_program(page, monkeypatch):
     code = "".join(blocks(page, "python"))
     for module in re.findall(r"^import (\w+)", code, re.M):
@@ -33,7 +31,12 @@ def test_a_page_is_one_program(page, monkeypatch):
         pytest.importorskip("asv", reason="the bench extra is not installed")
     monkeypatch.setenv("DUALK_DEVICE", "numpy")
     monkeypatch.chdir(ROOT)
-    exec(compile(code, page, "exec"), {})
+    # A page may define an op again.
+    monkeypatch.setattr(Op, "_by_name", Op._by_name.copy())
+    exec(
+        compile(code, page, "exec"),
+        {"__name__": "examples.outer_product"} if page == RECIPE else {},
+    )
 
 
 @each_of(PAGES)
@@ -46,17 +49,5 @@ def test_links(page):
         assert not anchor or anchor in anchors, f"{file}#{anchor}"
 
 
-def test_adding_a_kernel(tmp_path):
-    for folder in "dualk", "kernels_cl", "kernels_cuda", "tests":
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    for block in blocks(RECIPE, "python|c"):
-        heading, code = block.split("\n", 1)
-        with open(tmp_path / heading.split()[1], "a", encoding="utf-8") as file:
-            file.write(code)
-    tests = ["tests/ops/test_equivalence.py", "tests/kernels_cuda/test_cuda_without_gpu.py"]
-    # The tests of elementwise_inc have "outer" in their names too.
-    chosen = "(outer- and float32 or outer-matrix or [outer]) and not elementwise"
-    command = [sys.executable, "-m", "pytest", *tests, "-k", chosen]
-    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert run.returncode == 0, run.stdout
+def test_the_page_on_adding_a_kernel_is_the_example():
+    assert blocks(RECIPE, "python")[0] == (ROOT / "examples/outer_product.py").read_text("utf-8")

@@ -63,7 +63,7 @@ def by_layout(value: Any) -> str:
 
 
 def _by_type(value: Any) -> str:
-    is_operand = is_many(value) or isinstance(value, Array | np.ndarray)
+    is_operand = (is_many(value) and len(value) > 0) or isinstance(value, Array | np.ndarray)
     return by_layout(value) if is_operand else by_value(value)
 
 

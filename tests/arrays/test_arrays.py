@@ -181,3 +181,29 @@ def test_terms_are_an_immutable_copy():
     assert pickle.loads(pickle.dumps(table)) == table
     with pytest.raises(ValueError, match="read-only"):
         np.asarray(table)[0, 0] = 5
+
+
+def test_restrided_takes_numpy_integers(device):
+    array = dualk.asarray(np.arange(8, dtype=np.float32), device=device)
+    view = array.restrided(np.array([4]), (np.int32(4),), np.int64(4)).reshape(2, 2)
+    assert view.numpy().tolist() == [[1, 2], [3, 4]]
+    assert {*map(type, (*view.shape, *view.strides))} == {int}
+    assert array[4:].restrided((2, 2), (-4, 8)).numpy().tolist() == [[4, 6], [3, 5]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (((9,), (4,)), "bytes 0 to 36 of an array of 32"),
+        (((2,), (-4,)), "bytes -4 to 4"),
+        (((), (), 32), "bytes 32 to 36"),
+        (((2,), (3,)), "multiples of 4"),
+        (((2,), (4,), 2), "multiples of 4"),
+        (((2, 2), (4,)), "do not make a view"),
+        (((-1,), (4,)), "do not make a view"),
+        (((2**40, 2**40), (0, 0)), "64 bits"),
+    ],
+)
+def test_restrided_checks_its_bounds(device, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        dualk.zeros(8, device=device).restrided(*arguments)

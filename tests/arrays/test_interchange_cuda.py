@@ -1,6 +1,7 @@
 """The CUDA arrays of PyTorch, CuPy, JAX and Numba. These tests need a GPU."""
 
 import os
+import threading
 import weakref
 from types import SimpleNamespace
 from unittest import mock
@@ -223,3 +224,56 @@ def test_interfaces_that_are_refused(gpu, change, error, message):
     interface = array.__cuda_array_interface__ | change(array.pointer.address)
     with pytest.raises(error, match=message):
         ops.reset(SimpleNamespace(__cuda_array_interface__=interface))
+
+
+@pytest.mark.parametrize("on_default", [False, True])
+def test_memory_outlives_a_reader_on_the_stream_that_it_was_exported_on(gpu, torch, on_default):
+    side = torch.cuda.Stream()
+    reader, writer = (torch.cuda.default_stream(), side)[:: 1 if on_default else -1]
+    array = ops.reset(dualk.empty(SIZE, device=gpu), 1)
+    with gpu.stream(reader.cuda_stream), torch.cuda.stream(reader):
+        exported = torch.from_dlpack(array)
+    with gpu.stream(writer.cuda_stream):
+        ops.reset(dualk.empty(1, device=gpu))
+        with torch.cuda.stream(reader):
+            torch.cuda._sleep(DELAY_CYCLES)
+            seen = exported.clone()
+        del array, exported
+        others = [ops.reset(dualk.empty(SIZE, device=gpu), 2) for _ in range(200)]
+    torch.cuda.synchronize()
+    assert set(seen.tolist()) == {1} and float(others[0][0]) == 2
+
+
+def test_the_default_streams_of_two_threads_are_ordered(gpu, torch, cupy):
+    array = dualk.zeros(SIZE, device=gpu)
+    ops.reset(array, 0)
+    written, read = threading.Event(), threading.Event()
+
+    def write():
+        with gpu.stream(cupy.cuda.Stream.ptds):
+            delay(torch, cupy.cuda.Stream.ptds.ptr)
+            ops.reset(array, 1)
+            written.set()
+            read.wait(10)
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    written.wait(10)
+    with gpu.stream(cupy.cuda.Stream.ptds):
+        values = array.numpy()
+    read.set()
+    writer.join()
+    assert set(values) == {1}
+
+
+def test_a_tensor_that_was_resized_is_not_used(gpu, torch):
+    tensor, total = torch.ones(4, device="cuda"), dualk.zeros(4, device=gpu)
+    array = dualk.asarray(tensor, copy=False)
+    ops.copy(array, total)
+    with dualk.record(gpu) as step:
+        ops.copy(tensor, total)
+    tensor.resize_(10**6)
+    for use in array.numpy, step, array.__dlpack__, lambda: ops.copy(array, total):
+        with pytest.raises(ValueError, match="has been resized"):
+            use()
+    assert dualk.asarray(tensor)[:4].numpy().tolist() == [1] * 4

@@ -206,3 +206,30 @@ def test_cpu_arrays_of_jax(sharing):
         with pytest.raises(ValueError, match="read-only"):
             ops.reset(output, device=sharing)
     assert_same(np.asarray(jax.numpy.from_dlpack(shared[::-1])), counting(64)[::-1])
+
+
+def test_items_on_the_host_and_the_device_may_be_one_memory(sharing):
+    host = np.zeros(3, np.float32)
+    shared = dualk.asarray(host, device=sharing, copy=False)
+    ops.reset([host, shared], [1, 2], inc=True)
+    assert host.tolist() == [3, 3, 3]
+    ops.copy([shared, shared], [shared, host], inc=True)
+    assert host.tolist() == [9, 9, 9]
+    own = dualk.zeros(3, device=sharing)
+    ops.reset([own, np.asarray(own, copy=False)], [1, 2], inc=True)
+    assert own.numpy().tolist() == [3, 3, 3]
+    for items in [host, shared], [host[1:], shared[:2]], [host.view(">f4"), shared]:
+        with pytest.raises(ValueError, match="overlaps"):
+            ops.reset(items, 1)
+    assert host.tolist() == [9, 9, 9]
+
+
+def test_a_shared_tensor_cannot_be_resized(sharing):
+    torch = pytest.importorskip("torch")
+    lent, shared = torch.ones(4), torch.ones(4, dtype=torch.bfloat16)
+    ops.reset(lent, 2, device=sharing)
+    assert lent.resize_(10**6)[:4].tolist() == [2] * 4
+    array = dualk.asarray(shared[1:], device=sharing, copy=False)
+    with pytest.raises(RuntimeError, match="not resizable"):
+        shared.resize_(10**6)
+    assert array.numpy().tolist() == [1] * 3

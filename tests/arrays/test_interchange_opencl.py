@@ -1,5 +1,6 @@
 """PyOpenCL's arrays, queues and contexts."""
 
+import threading
 import weakref
 from functools import cache
 
@@ -127,3 +128,24 @@ def test_arrays_that_are_refused(queue):
         ops.reduce(cla.Array(queue, 4, "f4", data=frozen, offset=2))
     with pytest.raises(ValueError, match="buffer of 64"):
         ops.reduce(cla.Array(queue, 17, "f4", data=frozen))
+
+
+def test_memory_outlives_a_reader_on_the_queue_that_it_was_exported_on(opencl):
+    queue = cl.CommandQueue(opencl.queue.context)
+    array = dualk.asarray(np.ones(1000, np.float32), device=opencl)
+    ops.reset(array, 1)
+    with opencl.stream(queue):
+        exported = array.to_pyopencl()
+    gate, seen = cl.UserEvent(queue.context), np.zeros(1000, np.float32)
+    options = {"src_offset": exported.offset, "wait_for": [gate], "is_blocking": False}
+    reading = cl.enqueue_copy(queue, seen, exported.base_data, **options)
+    address = array.pointer.address
+    del array, exported
+    threading.Timer(0.2, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
+    others = [dualk.empty(1000, device=opencl)]
+    while others[-1].pointer.address != address:
+        others.append(dualk.empty(1000, device=opencl))
+        assert len(others) < 10_000
+    ops.reset(others[-1], 2).numpy()
+    reading.wait()
+    assert set(seen) == {1}

@@ -106,3 +106,19 @@ def test_the_dask_example():
     pytest.importorskip("distributed")
     output = run_python("examples/dask_cluster.py", PYTHONPATH=ROOT)
     assert float(output.split()[-1]) < 1e-5
+
+
+def test_results_and_functions_whose_modules_moved_still_load():
+    """Commit 73fb40a made the pickle. A new process has not imported dualk yet."""
+    program = """
+import pickle, sys
+gradients, tuning, error, report, device, functions = pickle.load(open(sys.argv[1], "rb"))
+import dualk
+assert type(gradients) is type(dualk.ops.conv2d_backward(gradients.x, gradients.x, gradients.w))
+assert gradients.bias.numpy().tolist() == [4] and tuning == dualk.Tuning("a", {"a": 1.0}, "k")
+assert type(error) is dualk.DeviceError and device is dualk.device("numpy")
+assert report[0].op == "reset" and "GB/s" in repr(report)
+names = [name for name in sorted(dualk.__all__) if getattr(dualk, name) in functions]
+print(len(functions), len(names), dualk.ops.reduce in functions)
+"""
+    assert run_python("-c", program, ROOT / "tests/data/version-1-moved.pickle") == "18 17 True\n"

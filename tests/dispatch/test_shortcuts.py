@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dualk
-from dualk import ops
+from dualk import dispatch, ops
 from dualk.dispatch import plans
 
 
@@ -87,3 +87,61 @@ def test_large_scratch_space_goes_back_to_the_pool(accelerator, checks, monkeypa
     ops.multi_gemv(matrix, values, values)
     assert (calls, checks.call_count) == (1, 1)
     assert (values.numpy().tolist(), squatter.numpy().tolist()) == ([32] * 4, [7] * 8)
+
+
+def test_new_arrays_of_a_known_layout_are_not_checked(accelerator, checks):
+    w = dualk.asarray(np.ones((2, 1, 1, 1), np.float32), device=accelerator)
+    images = [dualk.asarray(np.full((1, 1, 3, 3), n, "f4"), device=accelerator) for n in range(6)]
+    dispatch.forget_plans()
+    ys = [ops.conv2d(x, w) for x in images]
+    gradients = [ops.conv2d_backward(y, x, w) for y, x in zip(ys, images, strict=True)]
+    assert checks.call_count == 2
+    for n, (y, (of_x, of_w, of_bias)) in enumerate(zip(ys, gradients, strict=True)):
+        values = [set(each.numpy().flat) for each in (y, of_x, of_w, of_bias)]
+        assert values == [{n}, {2 * n}, {9 * n * n}, {9 * n}]
+
+
+def test_one_layout_in_every_position_gives_numpys_result(device):
+    """The calls look alike, but their views overlap in all ways, and some in none."""
+    rng = np.random.default_rng(0)
+    hosts = [rng.integers(-3, 4, 40).astype("f4") for _ in range(2)]
+    arrays = [dualk.asarray(each, device=device) for each in hosts]
+
+    def view(size):
+        which, start = rng.integers(2), 4 * rng.integers(5)
+        return (each[which][start : start + size] for each in (arrays, hosts))
+
+    for _ in range(150):
+        (a, host_a), (x, host_x), (y, host_y), (A, host_A) = map(view, (4, 4, 4, 16))
+        (src, host_src), (dst, host_dst) = view(8), view(8)
+        assert ops.copy(src, dst) is dst
+        host_dst[...] = host_src.copy()
+        assert ops.elementwise_inc(a, x, y) is y
+        host_y += host_a * host_x
+        assert ops.multi_gemv(A.reshape(4, 4), x, y, y_in=a, beta=1) is y
+        host_y[...] = host_A.reshape(4, 4) @ host_x + host_a
+        np.testing.assert_array_equal(
+            np.concatenate([each.numpy() for each in arrays]), np.ravel(hosts)
+        )
+        # Small whole numbers keep the sums exact.
+        host_y[...] = rng.integers(-3, 4, 4)
+        y[...] = host_y
+
+
+def test_a_known_layout_is_still_refused_where_outputs_overlap(device):
+    image, memory = dualk.zeros((1, 1, 2, 2), device=device), dualk.zeros(16, device=device)
+
+    def gradients(start):
+        out = memory[:4].reshape(1, 1, 2, 2), None, memory[start : start + 1]
+        ops.conv2d_backward(image, image, image[:, :, :1, :1], wrt=("x", "bias"), out=out)
+
+    gradients(8)
+    with pytest.raises(ValueError, match=r"out\.bias overlaps out\.x"):
+        gradients(0)
+
+
+def test_a_known_layout_is_still_refused_where_it_is_read_only(x):
+    ops.reset(x)
+    x.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        ops.reset(x)

@@ -5,6 +5,7 @@ import numpy as np
 from dualk import ops
 from dualk.arrays import dtypes
 from dualk.testing.samples import Suite
+from examples import outer_product
 from tests.ops.convolution import refusals as convolution_refusals
 from tests.ops.convolution import samples as convolution
 from tests.ops.elementwise import copy_samples, elementwise_inc_samples, reset_samples
@@ -25,6 +26,7 @@ SUITES = {
         _FLOAT32, elementwise_inc_samples.SAMPLES, elementwise_inc_samples.REFUSALS
     ),
     "multi_gemv": Suite(dtypes.FLOATS, gemv.SAMPLES, gemv.REFUSALS),
+    "outer": outer_product.SUITE,
     "reduce": Suite(dtypes.ALL, reduction.SAMPLES, reduction.REFUSALS),
     "reset": Suite(_FLOAT32, reset_samples.SAMPLES, reset_samples.REFUSALS),
 }

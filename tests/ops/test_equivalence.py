@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from dualk import ops
-from dualk.testing import check
-from dualk.testing.mirror import Mirror, map_leaves
+from dualk.testing import check, check_refusal
+from dualk.testing.mirror import map_leaves
 from dualk.testing.sampler import Sampler
 from tests.helpers.suites import SUITES, case_id, every_sample
 
@@ -34,10 +33,4 @@ def test_sample(device, op, sample, dtype):
 
 @pytest.mark.parametrize(("op", "refusal"), REFUSALS)
 def test_refusal(device, op, refusal):
-    sampler = Sampler(np.float32)
-    arguments = refusal.arguments(sampler)
-    mirror = Mirror(sampler, device)
-    for operands in mirror.of(arguments), arguments:
-        with pytest.raises(refusal.error, match=refusal.message):
-            getattr(ops, op)(**operands, device=device)
-        mirror.assert_unchanged()
+    check_refusal(op, refusal, device)

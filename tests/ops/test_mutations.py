@@ -103,7 +103,7 @@ def test_the_source_still_has_its_place(name):
 @pytest.mark.parametrize("name", MUTATIONS)
 def test_it_is_caught(name, tmp_path):
     mutation = MUTATIONS[name]
-    for folder in "dualk", "kernels_cl", "kernels_cuda", "tests":
+    for folder in "dualk", "examples", "kernels_cl", "kernels_cuda", "tests":
         shutil.copytree(ROOT / folder, tmp_path / folder)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     file = tmp_path / mutation.file

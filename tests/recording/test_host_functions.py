@@ -131,3 +131,13 @@ def test_borrowed_arrays_that_overlap(device):
     step()
     device.synchronize()
     assert values[::1000].tolist() == [1, 3, 2]
+
+
+def test_outputs_must_not_overlap(device):
+    matrix = dualk.zeros((3, 2), device=device)
+    column, rows = matrix[:, 0], dualk.Ragged.from_views(matrix[1:])
+    for outputs in [column, column], [matrix[0], matrix[:, 1]], [matrix[0], rows, matrix[2]]:
+        with pytest.raises(ValueError, match=r"outputs\[\d\] overlaps outputs\[[01]\]"):
+            dualk.call_on_host(pytest.fail, outputs=outputs)
+    dualk.call_on_host(lambda: (1, 2), outputs=[column, matrix[:, 1]])
+    assert matrix.numpy().tolist() == [[1, 2]] * 3

@@ -306,3 +306,16 @@ def test_a_wrong_index_raises_at_its_call(indices, error, message):
     src, dst = (dualk.zeros(3, device="numpy") for _ in range(2))
     with dualk.record("numpy"), pytest.raises(error, match=message):
         ops.copy(src, dst, **indices)
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_merged_sum_does_not_overflow_before_it_is_scaled(device, on_device):
+    A, x, y, alpha = (
+        dualk.asarray(each, np.float32, device=device) for each in ([[2e38]], [1], [0], 1e-3)
+    )
+    with dualk.record(device) as step:
+        for _ in range(20):
+            ops.multi_gemv(A, x, y, alpha=alpha if on_device else 1e-3, beta=1)
+    step()
+    assert float(y[0]) == pytest.approx(4e36, rel=1e-5)
+    assert len(step.levels) == 1

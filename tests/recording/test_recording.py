@@ -1,6 +1,8 @@
+import copy
 import gc
 import signal
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -137,3 +139,66 @@ def test_profile_times_each_launch_and_counts_as_one_replay(device):
     assert sum(row.launches for row in rows) == step.launches
     assert "GB/s" in str(rows) and "append" in str(step)
     assert seen == [150] and x.numpy()[:, 0].tolist() == [1, 2, 0]
+
+
+def test_copies_are_made_at_the_call(device, pair):
+    source, _ = pair
+    items = dualk.Ragged.from_views([source])
+    with dualk.record(device) as step:
+        copies = [
+            copy.deepcopy(source),
+            dualk.asarray(source, copy=True),
+            dualk.asarray(source, "f4"),
+            dualk.asarray(source, device="numpy", copy=True),
+            dualk.ragged([source])[0],
+            copy.copy(items)[0],
+        ]
+    source[...] = 7
+    step()
+    assert [each.numpy().tolist() for each in copies] == [[0, 1, 2, 3]] * len(copies)
+
+
+@pytest.mark.parametrize("merge", [True, False])
+def test_calls_share_their_temporaries(device, merge):
+    values = np.arange(2**18 + 100, dtype=np.float32)
+    array = dualk.asarray(values, device=device)
+    pool = device.pool
+    with mock.patch.object(pool, "take", wraps=pool.take) as take:
+        with dualk.record(device, merge=merge) as step:
+            for count in range(2**18, 2**18 + 50):
+                ops.copy(array[:count], array[1 : count + 1])
+                values[1 : count + 1] = values[:count].copy()
+        assert sum(each.args[0] for each in take.call_args_list) < 4 * array.nbytes
+    step()
+    np.testing.assert_array_equal(array.numpy(), values)
+
+
+def test_a_long_loop_inside_a_recording_is_not_unrolled(device):
+    count = dualk.zeros(2, "i8", device=device)
+    with dualk.record(device) as once:
+        ops.reset(count[0], 1, inc=True)
+    with dualk.record(device) as endless:
+        once(times=10**12)
+    assert endless.launches == 10**12 and str(endless).count("\n") < 1100
+    with dualk.record(device) as inner:
+        once(times=1100)
+        ops.copy(count[0], count[1], inc=True)
+    with dualk.record(device) as outer:
+        inner(times=2)
+    outer()
+    assert count.numpy().tolist() == [2200, 3300]
+    assert sum(row.launches for row in inner.profile()) == inner.launches == 1101
+    assert count.numpy().tolist() == [3300, 6600]
+
+
+def test_levels_follow_the_dependences(device):
+    a, b, c = (dualk.zeros(3, device=device) for _ in range(3))
+    with dualk.record(device) as step:
+        ops.reset(a, 1)
+        ops.elementwise_inc(a, a, b)
+        ops.reduce(c)
+        ops.reduce(a)
+        dualk.call_on_host(np.sum, [a], [c])
+        ops.copy(b, a)
+    names = [sorted(rows[0].op for rows in level) for level in step.levels]
+    assert names == [["reduce", "reset"], ["elementwise_inc", "host", "reduce"], ["copy"]]

@@ -168,3 +168,44 @@ def test_scratch_space_of_many_sizes_shares_a_buffer():
     sizes = [megabytes << 20 for megabytes in (300, 100, 200, 5)]
     buffers = {take(size).pointer.buffer for size in 2 * sizes}
     assert len(buffers) == 1
+
+
+def test_the_cache_keeps_what_was_used_last():
+    cache = LruCache(max_entries=2, max_bytes=100)
+    for key in "abcd":
+        cache.put(key, key, 10)
+        assert cache.get("a") == "a"
+    assert [cache.get(key) for key in "abcd"] == ["a", None, None, "d"]
+
+
+def test_small_blocks_and_tables_pin_no_other_slabs(fresh):
+    scalars, plans = [], []
+    for size in range(MIB // 2, 4 * MIB, MIB // 8):
+        arrays = []
+        for _ in range(126 * MIB // size):
+            arrays.append(dualk.empty(size, "u1", device=fresh))
+            plans.append(Plan(fresh).table(np.zeros(3)))
+        scalars.append(dualk.empty((), device=fresh))
+        assert fresh.pool.reserved <= (126 + 64) * MIB
+    del arrays
+    fresh.pool.release()
+    assert fresh.pool.reserved == pool.SLAB_BYTES + pool.PLAN_SLAB_BYTES
+    scalars.clear()
+    fresh.pool.release()
+    assert fresh.pool.reserved == pool.PLAN_SLAB_BYTES
+
+
+def test_blocks_of_any_sizes_never_share_a_byte(fresh):
+    rng, live = np.random.default_rng(0), {}
+    for turn in range(3000):
+        live[rng.integers(150)] = fresh.pool.take(int(2 ** rng.uniform(0, 22.5)))
+        if turn % 100 == 0:
+            fresh.pool.release()
+        spans = sorted(block.bounds for block in live.values())
+        assert all(end <= start for (_, end), (start, _) in pairwise(spans))
+    for block in live.values():
+        assert 0 <= block.pointer.offset <= block.pointer.buffer.nbytes - block.nbytes
+    del block
+    live.clear()
+    fresh.pool.release()
+    assert fresh.pool.reserved == 0

@@ -7,8 +7,11 @@ import dualk
 from dualk import Op, dispatch, ops
 from dualk.dispatch import tuned as store
 from dualk.dispatch.plans import Plan, Variant
+from dualk.testing import Sampler
+from dualk.testing.mirror import Mirror
 from dualk.tuning import suite
-from tests.helpers.subprocesses import run_python
+from tests.helpers.subprocesses import ROOT, run_python
+from tests.helpers.suites import case_id, every_sample
 
 rng = np.random.default_rng(0)
 
@@ -169,3 +172,27 @@ def test_tune_command(tmp_path):
     assert "stored in" in run_python(*command, DUALK_CACHE_DIR=tmp_path)
     (by_op,) = json.loads((tmp_path / "tuning-v1.json").read_text())["devices"].values()
     assert list(by_op["reduce"].values()) == ["reference"] * 3
+
+
+def test_a_winner_that_cannot_be_stored_holds_in_this_process(rivals, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(store, "path", lambda: tmp_path / "file/tuning.json")
+    x = dualk.asarray(normal(300, 200), device=rivals)
+    with pytest.warns(RuntimeWarning, match="wrong result"):  # noqa: SIM117
+        with pytest.warns(RuntimeWarning, match="cannot be stored"):
+            tuning = dualk.tune(ops.reduce, x)
+    assert ops.variants("reduce", x)[0] == tuning.variant == "quick"
+
+
+def test_kinds_keep_the_names_of_version_1():
+    """Commit 73fb40a made the names, for the samples that there were."""
+    stored = json.loads((ROOT / "tests/data/version-1-kinds.json").read_text())
+    seen = 0
+    for op, sample, dtype in every_sample():
+        if (kind := stored.get(case_id(op, sample, dtype))) is not None:
+            sampler = Sampler(dtype)
+            operands = Mirror(sampler, "numpy").of(arguments := sample.arguments(sampler))
+            stage = Op.named(op).prepare_call(**operands, device="numpy").stage
+            assert Op.named(op).tuning_key(stage.arguments) == kind, arguments
+            seen += 1
+    assert seen > 0.9 * len(stored)
