@@ -81,7 +81,7 @@ def build(context: Any, kernel: Kernel, threads: int, device: Any = None) -> Any
         # Runtimes differ in how they list the binaries of a context with several devices.
         alone = context if context.num_devices == 1 else cl.Context([device])
         program = _built(cl.Program(alone, source), options, device)
-        return program.get_info(cl.program_info.BINARIES)[0]
+        return bytes(program.get_info(cl.program_info.BINARIES)[0])
 
     def load(binary: bytes) -> Any:
         return _built(cl.Program(context, [device], [binary]), options, device)

@@ -53,7 +53,7 @@ def kind_of(handle: Any) -> Literal["gpu", "cpu", "accelerator", "simulator"]:
 
 def is_nvidias(handle: Any) -> bool:
     """Whether NVIDIA's own driver runs a device. PoCL's CUDA devices have its extension too."""
-    return handle.platform.name == "NVIDIA CUDA"
+    return bool(handle.platform.name == "NVIDIA CUDA")
 
 
 def knows_kernel_limits(handle: Any) -> bool:

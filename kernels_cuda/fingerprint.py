@@ -25,6 +25,8 @@ _LIBRARIES = sys.stdlib_module_names | _COMPILERS | {"ml_dtypes", "numpy"}
 _REGISTRARS = frozenset(
     {"extending", "lower_builtin", "overload", "overload_attribute", "overload_method"}
 )
+_DEEPEST = 40
+"""Deeper data is put off, as definitions are, so that a long expression fits on the stack."""
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
@@ -41,7 +43,8 @@ class _Walk:
     """Data is hashed by value. Definitions may refer to each other, so they get numbers."""
 
     def __init__(self) -> None:
-        self.definitions: list[FunctionType | type | ModuleType] = []
+        self.definitions: list[Any] = []
+        self._depth = 0
         # Each value is kept beside its digest, so that no other gets its id.
         self._known: dict[int, tuple[str, Any]] = {}
 
@@ -52,24 +55,24 @@ class _Walk:
             return f"float {struct.pack('d', value).hex()}"
         if id(value) not in self._known:
             self._known[id(value)] = "a cycle", value
+            self._depth += 1
             self._known[id(value)] = self._first_digest(value), value
+            self._depth -= 1
         return self._known[id(value)][0]
 
     def _first_digest(self, value: Any) -> str:
-        if isinstance(value, FunctionType | type | ModuleType):
+        if isinstance(value, FunctionType | type | ModuleType) or self._depth > _DEEPEST:
             self.definitions.append(value)
             return f"definition {len(self.definitions)}"
-        if type(value) in (tuple, list):
-            return _hashed([type(value).__name__, *map(self.digest, value)])
-        if isinstance(value, set | frozenset):
-            return _hashed(["set", *map(self.digest, sorted(value, key=fingerprint))])
         return _hashed(map(self.digest, (type(value), *_state(value))))
 
 
 def _state(value: Any) -> Iterable[Any]:
     """What tells an object from others of its class."""
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return value
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=fingerprint)
     if isinstance(value, MethodType):
         return value.__func__, value.__self__
     if isinstance(value, property):
@@ -89,8 +92,11 @@ def _state(value: Any) -> Iterable[Any]:
     return (_ADDRESS.sub("", repr(value)),)
 
 
-def _contents(definition: FunctionType | type | ModuleType) -> Iterator[Any]:
-    if _package(definition) in _LIBRARIES:
+def _contents(definition: Any) -> Iterator[Any]:
+    """All that a numbered value consists of."""
+    if not isinstance(definition, FunctionType | type | ModuleType):
+        yield from (type(definition), *_state(definition))
+    elif _package(definition) in _LIBRARIES:
         yield _module_name(definition), getattr(definition, "__qualname__", None)
         if isinstance(definition, FunctionType) and "<locals>" in definition.__qualname__:
             # What a decorator was told, as in `cuda.jit(fastmath=True)`.

@@ -202,7 +202,7 @@ def _from_cuda_interface(owner: Any, name: str, interface: dict[str, Any]) -> Ar
     if interface.get("mask") is not None:
         raise TypeError(f"{name} has a mask, which dualk does not take")
     address, is_read_only = interface["data"]
-    device: Any = discovery.device("cuda")
+    device = _cuda_device(None)
     if address:
         device = _cuda_device(device.index_of(address, name))
     elif hasattr(owner, "__dlpack_device__"):
@@ -249,5 +249,5 @@ def _on_host(
 
 
 @cache
-def _cuda_device(index: int) -> Any:
-    return discovery.device(f"cuda:{index}")
+def _cuda_device(index: int | None) -> Any:
+    return discovery.device("cuda" if index is None else f"cuda:{index}")

@@ -149,7 +149,11 @@ def device_like(backend: str, kind: str, index: int) -> Device:
     return device(f"{backend}:{index if is_same else kind}")
 
 
-Device.__reduce__ = lambda self: (device_like, self.description)  # type: ignore[method-assign]
+def _pickled(self: Any) -> tuple[Any, ...]:
+    return device_like, self.description
+
+
+Device.__reduce__ = _pickled  # type: ignore[method-assign]
 
 
 def survey(backend: str) -> Survey:

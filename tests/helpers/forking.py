@@ -51,7 +51,8 @@ def start_driver_without_dualk():
         return driver.cuInit(0)
     import pyopencl as cl
 
-    contexts = [cl.Context(each.get_devices()[:1]) for each in cl.get_platforms()]
+    listed = (platform.get_devices() for platform in cl.get_platforms())
+    contexts = [cl.Context(devices[:1]) for devices in listed if devices]
     # Never released: NVIDIA's driver crashes if a child releases them at its exit.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(contexts))
     return contexts

@@ -20,8 +20,9 @@ ALONE = {
 SAMPLES = "tests/ops/test_equivalence.py::test_sample"
 QUICK = (
     "((0-reset- or 0-copy- or 0-elementwise_inc-) and not large)"
-    " or (0-reduce- and (int64 or arg))"
-    " or small_items-float32 or conv2d-padded-float32 or backward-depthwise-float32 or conv2d-tiled_spectra-float32"
+    " or (0-reduce- and (int64 or argmax))"
+    " or small_items-float32 or conv2d-padded-float32 or backward-depthwise-float32"
+    " or conv2d-tiled_spectra-float32"
 )
 
 pytestmark = pytest.mark.skipif(

@@ -148,7 +148,7 @@ def test_generated_constants_are_hashed_by_value_and_shared_parts_once():
         return leaf
 
     leaves = 0.0, -0.0, 0, False, "0", np.float32(0), np.int32(0), {"a", "b"}, {"a": 1}, {"a": 2}
-    assert len({fingerprint(doubled(leaf, 60)) for leaf in leaves}) == len(leaves)
+    assert len({fingerprint(doubled(leaf, 600)) for leaf in leaves}) == len(leaves)
     assert fingerprint(doubled(1, 2)) == fingerprint(Node("add", (doubled(1, 1), doubled(1, 1))))
 
 

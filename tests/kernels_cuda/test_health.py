@@ -97,7 +97,7 @@ def test_an_empty_array_stays_on_its_gpu(machine, monkeypatch):
             return 2, 1
 
     devices = machine(13000, H100, H100)
-    monkeypatch.setattr(imports, "_borrow", lambda device, *_: device)
+    monkeypatch.setattr(imports, "_borrow", lambda loan, device, *_: device)
     assert imports.imported(EmptyCuPyArray(), "x") is devices[1]
 
 
