@@ -2,8 +2,10 @@
 
 import numpy as np
 
-import dualk
 from dualk import ops
+from dualk.arrays.creation import ragged
+from dualk.recording import record
+from dualk.runtime.device import Device
 from dualk.timing import Run, back_to_back, seconds_per_call
 
 SHAPES = {
@@ -19,7 +21,7 @@ SHAPES = {
 TOLERANCE = 2e-6
 
 
-def run(device: dualk.Device) -> None:
+def run(device: Device) -> None:
     rng = np.random.default_rng(0)
     stacks = [
         (
@@ -29,7 +31,7 @@ def run(device: dualk.Device) -> None:
         for (m, n), count in SHAPES.items()
     ]
     pairs = [pair for stack in stacks for pair in zip(*stack, strict=True)]
-    A, x = (dualk.ragged(items, device=device) for items in zip(*pairs, strict=True))
+    A, x = (ragged(items, device=device) for items in zip(*pairs, strict=True))
     print(f"{len(A):,} products of {len(SHAPES)} shapes on {device.name}: {device.hardware}")
 
     y = ops.multi_gemv(A, x)
@@ -40,7 +42,7 @@ def run(device: dualk.Device) -> None:
     print(f"relative error against float64: {error:.1e}")
 
     def recorded(calls: int) -> Run:
-        with dualk.record(device) as steps:
+        with record(device) as steps:
             for _ in range(calls):
                 ops.multi_gemv(A, x, y)
         return back_to_back(steps, device.synchronize)(1)

@@ -39,7 +39,8 @@ def borrow(array: Any, name: str) -> Array:
         raise TypeError(f"{name} has dtype {array.dtype}, which is not in the device's byte order")
     shape, strides = tuple(map(int, array.shape)), tuple(map(int, array.strides))
     if not array.size:
-        return Array(device, device.empty_block, device.empty_block.pointer, shape, strides, dtype)
+        block = device.empty_block()
+        return Array(device, block, block.pointer, shape, strides, dtype)
     memory = array.base_data
     if not isinstance(memory, cl.MemoryObjectHolder):
         raise TypeError(f"{name} must lie in a buffer, not in {type(memory).__name__}")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib.util
 import os
 from array import array
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
     from dualk.ops.elementwise.planning.rectangles import Rectangle
 
 _LEGACY_STREAM = driver.CUstream(driver.CU_STREAM_LEGACY)
+_LEGACY_HANDLE = ctypes.c_void_p(driver.CU_STREAM_LEGACY)
+_FIRST_VERSION = 12000
+"""Of the driver's interface."""
 _UNTIMED = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
 
 
@@ -42,6 +46,17 @@ def checked(outcome: tuple[Any, ...]) -> Any:
         kind = MemoryError if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else DeviceError
         raise kind(f"the CUDA driver reports {status.name}")
     return outcome[-1]
+
+
+@cache
+def _bare(name: str) -> Callable[..., int]:
+    """A driver function that takes ctypes' values, and returns its status as a plain integer.
+
+    The bindings make objects of every status and result, which is a tenth of a repeated call.
+    """
+    status, address, _ = driver.cuGetProcAddress(name.encode(), _FIRST_VERSION, 0)
+    checked((status,))
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
 
 @lru_cache(maxsize=256)
@@ -62,6 +77,10 @@ class CudaDevice(Device):
         super().__init__(own_stream=_LEGACY_STREAM)
         self._handle = checked(driver.cuDeviceGet(index))
         self._context: Any = None
+        self._context_address = -1
+        self._current = ctypes.c_size_t()
+        self._read_current: Callable[[], object] = int
+        """It puts the thread's context in `_current`, once this device has one to compare."""
         self._functions: dict[tuple[Kernel, Signature, int], Any] = {}
         self._awaited: list[tuple[Kernel, Signature, int]] = []
         self._event: Any = None
@@ -184,12 +203,16 @@ class CudaDevice(Device):
         self.submit(lambda stream: checked(function(*arguments, stream)))
 
     def _run(self, command: Callable[[Any], Result], stream: Any) -> Result:
-        if self._context is None:
-            self._context = checked(driver.cuDevicePrimaryCtxRetain(self._handle))
-        # Other libraries take the thread's context for their current device, or else the first.
-        current = int(driver.cuCtxGetCurrent()[1])
-        if current == int(self._context):
+        # The caller holds the lock, which also guards `_current`.
+        self._read_current()
+        if (current := self._current.value) == self._context_address:
             return command(stream)
+        if self._context_address < 0:
+            self._context = checked(driver.cuDevicePrimaryCtxRetain(self._handle))
+            self._read_current = partial(_bare("cuCtxGetCurrent"), ctypes.byref(self._current))
+            self._context_address = int(self._context)
+            return self._run(command, stream)
+        # Other libraries take the thread's context for their current device, or else the first.
         if not current and self.name == "cuda:0":
             checked(driver.cuCtxSetCurrent(self._context))
             return command(stream)
@@ -274,6 +297,8 @@ class _PackedLaunch:
         slots = [(index, *each) for index, each in enumerate(arguments) if isinstance(each, Slot)]
         self._pointers = [slot for slot in slots if signature[slot[0]].is_pointer]
         self._scalars = [slot for slot in slots if not signature[slot[0]].is_pointer]
+        self._held: list[object] = [None] * count
+        """The scalars whose bits are in place."""
         self._launch: Any = None
 
     def bind(self, values: Sequence[Any]) -> Command:
@@ -286,7 +311,10 @@ class _PackedLaunch:
         for index, position, offset in self._pointers:
             packed[index] = values[position][1] + offset
         for index, position, _ in self._scalars:
-            packed[index] = _bits(values[position])
+            if values[position] is not self._held[index]:
+                self._held[index] = None
+                packed[index] = _bits(values[position])
+                self._held[index] = values[position]
         if (outcome := self._launch(stream, self._addresses, 0))[0]:
             checked(outcome)
 
@@ -302,11 +330,13 @@ class _Graph(Finalized):
 
     def __init__(self, handle: Any, dropped: deque[Any]):
         self.__del__ = partial(dropped.append, handle)
-        self._handle = handle
+        self._launch = partial(_bare("cuGraphLaunch"), ctypes.c_void_p(int(handle)))
 
     def launch(self, stream: Any) -> None:
-        if (outcome := driver.cuGraphLaunch(self._handle, stream))[0]:
-            checked(outcome)
+        if status := self._launch(
+            _LEGACY_HANDLE if stream is _LEGACY_STREAM else ctypes.c_void_p(int(stream))
+        ):
+            checked((driver.CUresult(status),))
 
 
 def _capture(command: Command) -> Any:

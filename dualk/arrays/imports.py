@@ -97,11 +97,11 @@ def _borrow(
     """An Array of memory that `owner` keeps alive."""
     low, high = byte_bounds(address, shape, strides, dtype.itemsize)
     if 0 in shape:
-        start = first = device.empty_block.pointer
-    else:
-        # Kernels may read the rest of an aligned vector, which is never on another page.
-        buffer = device.wrap(low - low % VECTOR_BYTES, high + -high % VECTOR_BYTES)
-        start, first = DevicePointer(buffer, low), DevicePointer(buffer, address)
+        block = device.empty_block()
+        return Array(device, block, block.pointer, shape, strides, dtype, writeable)
+    # Kernels may read the rest of an aligned vector, which is never on another page.
+    buffer = device.wrap(low - low % VECTOR_BYTES, high + -high % VECTOR_BYTES)
+    start, first = DevicePointer(buffer, low), DevicePointer(buffer, address)
     loan = kind(device, start, high - low, owner, stream)
     return Array(device, loan, first, shape, strides, dtype, writeable)
 

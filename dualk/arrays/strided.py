@@ -79,6 +79,7 @@ class Strided:
         strides: Shape,
         dtype: np.dtype,
         writeable: bool = True,
+        layout_key: LayoutKey | None = None,
     ):
         self.device = device
         self.block = block
@@ -89,7 +90,7 @@ class Strided:
         self._strides = strides
         self._dtype = dtype
         address = pointer[1]
-        self.layout_key = key = _layout_key(
+        self.layout_key = key = layout_key or _layout_key(
             device, shape, strides, dtype, address % VECTOR_BYTES, writeable
         )
         self.view_key: object = key, block.memory_id, address

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from itertools import combinations
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,49 +18,56 @@ from dualk.runtime.device import Device
 Operand = Array | Ragged
 
 _PLAIN = frozenset({int, str})
+_pack_number = struct.Struct("?d").pack
 _MOST_OPERANDS = 12
 """With more, comparing each pair would take too long."""
-_view_key = attrgetter("view_key")
 
 
 def fingerprint(
-    head: Hashable, values: Sequence[Any], key_of: Callable[[Operand], Hashable] = _view_key
+    head: object, values: Sequence[Any], operands: list[Operand] | None = None
 ) -> Hashable:
-    """A key that is equal only for the same operands and values; None if they can change."""
-    key: list[object] = [head]
+    """A key that is equal only for the same operands and values; None if they can change.
+
+    Given a list, it puts the operands there, and only their layouts in the key.
+    """
+    key = [head]
     for value in values:
-        kind = type(value)
-        if value is None or kind is int or kind is str:
+        if value is None or (kind := type(value)) is int:
             key.append(value)
         elif kind is Array or kind is Ragged:
-            key.append(key_of(value))
-        elif kind is bool:
-            # With its type, since True == 1.
-            key.append((kind, value))
-        elif kind is float:
-            # Not the value, since 0.0 == -0.0 and 1.0 == 1.
-            key.append(struct.pack("d", value))
-        elif kind is tuple and {*map(type, value)} <= _PLAIN:
-            key.append((kind, value))
-        elif kind is Terms:
-            key.append((kind, value.digest))
-        elif kind is list and {*map(type, value)} == {Array}:
-            key.append((kind, *map(key_of, value)))
-        elif (other := _other_key(value, key_of)) is not None:
+            if operands is None:
+                key.append(value.view_key)
+            else:
+                key.append(value.layout_key)
+                operands.append(value)
+        elif kind is str:
+            key.append(value)
+        elif kind is bool or kind is float:
+            # As bytes, since True == 1 == 1.0 and 0.0 == -0.0.
+            key.append(_pack_number(kind is bool, value))
+        elif kind is tuple and _PLAIN.issuperset(map(type, value)):
+            key.append(value)
+        elif (other := _other_key(value, operands)) is not None:
             key.append(other)
         else:
             return None
     return tuple(key)
 
 
-def _other_key(value: Any, key_of: Callable[[Operand], Hashable]) -> object:
+def _other_key(value: Any, operands: list[Operand] | None) -> object:
+    kind = type(value)
+    if kind is Terms:
+        return value.digest
+    if kind is list and {*map(type, value)} == {Array}:
+        if operands is None:
+            return kind, *[item.view_key for item in value]
+        operands += value
+        return kind, *[item.layout_key for item in value[:_MOST_OPERANDS]]
     if isinstance(value, Device):
         return value
     if isinstance(value, np.generic):
-        return type(value), value.tobytes()
-    if isinstance(value, tuple):
-        return fingerprint(type(value), value, key_of)
-    return torch_view(value)
+        return kind, value.tobytes()
+    return fingerprint(kind, value, operands) if isinstance(value, tuple) else torch_view(value)
 
 
 def layout_fingerprint(head: Hashable, values: Sequence[Any]) -> tuple[Hashable, list[Operand]]:
@@ -70,12 +76,7 @@ def layout_fingerprint(head: Hashable, values: Sequence[Any]) -> tuple[Hashable,
     It holds all that an op's checks may learn from addresses, which is how the operands overlap.
     """
     operands: list[Operand] = []
-
-    def key_of(operand: Operand) -> Hashable:
-        operands.append(operand)
-        return operand.layout_key
-
-    key = fingerprint(head, values, key_of)
+    key = fingerprint(head, values, operands)
     if key is None or not 0 < len(operands) <= _MOST_OPERANDS:
         return None, operands
     spans = [(*operand.bounds, *operand.bases[0]) for operand in operands]

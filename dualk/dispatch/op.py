@@ -25,10 +25,12 @@ from dualk.runtime.recorder import active
 
 _FLOPS_FOR_A_BYTE = 16
 """Roughly how many a device does in the time that it takes to move a byte."""
+_MOST_CALLS = 4096
 
 _plans: LruCache[Plan] = LruCache(max_entries=2048, max_bytes=256 << 20)
-_checked_calls: LruCache[CheckedCall] = LruCache(max_entries=4096, max_bytes=256 << 20)
-_bound_calls: LruCache[BoundCall] = LruCache(max_entries=4096, max_bytes=256 << 20)
+_checked_calls: LruCache[CheckedCall] = LruCache(max_entries=_MOST_CALLS, max_bytes=256 << 20)
+_bound_calls: LruCache[BoundCall] = LruCache(max_entries=_MOST_CALLS, max_bytes=256 << 20)
+_lately_seen: set[int] = set()
 
 
 def forget_plans() -> None:
@@ -38,6 +40,16 @@ def forget_plans() -> None:
 
 
 pool.cache_clearers.append(forget_plans)
+
+
+def _is_first_sight(views: Hashable) -> bool:
+    """Whether these operands have not come lately. Most never come again, and need no BoundCall."""
+    if (number := hash(views)) in _lately_seen:
+        return False
+    if len(_lately_seen) >= _MOST_CALLS:
+        _lately_seen.clear()
+    _lately_seen.add(number)
+    return True
 
 
 class Op:
@@ -170,6 +182,8 @@ class Op:
             run = checked.run(operands)
             result = checked.result(values, run.outputs)
             borrower.hand_back()
+            if bound is None and _is_first_sight(views):
+                return result
         else:
             prepared = self.check(imported[-2], self._named(imported), borrower)
             run = prepared.start(imported[-1])
@@ -184,11 +198,11 @@ class Op:
             if checked is None:
                 return result
             if layouts is not None and checked.sources is not None:
-                _checked_calls.put(layouts, checked, checked.plan.nbytes)
+                _checked_calls.put(layouts, checked, checked.plan.table_bytes)
         if views is not None:
-            if bound is None or bound.checked.plan is not checked.plan:
+            if bound is None or bound.plan is not checked.plan:
                 bound = BoundCall(checked, operands, borrower)
-                _bound_calls.put(views, bound, checked.plan.nbytes + 8 * len(operands))
+                _bound_calls.put(views, bound, checked.plan.table_bytes + 8 * len(operands))
             bound.remember(run)
         return result
 
@@ -242,7 +256,7 @@ class Op:
         plan = _plans.get(key)
         if plan is None:
             plan = self._new_plan(problem, device, variant, tuned)
-            _plans.put(key, plan, plan.nbytes)
+            _plans.put(key, plan, plan.table_bytes)
         return plan
 
     def _new_plan(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +11,6 @@ from numpy.typing import DTypeLike
 
 from dualk.runtime.device import Binder, Command, Device, Parameter, Slot, chain, filled
 from dualk.runtime.memory import ALIGNMENT, NULL, Block, DevicePointer
-
-_LARGEST_KEPT_WORKSPACE = 1 << 20
-"""A plan that needs more takes it from the pool for each call."""
 
 
 class Operand(NamedTuple):
@@ -131,22 +128,9 @@ class Plan:
         self._binders = [self._load(launch, positions) for launch in self.launches]
         self.inputs = [*positions]
 
-    @property
-    def nbytes(self) -> int:
-        """The device memory that it keeps."""
-        is_kept = self.scratch_bytes <= _LARGEST_KEPT_WORKSPACE
-        return self.table_bytes + self.scratch_bytes * is_kept
-
-    @property
-    def borrows_workspace(self) -> bool:
-        """Whether `workspace` may give another block each time."""
-        return self.scratch_bytes > _LARGEST_KEPT_WORKSPACE
-
     def workspace(self) -> Block | None:
-        """Memory for the scratch space of one call. Calls run in order, so they can share it."""
-        if self.borrows_workspace:
-            return self.device.pool.take_for_one_call(self.scratch_bytes)
-        return self._kept_workspace
+        """Memory for the scratch space of one call."""
+        return self.device.pool.workspace(self.scratch_bytes) if self.scratch_bytes else None
 
     def values_for(self, arguments: Mapping[str, Any]) -> list[Any]:
         """The pointer or scalar for each of its inputs, from a call's arguments."""
@@ -162,11 +146,6 @@ class Plan:
         """The command that runs it on a stream, for the values of its inputs and a workspace."""
         bound = *values, workspace and workspace.pointer
         return chain([binder(bound) for binder in self._binders])
-
-    @cached_property
-    def _kept_workspace(self) -> Block | None:
-        nbytes = self.scratch_bytes
-        return self.device.pool.take(nbytes, for_plan=True) if nbytes else None
 
     def _load(self, launch: Launch, positions: dict[Input, int]) -> Binder:
         kernel, grid, threads, given = launch

@@ -118,59 +118,65 @@ class _CountedCommand:
 class BoundCall:
     """A call on the very same memory as before, with its commands ready."""
 
-    __slots__ = ("_commands", "_is_fixed", "_movable", "_streams", "checked")
+    __slots__ = (
+        "_allocators",
+        "_commands",
+        "_is_shared",
+        "_movable",
+        "_result",
+        "_streams",
+        "plan",
+    )
 
     def __init__(self, checked: CheckedCall, operands: Sequence[Operand], borrower: Borrower):
-        self.checked = checked
+        self.plan, _, _, self._allocators, self._result = checked
         self._streams = borrower.streams
         """Those of the libraries whose memory it borrows."""
         # What is borrowed for one call is known by its address, and so needs no check.
         movable = {block for operand in operands for block in operand.movable_blocks}
-        self._movable = [*map(weakref.ref, movable.difference(borrower.loans))] if movable else ()
-        self._is_fixed = not checked.allocators and not checked.plan.borrows_workspace
+        self._movable = [*map(weakref.ref, movable.difference(borrower.loans))]
+        self._is_shared = bool(self._streams or self._movable)
         self._commands: dict[Hashable, _CountedCommand] = {}
-        """By where the new outputs and the workspace lie."""
+        """By where the workspace and the new outputs lie."""
 
     def remember(self, run: Run) -> None:
         """Keep the command of a run."""
-        newest = dict([*self._commands.items()][1 - _MOST_COMMANDS :]) if self._commands else {}
-        key = None if self._is_fixed else _places(run.outputs, run.workspace)
-        newest[key] = _CountedCommand(run.command)
-        self._commands = newest
+        key = run.workspace and run.workspace.pointer, *[each.bases[0] for each in run.outputs]
+        newest = [*self._commands.items()][1 - _MOST_COMMANDS :]
+        self._commands = dict([*newest, (key, _CountedCommand(run.command))])
 
     def run(self, values: Sequence[Any]) -> Any:
         """The result; or None, with nothing run, if the new outputs lie elsewhere this time."""
-        plan, _, _, allocators, result = self.checked
-        outputs: Sequence[Operand] = ()
-        key = None
-        if not self._is_fixed:
-            outputs, workspace = [allocate() for allocate in allocators], plan.workspace()
-            key = _places(outputs, workspace)
+        plan, outputs = self.plan, []
+        device = plan.device
+        workspace = device.pool.workspace(plan.scratch_bytes) if plan.scratch_bytes else None
+        key: tuple[object, ...] = (workspace and workspace.pointer,)
+        for allocate in self._allocators:
+            outputs.append(output := allocate())
+            key += output.bases
         known = self._commands.get(key)
         if known is None:
             return None
-        for reference in self._movable:
-            if block := reference():
-                block.check()
-        device = plan.device
-        if self._streams:
-            # No graph: borrowed memory may be freed and allocated again between calls, which the
-            # driver's copies in a graph do not allow.
-            for stream in self._streams:
-                device.wait_for(stream)
-            device.submit(known.command, plan.work)
-            for stream in self._streams:
-                device.signal(stream)
+        if self._is_shared:
+            self._run_on_shared_memory(known.command)
         else:
             known.runs += 1
             if known.runs == _RUNS_BEFORE_CAPTURE:
                 known.command = device.capture(known.command)
             device.submit(known.command, plan.work)
-        return result(values, outputs)
+        return self._result(values, outputs)
 
-
-def _places(outputs: Sequence[Operand], workspace: Block | None) -> Hashable:
-    return workspace and workspace.pointer, *[each.bases[0] for each in outputs]
+    def _run_on_shared_memory(self, command: Command) -> None:
+        """With no graph: its copies do not allow that memory is freed and allocated again."""
+        device = self.plan.device
+        for reference in self._movable:
+            if block := reference():
+                block.check()
+        for stream in self._streams:
+            device.wait_for(stream)
+        device.submit(command, self.plan.work)
+        for stream in self._streams:
+            device.signal(stream)
 
 
 def _sources(
@@ -206,11 +212,11 @@ def _allocator(new: Operand) -> Callable[[], Operand]:
     device, dtype = new.device, new.dtype
     if isinstance(new, Ragged):
         return partial(Ragged.allocate, device, dtype, new.layout)
-    shape, strides, nbytes = new.shape, new.strides, new.nbytes
+    shape, strides, nbytes, key = new.shape, new.strides, new.nbytes, new.layout_key
 
     def allocate() -> Array:
         block = device.pool.take(nbytes)
-        return Array(device, block, block.pointer, shape, strides, dtype)
+        return Array(device, block, block.pointer, shape, strides, dtype, True, key)
 
     return allocate
 

@@ -6,7 +6,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,9 +20,6 @@ Command = Callable[[Any], object]
 """A function that puts prepared work on the stream that it is given."""
 Binder = Callable[[Sequence[Any]], Command]
 """A function that makes a launch's command from the values that its Slots stand for."""
-
-_SMALLEST_WINDOW = {"gpu": 4e9, "cpu": 1e8}
-"""The bytes of work that even a slow device gets through in a tenth of a second."""
 
 
 class Parameter(NamedTuple):
@@ -110,6 +106,7 @@ class Device(ABC):
     def __init__(self, own_stream: Any = None):
         self.pool = Pool(self)
         self.releases = ReleaseQueue(self)
+        self._pacer = Pacer(self)
         self._fork_depth = forks.depth
         self._lock = forks.new_lock(threading.RLock)
         self._chosen = _ChosenStream()
@@ -145,14 +142,9 @@ class Device(ABC):
         """Why it does not work although its driver lists it. `afresh` ignores stored verdicts."""
         return None
 
-    @cached_property
     def empty_block(self) -> Block:
-        """The block of other libraries' empty arrays, which may have no memory at all."""
+        """A block for another library's empty array, which may have no memory at all."""
         return self.pool.take(0, for_plan=True)
-
-    @cached_property
-    def _pacer(self) -> Pacer:
-        return Pacer(self, _SMALLEST_WINDOW["gpu" if self.kind == "gpu" else "cpu"])
 
     def synchronize(self) -> None:
         """Wait for all the work that dualk has put on this device."""

@@ -10,7 +10,7 @@ import threading
 import warnings
 from functools import cache
 from types import ModuleType
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from dualk.runtime import exits, forks
 from dualk.runtime.device import Device, DeviceError

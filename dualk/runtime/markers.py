@@ -8,6 +8,9 @@ from typing import Any, Protocol
 class Markers(Protocol):
     """The part of a Device that tells how far its work has come."""
 
+    @property
+    def kind(self) -> str: ...
+
     def mark(self, stream: Any) -> Any: ...
 
     def has_passed(self, marker: Any, wait: bool) -> bool: ...
@@ -48,11 +51,13 @@ class Pacer:
     _MOST_COMMANDS = 1024
     """In one window. Some runtimes would queue them without limit."""
     _FASTEST_GROWTH = 4
+    _SMALLEST_WINDOW = 1e8
+    _SMALLEST_ON_A_GPU = 4e9
+    """Even a slow one gets through this much in a tenth of a second."""
 
-    def __init__(self, device: Markers, smallest_window: float):
+    def __init__(self, device: Markers):
         self._device = device
-        self._smallest = smallest_window
-        self._window = self._FASTEST_GROWTH * smallest_window
+        self._window = self._SMALLEST_WINDOW
         self._work = self._commands = 0
         self._previous: tuple[Any, int, float] | None = None
         """The last window's marker and work, and the time at which the device could start on it."""
@@ -67,13 +72,16 @@ class Pacer:
         marker, work = self._device.mark(stream), self._work
         previous, self._previous = self._previous, None
         self._work = self._commands = 0
-        if previous is not None:
+        smallest = self._SMALLEST_ON_A_GPU if self._device.kind == "gpu" else self._SMALLEST_WINDOW
+        if previous is None:
+            self._window = self._FASTEST_GROWTH * smallest
+        else:
             its_marker, its_work, start = previous
             was_done = self._device.has_passed(its_marker, wait=False)
             if not was_done:
                 self._device.has_passed(its_marker, wait=True)
             fitting = its_work * self._WINDOW_SECONDS / (time.perf_counter() - start + 1e-9)
             # If the device was done already, it may have been idle, and is at least this fast.
-            least = self._window if was_done else self._smallest
+            least = self._window if was_done else smallest
             self._window = min(max(fitting, least), self._FASTEST_GROWTH * self._window)
         self._previous = marker, work, time.perf_counter()

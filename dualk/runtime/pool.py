@@ -98,8 +98,7 @@ class Pool:
         # Cached plans outlive the arrays, and would keep their slabs from being freed.
         self._plans = _Arena(PLAN_SLAB_BYTES, PLAN_SLAB_BYTES // 2)
         self._buffers: dict[Buffer, _Arena] = {}
-        self._shared_size = 0
-        """The size of the block that `take_for_one_call` gave last."""
+        self._workspace: Block | None = None
         self._exported: deque[tuple[FreeList, DevicePointer, tuple[Any, ...]]] = deque()
         """Dropped blocks that other libraries may still be using, with their streams."""
         self._unordered: list[tuple[FreeList, DevicePointer]] = []
@@ -113,6 +112,7 @@ class Pool:
     def release(self) -> None:
         """Give every buffer that is not in use back to the driver."""
         with self._lock:
+            self._workspace = None
             self._collect_exported(wait=True)
             self._release_idle(keep=0)
 
@@ -132,15 +132,17 @@ class Pool:
             pass
         return Block(self.with_room(self._find_or_grow, arena, size), nbytes, free_list)
 
-    def take_for_one_call(self, nbytes: int) -> Block:
-        """A short-lived block. Any idle large one will do, so that calls of many sizes share it."""
-        if nbytes <= LARGEST_IN_SLAB:
-            return self.take(nbytes)
-        free = self._arrays.free
-        if nbytes > self._shared_size or not free.get(self._shared_size):
-            idle = [size for size, each in [*free.items()] if each and size >= nbytes]
-            self._shared_size = min(idle, default=nbytes)
-        return self.take(max(self._shared_size, nbytes))
+    def workspace(self, nbytes: int) -> Block:
+        """The block that all calls share for their scratch space, since they run in order.
+
+        The pool lets go of it whenever it runs short, so each call must ask for it anew.
+        """
+        block = self._workspace
+        if block is None or block.nbytes < nbytes:
+            # The old one goes first, to make room.
+            block = self._workspace = None
+            block = self._workspace = self.take(nbytes, for_plan=nbytes <= LARGEST_IN_SLAB)
+        return block
 
     def export(self, block: Block, stream: Any) -> None:
         """Note that another library may use a block on a stream, even after it is dropped.
@@ -196,6 +198,7 @@ class Pool:
                 free_list.append(pointer)
 
     def _grow(self, arena: _Arena, size: int) -> Buffer:
+        self._workspace = None
         busy = self.reserved - sum(buffer.nbytes for buffer in self._idle_buffers())
         self._release_idle(keep=max(IDLE_ALLOWANCE, busy))
         try:

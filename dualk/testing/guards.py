@@ -32,12 +32,10 @@ def pool_that_takes(device: Device, take: Callable[[int], Block]) -> Iterator[No
     forget_plans()
     try:
         with mock.patch.multiple(
-            device.pool, take=lambda nbytes, for_plan=False: take(nbytes), take_for_one_call=take
+            device.pool, take=lambda nbytes, for_plan=False: take(nbytes), workspace=take
         ):
             yield
     finally:
-        # The device would keep this block for good.
-        vars(device).pop("empty_block", None)
         forget_plans()
         device.synchronize()
 

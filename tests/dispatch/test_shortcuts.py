@@ -8,7 +8,6 @@ import pytest
 
 import dualk
 from dualk import dispatch, ops
-from dualk.dispatch import plans
 
 
 @pytest.fixture
@@ -75,14 +74,14 @@ def test_many_outputs_come_back_as_they_were_given(x, checks, container):
     assert checks.call_count == 1
 
 
-def test_large_scratch_space_goes_back_to_the_pool(accelerator, checks, monkeypatch):
-    monkeypatch.setattr(plans, "_LARGEST_KEPT_WORKSPACE", 0)
+def test_the_workspace_may_move_between_calls(accelerator, checks):
     values = dualk.asarray(np.ones(4, np.float32), device=accelerator)
     # An output that is also an input goes through scratch space.
     matrix = dualk.asarray(2 * np.eye(4, dtype=np.float32), device=accelerator)
     for _ in range(4):
         ops.multi_gemv(matrix, values, values)
     calls = checks.call_count
+    accelerator.pool.release()
     squatter = dualk.asarray(np.full(8, 7, np.float32), device=accelerator)
     ops.multi_gemv(matrix, values, values)
     assert (calls, checks.call_count) == (1, 1)

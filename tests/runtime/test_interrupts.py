@@ -17,7 +17,8 @@ from tests.helpers.subprocesses import attempt_python
 class ImaginedQueue:
     """A device with a clock of its own, which moves only when the host works or waits."""
 
-    def __init__(self):
+    def __init__(self, kind):
+        self.kind = kind
         self.now = self.busy_until = 0.0
 
     def mark(self, stream):
@@ -28,11 +29,11 @@ class ImaginedQueue:
         return marker <= self.now
 
 
-@pytest.mark.parametrize(("rate", "smallest"), [(5e9, 1e8), (5e10, 4e9), (3e12, 4e9)])
-def test_little_work_is_queued_and_the_device_never_idles(monkeypatch, rate, smallest):
-    queue = ImaginedQueue()
+@pytest.mark.parametrize(("rate", "kind"), [(5e9, "cpu"), (5e10, "gpu"), (3e12, "gpu")])
+def test_little_work_is_queued_and_the_device_never_idles(monkeypatch, rate, kind):
+    queue = ImaginedQueue(kind)
     monkeypatch.setattr(markers, "time", SimpleNamespace(perf_counter=lambda: queue.now))
-    pacer = markers.Pacer(queue, smallest)
+    pacer = markers.Pacer(queue)
     for seconds, calls in (1e-6, 20_000), (0.017, 500), (1e-4, 5000), (0.017, 500):
         for call in range(calls):
             queue.now += 1e-5

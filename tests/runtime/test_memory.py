@@ -164,7 +164,7 @@ def test_bounded_cache_drops_its_oldest():
 
 
 def test_scratch_space_of_many_sizes_shares_a_buffer():
-    take = NumpyDevice().pool.take_for_one_call
+    take = NumpyDevice().pool.workspace
     sizes = [megabytes << 20 for megabytes in (300, 100, 200, 5)]
     buffers = {take(size).pointer.buffer for size in 2 * sizes}
     assert len(buffers) == 1
