@@ -43,7 +43,7 @@ class Kernel(NamedTuple):
         schema is a NamedTuple, of which the source makes a struct with `RECORD(Task, int);`.
         """
         macros |= {f"{schema.__name__}_FIELDS": ", ".join(schema._fields) for schema in schemas}
-        return cls(file, name, tuple((macro, _spell(value)) for macro, value in macros.items()))
+        return cls(file, name, tuple((macro, spell(value)) for macro, value in macros.items()))
 
     @classmethod
     def from_source(
@@ -53,7 +53,7 @@ class Kernel(NamedTuple):
         return cls.of(f"<{name}>", name, *schemas, **macros)._replace(text=text)
 
 
-def _spell(value: np.dtype | int | str) -> str:
+def spell(value: np.dtype | int | str) -> str:
     if not isinstance(value, np.dtype):
         return value if isinstance(value, str) else str(int(value))
     if value == BFLOAT16:

@@ -10,4 +10,5 @@ if TYPE_CHECKING or config.ENABLE_CUDASIM:
 else:
     from kernels_cuda.primitives.matrices import *  # noqa: F403
     from kernels_cuda.primitives.pointers import *  # noqa: F403
+    from kernels_cuda.primitives.programs import *  # noqa: F403
     from kernels_cuda.primitives.threads import *  # noqa: F403

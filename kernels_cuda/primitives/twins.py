@@ -15,6 +15,9 @@ import numpy as np
 
 from dualk.arrays.dtypes import NARROW_FLOATS, accumulator
 from dualk.arrays.layout import VECTOR_BYTES
+from dualk.expressions.evaluation import evaluate
+from dualk.expressions.lowering import lower
+from dualk.expressions.program import Program
 
 __all__ = [
     "Pointer",
@@ -32,6 +35,7 @@ __all__ = [
     "pinned",
     "prefetch",
     "prefetch_if_cut",
+    "program_function",
     "quotient",
     "record",
     "registers",
@@ -279,6 +283,15 @@ def straight_line(
             array[index] = scale * values[source]
 
     return run
+
+
+def program_function(program: Program) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    """Makes a function from a tuple of a program's inputs to one of its outputs.
+
+    Call this outside the kernel. A narrow float goes in and out as a float32, as pointers read it.
+    """
+    program = lower(program)
+    return lambda inputs: tuple(evaluate(program, [*map(cast, program.inputs, inputs)]))
 
 
 def _simulated_thread() -> Any:
