@@ -22,7 +22,10 @@ KERNEL trial(__global int *values) {
     const int item = get_local_id(0);
     mirror[item] = values[item];
     barrier(CLK_LOCAL_MEM_FENCE);
-    values[item] = mirror[THREADS - 1 - item] + NUMBER;
+    int turns = 0;
+    for (int turn = 0; turn < TURNS; turn++)
+        turns += mirror[turn % THREADS] >= 0;
+    values[item] = turns + mirror[THREADS - 1 - item] + NUMBER;
 }
 """
 
@@ -30,18 +33,21 @@ KERNEL trial(__global int *values) {
 def fault_of(device: Any, number: int) -> str:
     """What went wrong, if anything. A new `number` gets past the runtime's own cache."""
     try:
-        if not _runs_a_kernel(device.queue, min(_THREADS, device.max_threads), number):
+        if not _runs_a_kernel(device, number):
             return "its results are wrong"
         return "" if _reduces(device) else "its reductions are wrong"
     except (cl.Error, DeviceError) as error:
         return str(error)
 
 
-def _runs_a_kernel(queue: Any, threads: int, number: int) -> bool:
-    kernel = Kernel.from_source(_SOURCE, "trial", NUMBER=number)
+def _runs_a_kernel(device: Any, number: int) -> bool:
+    queue, threads = device.queue, min(_THREADS, device.max_threads)
+    # The kernels for CPUs have long loops, and llvmpipe ends a loop after 65,535 turns.
+    turns = 100_000 if device.kind == "cpu" else 1
+    kernel = Kernel.from_source(_SOURCE, "trial", NUMBER=number, TURNS=turns)
     program = build(queue.context, kernel, threads, queue.device)
     values = np.arange(threads, dtype=np.int32)
-    expected = values[::-1] + number
+    expected = turns + values[::-1] + number
     buffer = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
     cl.Kernel(program, "trial")(queue, (threads,), (threads,), buffer)
     cl.enqueue_copy(queue, values, buffer)
@@ -50,12 +56,9 @@ def _runs_a_kernel(queue: Any, threads: int, number: int) -> bool:
 
 def _reduces(device: Any) -> bool:
     """Whether dualk's own argmax is right. It has structs, vectors, 64-bit values and barriers."""
-    values = np.arange(3 * 50_001, dtype=np.int64) * 7919 % 2003 - 2**40
-    # On a CPU, many short rows make a long loop, which llvmpipe ends after 65,535 turns.
-    return all(
-        np.array_equal(ops.reduce(rows, "argmax", axis=1, device=device), rows.argmax(axis=1))
-        for rows in (values[:3003].reshape(3, -1), values.reshape(-1, 3))
-    )
+    values = np.arange(3 * 1001, dtype=np.int64).reshape(3, -1) * 7919 % 2003 - 2**40
+    found = ops.reduce(values, "argmax", axis=1, device=device)
+    return np.array_equal(found, values.argmax(axis=1))
 
 
 def main(hardware: str, driver_version: str, number: str) -> str:

@@ -57,4 +57,4 @@ def test_the_trial_catches_the_faults_of_mesa_22(tmp_path):
     states.write_text(states.read_text().replace("#if PADDED", "#if 0"))
     cache = {"DUALK_CACHE_DIR": tmp_path}
     assert "its reductions are wrong" in verdict(tmp_path, "gpu", **cache)
-    assert "its reductions are wrong" in verdict(ROOT, "cpu", **cache)
+    assert "its results are wrong" in verdict(ROOT, "cpu", **cache)
