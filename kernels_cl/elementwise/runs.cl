@@ -45,6 +45,17 @@ INLINE VECTOR(VALUE) vector_at(const Context context, const Offsets at, const Of
     return values;
 }
 
+// Applies `count` elements, a multiple of LANES. The steps of the sources are constants.
+INLINE void apply_vectors(const Context context, const Offsets at, const long count,
+                          const int a_step, const int x_step)
+{
+    const Offsets steps = {1, a_step, x_step};
+    _Pragma("unroll 2") for (long done = 0; done < count; done += LANES) {
+        const Offsets here = moved(at, done, steps);
+        STORE_UNALIGNED(DST, LANES, context.dst + here.dst, vector_at(context, here, steps));
+    }
+}
+
 // A triangle keeps either all of the run or none. Its scalar is 0.
 INLINE void apply_run(const Context context, Offsets at, const Offsets steps, long count)
 {
@@ -64,9 +75,20 @@ INLINE void apply_run(const Context context, Offsets at, const Offsets steps, lo
         }
     }
 #endif
-    if (is_dense && !IS_BOOL)
-        for (; count >= LANES; count -= LANES, at = moved(at, LANES, steps))
-            STORE_UNALIGNED(DST, LANES, context.dst + at.dst, vector_at(context, at, steps));
+    if (is_dense && !IS_BOOL) {
+        const long body = count & -LANES;
+        const bool a_moves = SOURCES > 0 && steps.a, x_moves = SOURCES > 1 && steps.x;
+        if (a_moves && x_moves)
+            apply_vectors(context, at, body, 1, 1);
+        else if (a_moves)
+            apply_vectors(context, at, body, 1, 0);
+        else if (x_moves)
+            apply_vectors(context, at, body, 0, 1);
+        else
+            apply_vectors(context, at, body, 0, 0);
+        at = moved(at, body, steps);
+        count -= body;
+    }
     apply_elements(context, at, steps, count);
 }
 
