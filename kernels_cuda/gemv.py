@@ -9,18 +9,20 @@ from typing import Any
 
 from dualk.arrays.dtypes import accumulator
 from dualk.dispatch.plans import Plan, Variant
-from dualk.ops.gemv.planning.launches import UNIFORM, Build, plan_launches
+from dualk.ops.gemv.planning.launches import UNIFORM, KernelConfig, plan_launches
 from dualk.ops.gemv.planning.products import PARTIAL
-from dualk.ops.gemv.planning.tasks import LAST, UNIT, record_width
+from dualk.ops.gemv.planning.tasks import LAST, UNIT, Product, Task, record_width
 from dualk.ops.gemv.planning.teams import (
     ACROSS,
-    COMB,
+    COLUMN,
     DOT,
     DOWN,
+    INTERLEAVED,
     SCALAR_DOT,
     SCALARS,
     Style,
     Teams,
+    Tile,
     most_sums,
     registers_needed,
     styles,
@@ -39,6 +41,7 @@ from kernels_cuda.primitives import (
     load,
     pinned,
     prefetch,
+    record,
     registers,
     shared,
     shuffle_xor,
@@ -48,14 +51,15 @@ from kernels_cuda.primitives import (
 )
 
 THREADS = 128
+TILE_SIZE = len(Tile._fields)
 REGISTER_FILE = 1 << 16
 
 
-def multiplier(build: Build, style: Style) -> Callable[..., None]:
-    """Adds a thread's share of one product to its sums, `[row][batch]`."""
-    factor, index = build.factor, build.offset
-    rows, columns, row_vector, column_vector, comb = style
-    batched, batch = build.batch > 0, max(build.batch, 1)
+def multiplier(config: KernelConfig, style: Style) -> Callable[..., None]:
+    """The function that adds a thread's share of one product to its sums, `[row][batch]`."""
+    factor, index = config.factor, config.index_type
+    rows, columns, row_vector, column_vector, interleave = style
+    batched, batch = config.batch > 0, max(config.batch, 1)
     row_loads, column_loads = rows // row_vector, columns // column_vector
     a_vector, a_count, x_count = row_vector * column_vector, rows * columns, columns * batch
     x_vector = batch if batched else column_vector
@@ -63,21 +67,26 @@ def multiplier(build: Build, style: Style) -> Callable[..., None]:
 
     @device_function
     def multiply(
-        sums: Pointer, A: Pointer, x: Pointer, product: Pointer, place: Any, lane: int, lanes: int
+        sums: Pointer, A: Pointer, x: Pointer, product: Any, place: Any, lane: int, lanes: int
     ) -> None:
         my_rows, my_batch = place
-        a_row, a_column, x_column, length = product[1], product[2], product[4], product[5]
+        a_row, a_column, x_column, length = (
+            product.a_row,
+            product.a_column,
+            product.x_column,
+            product.columns,
+        )
         if batched:
-            A = pinned(A + cast(index, product[0] + my_batch * product[7]))
-            x = pinned(x + cast(index, product[3] + my_batch * product[8]))
+            A = pinned(A + cast(index, product.a + my_batch * product.a_batch))
+            x = pinned(x + cast(index, product.x + my_batch * product.x_batch))
         else:
-            A, x = A + product[0], x + product[3]
+            A, x = A + product.a, x + product.x
         start, spacing = cast(index, lane * column_vector), cast(index, lanes * column_vector)
         if column_vector > 1:
             a_column = cast(index, 1)
-        if comb:
-            start = cast(index, (lane & -comb) * columns + (lane & (comb - 1)))
-            spacing, a_column, x_column = cast(index, comb), cast(index, 1), cast(index, 1)
+        if interleave:
+            start = cast(index, (lane & -interleave) * columns + (lane & (interleave - 1)))
+            spacing, a_column, x_column = cast(index, interleave), cast(index, 1), cast(index, 1)
         a, v = registers(factor, a_count), registers(factor, x_count)
         while start < length:
             for i in unrolled(a_count):
@@ -87,13 +96,13 @@ def multiplier(build: Build, style: Style) -> Callable[..., None]:
             for c in unrolled(column_loads):
                 column = cast(index, start + c * spacing)
                 if column < length:
-                    # The distances within a comb are constants, which go into the instructions.
-                    column, tooth = (start, c * comb) if comb else (column, 0)
+                    # Interleaved columns lie constant distances apart, which cost no registers.
+                    column, skip = (start, c * interleave) if interleave else (column, 0)
                     for r in unrolled(row_loads):
-                        source = A + cast(index, my_rows[r] * a_row + column * a_column) + tooth
+                        source = A + cast(index, my_rows[r] * a_row + column * a_column) + skip
                         load(a + (c * row_loads + r) * a_vector, source, a_vector)
                     for k in unrolled(x_loads):
-                        source = x + cast(index, (column + k) * x_column) + tooth
+                        source = x + cast(index, (column + k) * x_column) + skip
                         load(v + (c * x_loads + k) * x_vector, source, x_vector)
             # No branch here, or the compiler moves loads into it and they no longer overlap.
             for c in unrolled(column_loads):
@@ -107,29 +116,29 @@ def multiplier(build: Build, style: Style) -> Callable[..., None]:
     return multiply
 
 
-def tile_runner(build: Build, style: Style) -> Callable[..., None]:
-    """Does a tile in one style."""
-    output, index = build.output, build.offset
-    batched, batch = build.batch > 0, max(build.batch, 1)
+def tile_runner(config: KernelConfig, style: Style) -> Callable[..., None]:
+    """The function that does a thread's part of a tile, in one style."""
+    output, index = config.output, config.index_type
+    batched, batch = config.batch > 0, max(config.batch, 1)
     row_vector, row_loads = style.row_vector, style.rows // style.row_vector
     count, y_vector = style.rows * batch, row_vector * batch
     width = record_width(batched)
-    multiply = multiplier(build, style)
+    multiply = multiplier(config, style)
 
     @device_function
     def run_tile(
-        tile: Pointer, task: Pointer, records: Any, operands: Any, coefficients: Any, lanes: Any
+        tile: Any, task: Any, records: Any, operands: Any, coefficients: Any, lanes: Any
     ) -> None:
         product, head, table = records
-        has_later = product[6] != LAST
+        has_later = product.next != LAST
         A, x, y, y_in, partials, exchange = operands
         alpha, beta, gamma = coefficients
         my_batch, column_lane, row_lane, column_shift, is_busy = lanes
-        passes, column_bits, row_bits = tile[2], tile[5], tile[6]
-        end_row = task[6]
-        y_offset = cast(index, task[0] + (my_batch * task[9] if batched else 0))
-        y_in_offset = cast(index, task[2] + (my_batch * task[10] if batched else 0))
-        row = cast(index, task[5] + row_lane * row_vector)
+        passes, column_bits, row_bits = tile.passes, tile.column_bits, tile.row_bits
+        end_row = task.end_row
+        y_offset = cast(index, task.y + (my_batch * task.y_batch if batched else 0))
+        y_in_offset = cast(index, task.y_in + (my_batch * task.y_in_batch if batched else 0))
+        row = cast(index, task.first_row + row_lane * row_vector)
         spacing = cast(index, row_vector << row_bits)
         sums, before = registers(output, count), registers(output, count)
         my_rows = registers(index, row_loads)
@@ -142,7 +151,7 @@ def tile_runner(build: Build, style: Style) -> Callable[..., None]:
             if is_active:
                 for r in unrolled(row_loads):
                     if column_lane == 0 and beta != 0 and cast(index, row + r * spacing) < end_row:
-                        source = y_in + cast(index, y_in_offset + my_rows[r] * task[3])
+                        source = y_in + cast(index, y_in_offset + my_rows[r] * task.y_in_row)
                         # A minibatch has no registers in which y_in could wait.
                         if batched:
                             prefetch(source)
@@ -151,9 +160,9 @@ def tile_runner(build: Build, style: Style) -> Callable[..., None]:
                 place = my_rows, my_batch
                 while True:
                     multiply(sums, A, x, product, place, column_lane, 1 << column_bits)
-                    if product[6] == LAST:
+                    if product.next == LAST:
                         break
-                    load(product, table + product[6] * UNIT, width)
+                    load(product, table + product.next * UNIT, width)
                 if has_later:
                     load(product, head, width)
             add_across_lanes(sums, count, exchange, column_shift, column_bits)
@@ -161,13 +170,13 @@ def tile_runner(build: Build, style: Style) -> Callable[..., None]:
             if batched:
                 for r in unrolled(row_loads):
                     if writes and beta != 0 and cast(index, row + r * spacing) < end_row:
-                        source = y_in + cast(index, y_in_offset + my_rows[r] * task[3])
+                        source = y_in + cast(index, y_in_offset + my_rows[r] * task.y_in_row)
                         load(before + r * y_vector, source, y_vector)
             for r in unrolled(row_loads):
                 if writes and cast(index, row + r * spacing) < end_row:
-                    offset = cast(index, y_offset + my_rows[r] * task[1])
+                    offset = cast(index, y_offset + my_rows[r] * task.y_row)
                     mine, old = sums + r * y_vector, before + r * y_vector
-                    if task[4] == PARTIAL:
+                    if task.number == PARTIAL:
                         store(partials + offset, mine, y_vector)
                     else:
                         for i in unrolled(y_vector):
@@ -213,13 +222,14 @@ def unused(
     """Stands in for the styles that a minibatch does not have."""
 
 
-def teams_kernel(build: Build) -> Callable[..., None]:
-    output, index = build.output, build.offset
-    batched, batch = build.batch > 0, max(build.batch, 1)
+def teams_kernel(config: KernelConfig) -> Callable[..., None]:
+    output, index = config.output, config.index_type
+    batched, batch = config.batch > 0, max(config.batch, 1)
     width, total = record_width(batched), accumulator(output)
-    exchange_size = THREADS * most_sums(build)
-    runners = [tile_runner(build, style) for style in styles(build)]
-    scalars, across, down, dot, scalar_dot, comb, column = runners + [unused] * (7 - len(runners))
+    exchange_size = THREADS * most_sums(config)
+    runners = [tile_runner(config, style) for style in styles(config)]
+    runners += [unused] * (COLUMN + 1 - len(runners))
+    scalars, across, down, dot, scalar_dot, interleaved, column = runners
 
     def kernel(
         table: Pointer,
@@ -228,34 +238,40 @@ def teams_kernel(build: Build) -> Callable[..., None]:
         beta: float, betas: Pointer, beta_stride: int,
         gamma: float, gammas: Pointer, gamma_stride: int,
     ) -> None:  # fmt: skip
-        tile = registers(index, 8)
-        task, product = registers(index, width), registers(index, width)
-        load(tile, table + group(0) * 8, 8)
-        style, batch_bits, column_bits, row_bits = tile[3], tile[4], tile[5], tile[6]
+        tile = record(Tile, registers(index, TILE_SIZE))
+        task = record(Task, registers(index, width))
+        product = record(Product, registers(index, width))
+        load(tile, table + group(0) * TILE_SIZE, TILE_SIZE)
+        style, batch_bits, column_bits, row_bits = (
+            tile.style,
+            tile.batch_bits,
+            tile.column_bits,
+            tile.row_bits,
+        )
         team = int32(thread() >> (batch_bits + column_bits + row_bits))
-        record = table + tile[0] * UNIT + min(team, int32(tile[1] - 1)) * 2 * width
-        load(task, record, width)
-        load(product, record + width, width)
+        mine = table + tile.first_task * UNIT + min(team, int32(tile.tasks - 1)) * 2 * width
+        load(task, mine, width)
+        load(product, mine + width, width)
 
         # The lanes that read neighbouring memory are neighbours.
-        column_shift = int32(batch_bits + (row_bits if tile[7] else 0))
-        row_shift = int32(batch_bits + (0 if tile[7] else column_bits))
-        my_batch, is_busy = cast(index, 0), team < tile[1]
+        column_shift = int32(batch_bits + (row_bits if tile.down else 0))
+        row_shift = int32(batch_bits + (0 if tile.down else column_bits))
+        my_batch, is_busy = cast(index, 0), team < tile.tasks
         if batched:
-            my_batch = cast(index, task[7] + bit_field(thread(), 0, batch_bits) * batch)
-            is_busy = is_busy and my_batch < task[8]
+            my_batch = cast(index, task.first_batch + bit_field(thread(), 0, batch_bits) * batch)
+            is_busy = is_busy and my_batch < task.end_batch
         column_lane = bit_field(thread(), column_shift, column_bits)
         row_lane = bit_field(thread(), row_shift, row_bits)
         lanes = my_batch, column_lane, row_lane, column_shift, is_busy
 
-        number = max(task[4], 0)
+        number = max(task.number, 0)
         beta = coefficient(beta, betas, beta_stride, number)
         scales = (
             coefficient(alpha, alphas, alpha_stride, number),
-            cast(total, 0) if task[4] == PARTIAL else beta,
+            cast(total, 0) if task.number == PARTIAL else beta,
             coefficient(gamma, gammas, gamma_stride, number),
         )
-        records = product, record + width, table
+        records = product, mine + width, table
         operands = A, x, y, y_in, partials, shared(total, exchange_size)
         if style == SCALARS:
             scalars(tile, task, records, operands, scales, lanes)
@@ -267,8 +283,8 @@ def teams_kernel(build: Build) -> Callable[..., None]:
             dot(tile, task, records, operands, scales, lanes)
         elif style == SCALAR_DOT:
             scalar_dot(tile, task, records, operands, scales, lanes)
-        elif style == COMB:
-            comb(tile, task, records, operands, scales, lanes)
+        elif style == INTERLEAVED:
+            interleaved(tile, task, records, operands, scales, lanes)
         else:
             column(tile, task, records, operands, scales, lanes)
 
@@ -276,11 +292,11 @@ def teams_kernel(build: Build) -> Callable[..., None]:
 
 
 def plan_teams(problem: Problem, device: Device) -> Plan:
-    def kernel(build: Build) -> Kernel:
+    def kernel(config: KernelConfig) -> Kernel:
         return Kernel(
             teams_kernel,
-            (build,),
-            resident_groups=REGISTER_FILE // (THREADS * registers_needed(build)),
+            (config,),
+            resident_groups=REGISTER_FILE // (THREADS * registers_needed(config)),
             fetches_lines=True,
         )
 

@@ -16,7 +16,7 @@ from dualk.runtime.device import Binder, Command, Signature, Slot, filled
 from dualk.runtime.host import HostMemoryDevice
 from dualk.runtime.memory import NULL, DevicePointer
 from kernels_cuda.compiler import Kernel, grouped
-from kernels_cuda.primitives import twins
+from kernels_cuda.primitives import simulated
 
 
 class SimulatedDevice(HostMemoryDevice):
@@ -25,7 +25,7 @@ class SimulatedDevice(HostMemoryDevice):
     name = "cuda:0"
     hardware = "Numba's simulator"
     kind = "simulator"
-    # A pointer for each buffer lets the twins check every access.
+    # A pointer for each buffer lets the simulated primitives check every access.
     flat_addresses = False
     capability = (7, 5)
     compute_units = 1
@@ -53,25 +53,27 @@ class SimulatedDevice(HostMemoryDevice):
         return bind
 
 
-def _pointer(pointer: DevicePointer, dtype: np.dtype) -> twins.Pointer:
+def _pointer(pointer: DevicePointer, dtype: np.dtype) -> simulated.Pointer:
     if pointer is NULL:
-        return twins.Pointer(np.empty(0, dtype))
+        return simulated.Pointer(np.empty(0, dtype))
     buffer = pointer.buffer
     shape = (buffer.nbytes // dtype.itemsize,)
     elements = view_of_address(buffer.address, shape, (dtype.itemsize,), dtype)
-    return twins.Pointer(elements, pointer.offset // dtype.itemsize)
+    return simulated.Pointer(elements, pointer.offset // dtype.itemsize)
 
 
 def _simulate(
     function: Callable[..., None], grid: tuple[int, ...], threads: int, values: tuple[Any, ...]
 ) -> None:
-    states = {index: twins.Group(grid, threads) for index in np.ndindex((*grid, 1, 1)[:3])}
+    states = {index: simulated.Group(grid, threads) for index in np.ndindex((*grid, 1, 1)[:3])}
     errors: list[BaseException] = []
 
     def run_thread() -> None:
         if errors:
             return
-        state = twins.running.group = states[twins.group(0), twins.group(1), twins.group(2)]
+        state = simulated.running.group = states[
+            simulated.group(0), simulated.group(1), simulated.group(2)
+        ]
         try:
             with np.errstate(all="ignore"):
                 function(*values)

@@ -1,5 +1,5 @@
-// NVIDIA's tensor cores and what feeds them, in PTX. The CUDA back end's matrix_twins.py says what
-// most of these mean.
+// NVIDIA's tensor cores and what feeds them, in PTX. The CUDA back end's simulated_matrices.py
+// says what most of these mean.
 
 #define SPLIT 0
 #define TF32 1

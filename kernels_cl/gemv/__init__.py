@@ -1,14 +1,14 @@
-"""multi_gemv on OpenCL: teams of work-items for GPUs, and strips of rows for CPUs."""
+"""multi_gemv on OpenCL: teams of work-items for GPUs, and chunks of tasks for CPUs."""
 
-from functools import partial
+from collections import namedtuple
+from functools import cache, partial
 
 from dualk.arrays.dtypes import accumulator
 from dualk.dispatch.plans import Plan, Variant
-from dualk.ops.gemv.planning.launches import UNIFORM, Build, plan_launches
+from dualk.ops.gemv.planning import chunks, teams
+from dualk.ops.gemv.planning.launches import UNIFORM, KernelConfig, plan_launches
 from dualk.ops.gemv.planning.products import PARTIAL
-from dualk.ops.gemv.planning.strips import STRIP, Strips
-from dualk.ops.gemv.planning.tasks import LAST, UNIT
-from dualk.ops.gemv.planning.teams import MOST_SUMS, Teams, most_sums, registers_needed, styles
+from dualk.ops.gemv.planning.tasks import LAST, UNIT, Product, Task, record_width
 from dualk.ops.gemv.problem import Problem
 from dualk.ops.sizes import power_of_two_up_to
 from kernels_cl.compiler import Kernel
@@ -19,15 +19,19 @@ _EXTRA_REGISTERS = 16
 """NVIDIA's OpenCL compiler needs more than its CUDA compiler does."""
 
 
-def _kernel(name: str, build: Build, **macros: int | str) -> Kernel:
+@cache
+def _kernel(name: str, tile: type, config: KernelConfig, **macros: int | str) -> Kernel:
+    width = record_width(config.batch > 0)
     return Kernel.of(
         f"gemv/{name}.cl",
         name,
-        FACTOR=build.factor,
-        OUTPUT=build.output,
-        TOTAL=accumulator(build.output),
-        INDEX=build.offset,
-        BATCH=build.batch,
+        tile,
+        *(namedtuple(each.__name__, each._fields[:width]) for each in (Task, Product)),
+        FACTOR=config.factor,
+        OUTPUT=config.output,
+        TOTAL=accumulator(config.output),
+        INDEX=config.index_type,
+        BATCH=config.batch,
         PARTIAL=PARTIAL,
         LAST=LAST,
         UNIT=UNIT,
@@ -37,28 +41,31 @@ def _kernel(name: str, build: Build, **macros: int | str) -> Kernel:
 
 
 def plan_teams(problem: Problem, device: OpenCLDevice) -> Plan:
-    room = device.local_memory // (MOST_SUMS * accumulator(problem.dtype).itemsize)
+    room = device.local_memory // (teams.MOST_SUMS * accumulator(problem.dtype).itemsize)
     threads = power_of_two_up_to(min(THREADS, device.max_threads, room))
     is_nvidia = device.handle.platform.name == "NVIDIA CUDA"
 
-    def kernel(build: Build) -> Kernel:
-        cases = " ".join(f"STYLE{(number, *style)}" for number, style in enumerate(styles(build)))
+    def kernel(config: KernelConfig) -> Kernel:
+        styles = teams.styles(config)
+        cases = " ".join(f"STYLE{(number, *style)}" for number, style in enumerate(styles))
         traits = {"IS_NVIDIA": is_nvidia, "IS_CPU": device.kind == "cpu"}
-        teams = _kernel("teams", build, STYLES=cases, MOST_SUMS=most_sums(build), **traits)
-        options = (f"-cl-nv-maxrregcount={registers_needed(build) + _EXTRA_REGISTERS}",)
-        return teams._replace(options=options) if is_nvidia else teams
+        sums = teams.most_sums(config)
+        plain = _kernel("teams", teams.Tile, config, STYLES=cases, MOST_SUMS=sums, **traits)
+        options = (f"-cl-nv-maxrregcount={teams.registers_needed(config) + _EXTRA_REGISTERS}",)
+        return plain._replace(options=options) if is_nvidia else plain
 
-    return plan_launches(problem, device, Teams(threads, device.compute_units), kernel)
+    return plan_launches(problem, device, teams.Teams(threads, device.compute_units), kernel)
 
 
-def plan_strips(problem: Problem, device: OpenCLDevice) -> Plan:
-    return plan_launches(problem, device, Strips(), partial(_kernel, "strips", STRIP=STRIP))
+def plan_chunks(problem: Problem, device: OpenCLDevice) -> Plan:
+    kernel = partial(_kernel, "chunks", chunks.Tile, HELD_SUMS=chunks.HELD_SUMS)
+    return plan_launches(problem, device, chunks.Chunks(), kernel)
 
 
 VARIANTS = [
     Variant(
         "strips",
-        plan_strips,
+        plan_chunks,
         supports=lambda problem, device: device.kind != "gpu",
         prefers=lambda problem, device: device.kind == "cpu",
     ),

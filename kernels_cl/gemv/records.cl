@@ -1,20 +1,8 @@
 // The records and arguments that dualk.ops.gemv.planning makes, which also explains the words.
 // FACTOR is the type of A and x, OUTPUT that of y, TOTAL that of sums, and INDEX that of records.
-// A record has as many fields as `record_width` says, whatever the size of INDEX.
 
-typedef struct __attribute__((aligned(16))) {
-    INDEX y, y_row, y_in, y_in_row, number, first_row, end_row, first_batch;
-#if BATCH
-    INDEX end_batch, y_batch, y_in_batch, unused;
-#endif
-} Task;
-
-typedef struct __attribute__((aligned(16))) {
-    INDEX a, a_row, a_column, x, x_column, columns, next, a_batch;
-#if BATCH
-    INDEX x_batch, unused[3];
-#endif
-} Product;
+ALIGNED_RECORD(Task, INDEX, 16);
+ALIGNED_RECORD(Product, INDEX, 16);
 
 typedef struct {
     Task task;

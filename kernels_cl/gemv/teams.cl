@@ -9,9 +9,7 @@
 #define UNROLL _Pragma("unroll 1")
 #endif
 
-typedef struct __attribute__((aligned(16))) {
-    INDEX first_task, tasks, passes, style, batch_bits, column_bits, row_bits, down;
-} Tile;
+ALIGNED_RECORD(Tile, INDEX, 16);
 
 // A work-item's place in its team.
 typedef struct {
@@ -22,7 +20,7 @@ typedef struct {
 
 // On GPUs a constant, so that the loops over its members unroll and the arrays stay in registers.
 typedef struct {
-    int rows, columns, row_vector, column_vector, comb;
+    int rows, columns, row_vector, column_vector, interleave;
 } Style;
 
 #define DEPTH (BATCH ? BATCH : 1)
@@ -69,10 +67,12 @@ INLINE void multiply(const Style style, TOTAL *sums, const Operands *operands, c
     __global const FACTOR *x = operands->x + p->x + IF_BATCH(lane.batch * p->x_batch);
     HIDE_POINTER(A);
     HIDE_POINTER(x);
-    const int comb = style.comb, spacing = comb ? comb : lanes * vector;
-    const INDEX a_column = comb || vector > 1 ? 1 : p->a_column, x_column = comb ? 1 : p->x_column;
-    INDEX start = comb ? (lane.column & -comb) * style.columns + (lane.column & (comb - 1))
-                       : lane.column * vector;
+    const int interleave = style.interleave, spacing = interleave ? interleave : lanes * vector;
+    const INDEX a_column = interleave || vector > 1 ? 1 : p->a_column;
+    const INDEX x_column = interleave ? 1 : p->x_column;
+    INDEX start =
+        interleave ? (lane.column & -interleave) * style.columns + (lane.column & (interleave - 1))
+                   : lane.column * vector;
     for (; start < p->columns; start += lanes * style.columns) {
         TOTAL a[32] = {0}, v[32] = {0};
         UNROLL for (int c = 0; c < column_loads; c++) {
@@ -80,14 +80,14 @@ INLINE void multiply(const Style style, TOTAL *sums, const Operands *operands, c
             HIDE_INT(distance);
             if (start + distance >= p->columns)
                 continue;
-            // The distances within a comb are constants, which go into the instructions.
-            const INDEX column = comb ? start : start + c * spacing, tooth = c * comb;
+            // Interleaved columns lie constant distances apart, which cost no registers.
+            const INDEX column = interleave ? start : start + c * spacing, skip = c * interleave;
             UNROLL for (int r = 0; r < row_loads; r++)
                 READ(FACTOR, a + (c * row_loads + r) * a_vector,
-                     A + (my_rows[r] * p->a_row + column * a_column) + tooth, a_vector)
+                     A + (my_rows[r] * p->a_row + column * a_column) + skip, a_vector)
             UNROLL for (int k = 0; k < x_loads; k++)
                 READ(FACTOR, v + (c * x_loads + k) * x_vector,
-                     x + (column + k) * x_column + tooth, x_vector)
+                     x + (column + k) * x_column + skip, x_vector)
         }
         // No branch here, or the compiler moves loads into it and they no longer overlap.
         UNROLL for (int c = 0; c < column_loads; c++)
@@ -221,15 +221,15 @@ __kernel void teams(GEMV_PARAMETERS)
 
     const Scales scales = SCALES(task.number);
 #if IS_CPU
-#define STYLE(number, rows, columns, row_vector, column_vector, comb)                   \
-    {rows, columns, row_vector, column_vector, comb},
+#define STYLE(number, rows, columns, row_vector, column_vector, interleave)             \
+    {rows, columns, row_vector, column_vector, interleave},
     const Style styles[] = {STYLES};
     run_tile(styles[tile.style], tile, task, product, record, &operands, scales, lane, exchange);
 #else
-#define STYLE(number, rows, columns, row_vector, column_vector, comb)                   \
+#define STYLE(number, rows, columns, row_vector, column_vector, interleave)             \
     case number:                                                                        \
-        run_tile((Style){rows, columns, row_vector, column_vector, comb}, tile, task,   \
-                 product, record, &operands, scales, lane, exchange);                   \
+        run_tile((Style){rows, columns, row_vector, column_vector, interleave}, tile,   \
+                 task, product, record, &operands, scales, lane, exchange);             \
         break;
     switch (tile.style) { STYLES }
 #endif

@@ -1,12 +1,16 @@
-"""All that a kernel uses beyond arithmetic. The twins say what each one does, in plain Python."""
+"""The primitives: all that a CUDA kernel uses beyond arithmetic.
+
+Each exists twice. `pointers`, `threads` and `matrices` are Numba intrinsics for a GPU. `simulated`
+and `simulated_matrices` are plain Python for Numba's simulator, and document what each one means.
+"""
 
 from typing import TYPE_CHECKING
 
 from numba.cuda.core import config
 
 if TYPE_CHECKING or config.ENABLE_CUDASIM:
-    from kernels_cuda.primitives.matrix_twins import *  # noqa: F403
-    from kernels_cuda.primitives.twins import *  # noqa: F403
+    from kernels_cuda.primitives.simulated import *  # noqa: F403
+    from kernels_cuda.primitives.simulated_matrices import *  # noqa: F403
 else:
     from kernels_cuda.primitives.matrices import *  # noqa: F403
     from kernels_cuda.primitives.pointers import *  # noqa: F403

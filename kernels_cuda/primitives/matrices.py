@@ -1,4 +1,4 @@
-"""Tensor cores and what feeds them, as Numba intrinsics. See `matrix_twins` for their meaning."""
+"""Tensor cores and what feeds them, as Numba intrinsics. `simulated_matrices` explains them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Pointers and vector access, as Numba intrinsics. See `twins` for their meaning."""
+"""Pointers and vector access, as Numba intrinsics. See `simulated` for their meaning."""
 
 from __future__ import annotations
 
@@ -49,6 +49,8 @@ _GLOBAL_SPACE, _SHARED_SPACE, _THREAD_SPACE = 1, 3, 5
 
 
 class Pointer(types.Type):
+    """Numba's type for a pointer to elements of the type `element`, which are read as `value`."""
+
     def __init__(self, element: Any):
         self.element = element
         self.value = types.float32 if element in (types.float16, types.bfloat16) else element
@@ -59,6 +61,8 @@ class Pointer(types.Type):
 
 
 class Record(Pointer):
+    """Numba's type for a pointer to a record, whose attributes are the fields of `schema`."""
+
     def __init__(self, schema: Any, element: Any):
         super().__init__(element)
         self.fields = schema._fields
@@ -109,7 +113,7 @@ def _encode(context: Any, builder: Any, pointer: Pointer, value: Any, kind: Any)
 
 
 def _to_bfloat16(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    """To nearest, in integers, since PTX's own conversion needs compute capability 8.0."""
+    """The nearest bfloat16, made with integers since PTX's conversion needs capability 8.0."""
     if kind == types.boolean or kind.bitwidth < 32:
         value, kind = context.cast(builder, value, kind, types.float32), types.float32
     if kind == types.float32:
@@ -270,7 +274,7 @@ def load_or(
 
 
 def _load_words_if(builder: Any, otherwise: Any, count: int, address: Any, condition: Any) -> Any:
-    """In PTX, since LLVM would branch around the load and unpack narrow elements inside."""
+    """A predicated load. It is PTX, since LLVM would branch around it and unpack inside."""
     words = builder.bitcast(otherwise, ir.VectorType(I32, count))
     vector = f".v{count}" if count > 1 else ""
     targets = ", ".join(f"${word}" for word in range(count))

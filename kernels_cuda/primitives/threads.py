@@ -1,4 +1,4 @@
-"""Threads, loops and index arithmetic, as Numba intrinsics. See `twins` for their meaning."""
+"""Threads, loops and index arithmetic, as Numba intrinsics. See `simulated` for their meaning."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ int32 = types.int32
 
 
 class _DeviceFunction(CUDADispatcher):
-    """Numba's own asks the current GPU for its architecture, and there may be none."""
+    """A device function that compiles with no GPU. Numba's own asks one for its architecture."""
 
     def compile_device(self, args: Any, return_type: Any = None) -> Any:
         if args not in self.overloads:
@@ -97,7 +97,7 @@ def quotient(typing: Any, dividend: Any, divisor: Any) -> Typed:
 
 
 class _Unrolled(types.SimpleIteratorType):
-    """A pair in memory, (next, count), which LLVM turns into a plain counter."""
+    """The iterator of `unrolled`: (next, count) in memory, which LLVM turns into a counter."""
 
     def __init__(self) -> None:
         super().__init__("Unrolled", types.int64)
@@ -137,7 +137,7 @@ def _next(context: Any, builder: Any, signature: Any, arguments: Any, result: An
 
 
 def _ask_to_unroll(builder: Any, header: Any) -> None:
-    """LLVM reads the request from the jumps back to the header, which Numba has yet to emit."""
+    """Mark a loop for unrolling, on the jumps back to its header that Numba has yet to emit."""
     module = builder.module
     full = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.full")])
     loop = ir.MDValue(module, [], name=str(len(module.metadata)))
@@ -154,7 +154,7 @@ def _ask_to_unroll(builder: Any, header: Any) -> None:
 
 
 class _SelfReference:
-    """A loop's metadata must start with itself, which llvmlite could not hash."""
+    """The first operand of a loop's metadata, which is itself. llvmlite could not hash a cycle."""
 
     type = ir.MetaDataType()
 

@@ -1,4 +1,4 @@
-"""Each primitive does on the GPU what its twin does in the simulator."""
+"""Each primitive does on the GPU what its simulated version does."""
 
 from typing import NamedTuple
 

@@ -94,7 +94,7 @@ def test_samples_in_the_simulator(op, pytestconfig):
     run_tests(*test, keywords, device="cuda", NUMBA_ENABLE_CUDASIM=1)
 
 
-def test_twins_in_the_simulator():
+def test_primitives_in_the_simulator():
     run_tests("tests/kernels_cuda/test_cuda_primitives.py", device="cuda", NUMBA_ENABLE_CUDASIM=1)
 
 

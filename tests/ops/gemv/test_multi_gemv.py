@@ -137,6 +137,26 @@ def test_accuracy_at_any_scale(accelerator, scale, transposed):
         assert np.linalg.norm(y - exact) <= 2e-6 * np.linalg.norm(exact)
 
 
+@pytest.mark.parametrize(
+    ("order", "batch", "columns", "allowed"),
+    [
+        ("C", (), 4096, 2e-6),
+        ("F", (), 2048, 2e-6),
+        ("C", (3,), 8192, 2e-5),
+        ("C", (16,), 2048, 2e-5),
+    ],
+)
+def test_large_values_first_and_constant_rows(accelerator, order, batch, columns, allowed):
+    """Added one by one, all the small values would be lost, and all roundings lean one way."""
+    if accelerator.kind == "simulator":
+        pytest.skip("too large for a simulator")
+    A = np.full((64, columns), 5e-8, f32, order)
+    A[0::4, :1], A[1::4, :16], A[2::4], A[3::4] = 1, 1, 0.1, 0.7
+    x = np.ones((columns, *batch), f32)
+    for y in each_variant(accelerator, A, x):
+        np.testing.assert_allclose(y, A.astype(np.float64) @ x, rtol=allowed)
+
+
 def test_a_very_long_positive_sum_stays_accurate(accelerator):
     A, x = np.random.default_rng(0).random((2, 1, 1 << 23), f32)
     for y in each_variant(accelerator, A, x[0]):

@@ -137,6 +137,16 @@ def test_equal_terms_whose_roundings_all_lean_one_way(accelerator, shape, axis, 
         np.testing.assert_allclose(result, float(x.flat[0]) * shape[axis], rtol=1e-6)
 
 
+@pytest.mark.parametrize("small", [5.9e-8, 5.9e-8 / 8, 5.9e-8 / 64])
+@pytest.mark.parametrize(("shape", "axis"), [((9, 24576), 1), ((192, 64), 0), ((99, 32), 1)])
+def test_small_terms_after_a_large_one(accelerator, shape, axis, small):
+    skip_simulators(accelerator)
+    x = np.full(shape, small, np.float32)
+    np.moveaxis(x, axis, 0)[0] = 1
+    for result in results(accelerator, x, "sum", axis):
+        np.testing.assert_allclose(result, x.sum(axis, np.float64), rtol=2e-6)
+
+
 @pytest.mark.parametrize(("op", "expected"), [("sum", 25e3), ("mean", 0.1), ("norm", 50)])
 def test_the_reference_is_accurate_down_long_float64_columns(op, expected):
     found = ops.reduce(np.full((250_000, 2), 0.1), op, 0, device="numpy")

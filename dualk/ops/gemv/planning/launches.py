@@ -1,4 +1,8 @@
-"""From a multi_gemv problem to launches, for any way of scheduling the sums."""
+"""The launches of a multi_gemv problem, for any way of scheduling its sums.
+
+Each round has a launch for each combination of buffers and kernel config. A round that leaves
+partial sums is followed by one that adds them up, until none are left.
+"""
 
 from __future__ import annotations
 
@@ -18,39 +22,41 @@ from dualk.ops.gemv.problem import COEFFICIENTS, Problem
 from dualk.runtime.device import Device
 
 UNIFORM = 2**62
-"""In place of the stride of a coefficient that is passed by value."""
+"""The stride of a coefficient that is passed by value, and so is not read from memory."""
 
 
-class Build(NamedTuple):
-    """All that a kernel is compiled for."""
+class KernelConfig(NamedTuple):
+    """The constants of a multi_gemv kernel."""
 
     factor: np.dtype
-    """Of A and x."""
+    """The elements of A and x."""
     output: np.dtype
-    offset: np.dtype
+    index_type: np.dtype
     """The integers of the records."""
     batch: int
     """How many columns of a minibatch a thread takes as one vector; 0 without a minibatch."""
 
 
 class Scheduler(Protocol):
+    """A way to share sums among the threads of one kind of device."""
+
     @property
     def threads(self) -> int: ...
 
     def step_width(
         self, factor: np.dtype, rows: np.ndarray, batch: np.ndarray, down: np.ndarray
     ) -> np.ndarray:
-        """The most columns that one worker takes in a step."""
+        """The most columns that one team takes in a step."""
 
     def batch_widths(self, sums: Sums) -> np.ndarray:
-        """For each sum, the `batch` of the build that it needs."""
+        """For each sum, the `batch` of the config that it needs."""
 
-    def schedule(self, sums: Sums, build: Build) -> tuple[Tasks, np.ndarray]:
-        """The tasks, and a record for each tile that starts with its first task and their count."""
+    def schedule(self, sums: Sums, config: KernelConfig) -> tuple[Tasks, Any]:
+        """The tasks, and the tiles as a NamedTuple of columns that has a `first_task`."""
 
 
 def plan_launches(
-    problem: Problem, device: Device, scheduler: Scheduler, kernel: Callable[[Build], Any]
+    problem: Problem, device: Device, scheduler: Scheduler, kernel: Callable[[KernelConfig], Any]
 ) -> Plan:
     plan = Plan(device)
     dtype, accumulator = problem.dtype, dtypes.accumulator(problem.dtype)
@@ -74,12 +80,12 @@ def plan_launches(
             a_buffer, x_buffer, y_buffer, y_in_buffer, batch = (
                 int(key[members[0]]) for key in keys
             )
-            build, chosen = Build(factor, dtype, index, batch), sums.take(members)
-            tasks, tiles = scheduler.schedule(chosen, build)
+            config, chosen = KernelConfig(factor, dtype, index, batch), sums.take(members)
+            tasks, tiles = scheduler.schedule(chosen, config)
             factors: list[Argument] = [Operand("A", dtype, a_buffer), Operand("x", dtype, x_buffer)]
             plan.launch(
-                kernel(build),
-                len(tiles),
+                kernel(config),
+                len(tiles.first_task),
                 scheduler.threads,
                 plan.table(pack(tiles, tasks, chosen, batch > 0, index)),
                 *(factors if gathered is None else [gathered, plan.table(np.ones(1, factor))]),
@@ -93,7 +99,7 @@ def plan_launches(
 
 
 def _reach(problem: Problem) -> int:
-    """No offset, stride or length that a kernel meets is larger."""
+    """A bound on every offset, stride and length that a kernel meets."""
     layouts = problem.A, problem.x, problem.y, problem.y_in
     spans = (
         layout.extents[1].max(initial=0) - layout.extents[0].min(initial=0) for layout in layouts
@@ -102,7 +108,7 @@ def _reach(problem: Problem) -> int:
 
 
 def _coefficients(problem: Problem) -> list[Argument]:
-    """For each: a value, and the pointer and stride that replace it unless it is UNIFORM."""
+    """The arguments for alpha, beta and gamma: each a value, or else a pointer and a stride."""
     dtype, accumulator = problem.dtype, dtypes.accumulator(problem.dtype)
     arguments: list[Argument] = []
     for name, stride in zip(COEFFICIENTS, problem.coefficient_strides, strict=True):

@@ -1,4 +1,8 @@
-"""A multi_gemv problem as two tables. Offsets and strides count elements."""
+"""A multi_gemv problem as two tables: its outputs, and its products.
+
+A column named after an operand, such as `a`, holds offsets. One such as `a_row` holds strides, and
+`a_buffer` says which buffer it lies in. Offsets and strides count elements.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +19,8 @@ PARTIAL = -1
 
 
 class Outputs(NamedTuple):
+    """A table of outputs, each of `rows` by `batch` elements."""
+
     number: np.ndarray
     """Picks alpha, beta and gamma."""
     rows: np.ndarray
@@ -30,6 +36,8 @@ class Outputs(NamedTuple):
 
 
 class Products(NamedTuple):
+    """A table of products, each of a matrix with `columns` columns."""
+
     output: np.ndarray
     """A row of the outputs."""
     columns: np.ndarray

@@ -1,4 +1,8 @@
-"""Bundling products into sums of bounded length, and gathering partial sums."""
+"""Sums: the products of each output, in bundles that are short enough for one team of threads.
+
+Length is counted in *steps*, in each of which a team loads a block of columns. Bounding it keeps
+the slowest team from delaying a launch, and also bounds the rounding error of a sum.
+"""
 
 from __future__ import annotations
 
@@ -9,19 +13,23 @@ import numpy as np
 
 from dualk.arrays.groups import expand, starts_of_runs
 from dualk.ops.gemv.planning.products import PARTIAL, Outputs, Products, take
+from dualk.ops.sizes import ceil_div
 
 MOST_STEPS = 32
-"""A longer sum is split. Below this, waiting for it costs less than another launch."""
+"""The length of the longest sum that is not split. Waiting for it costs less than a launch."""
 STEPS_OF_A_PIECE = 8
+"""The length of the pieces that a longer sum is split into."""
 _LARGE_PRODUCT = 1 << 14
 """From this many elements, a product is read its own way even if that takes a partial sum."""
 _PARTIAL_ALIGNMENT = 8
 
 StepWidth = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-"""From rows, batch and `down`: the most columns that one worker takes in a step."""
+"""From rows, batch and `down`: the most columns that one team takes in a step."""
 
 
 class Sums(NamedTuple):
+    """A table of sums, with the products that they add up and the outputs that they write."""
+
     products: Products
     first: np.ndarray
     """Each sum's products are a run, which starts here."""
@@ -50,6 +58,7 @@ class Sums(NamedTuple):
 
 
 def bundle(outputs: Outputs, products: Products, step_width: StepWidth) -> Sums:
+    """The sums of some products. Those of one sum share their buffers and their direction."""
     down = _directions(outputs, products)
     keys = [products.output, products.a_buffer, products.x_buffer, down]
     if not (np.diff(products.output) > 0).all():
@@ -62,7 +71,7 @@ def bundle(outputs: Outputs, products: Products, step_width: StepWidth) -> Sums:
         products, origins = _cut_columns(products, limits)
         down, width = down[origins], width[origins]
     starts = starts_of_runs(products.output, products.a_buffer, products.x_buffer, down)
-    first = np.flatnonzero(starts | _cut_runs(starts, -(-products.columns // width)))
+    first = np.flatnonzero(starts | _cut_runs(starts, ceil_div(products.columns, width)))
     return Sums(products, first, down[first], take(outputs, products.output[first]))
 
 
@@ -75,7 +84,7 @@ def divert(sums: Sums, outputs: Outputs, always: bool) -> tuple[Sums, Products, 
     owners = sums.products.output[sums.first]
     counts = np.bincount(owners, minlength=len(outputs.number))
     gathered = counts > (0 if always else 1)
-    sizes = -(-outputs.rows * outputs.batch // _PARTIAL_ALIGNMENT) * _PARTIAL_ALIGNMENT
+    sizes = ceil_div(outputs.rows * outputs.batch, _PARTIAL_ALIGNMENT) * _PARTIAL_ALIGNMENT
     room = sizes * counts * gathered
     offsets = np.cumsum(room) - room
     diverted, targets = gathered[owners], sums.targets
@@ -95,7 +104,7 @@ def divert(sums: Sums, outputs: Outputs, always: bool) -> tuple[Sums, Products, 
 
 
 def _directions(outputs: Outputs, products: Products) -> np.ndarray:
-    """Small products follow the majority of their output, so as to share its sum."""
+    """Which products are read down their columns. Small ones follow most of their output's."""
     rows = outputs.rows[products.output]
     own = (rows > 1) & ((products.columns <= 1) | (abs(products.a_row) < abs(products.a_column)))
     votes = np.bincount(products.output, np.where(own, products.columns, -products.columns))
@@ -104,7 +113,7 @@ def _directions(outputs: Outputs, products: Products) -> np.ndarray:
 
 
 def _cut_columns(products: Products, limits: np.ndarray) -> tuple[Products, np.ndarray]:
-    origins, positions = expand(np.maximum(-(-products.columns // limits), 1))
+    origins, positions = expand(np.maximum(ceil_div(products.columns, limits), 1))
     pieces, skipped = take(products, origins), positions * limits[origins]
     pieces = pieces._replace(
         columns=np.minimum(pieces.columns - skipped, limits[origins]),

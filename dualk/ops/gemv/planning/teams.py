@@ -1,8 +1,9 @@
-"""Scheduling for GPUs: each task goes to a team of threads that is shaped like it.
+"""The scheduler for GPUs: each task goes to a team of threads that is shaped like it.
 
-A team is a power of two of threads along the minibatch, the columns and the rows. In one *step*
-each thread loads a small block of the matrix, all of it in flight at once; a *pass* is the steps
-across all columns, after which the team adds up and writes. All teams of a tile have one shape.
+A team has a power of two of threads, its *lanes*, along each of the minibatch, the columns and the
+rows. In one *step* each thread loads a small block of the matrix, all of it in flight at once; the
+block's shape is the team's *style*. A *pass* is the steps across all columns, after which the team
+adds up across its lanes, and writes. All teams of a tile have one shape and style.
 """
 
 from __future__ import annotations
@@ -15,20 +16,22 @@ from numpy.typing import ArrayLike
 
 from dualk.arrays.groups import starts_of_runs
 from dualk.arrays.layout import VECTOR_BYTES
-from dualk.ops.gemv.planning.launches import Build
+from dualk.ops.gemv.planning.launches import KernelConfig
 from dualk.ops.gemv.planning.sums import Sums
 from dualk.ops.gemv.planning.tasks import Tasks, cut
-from dualk.ops.sizes import WARP
+from dualk.ops.sizes import WARP, ceil_div
 
 QUAD = 4
 """The length of a vector down a column, or along a minibatch."""
 MOST_SUMS = 8 * QUAD
-"""That one thread holds, in any build."""
-COMB_LANES = 16
+"""The most elements of an output that one thread adds up at a time, in any config."""
+INTERLEAVED_LANES = 16
 _STEPS = 8
-"""For a task of a large problem: enough to hide reading its record, few enough for a short tail."""
+"""The steps of a task in a large problem: enough to hide reading its record, and no more."""
 _MINIBATCH_STEPS = 32
-"""A minibatch has fewer threads resident to hide that, and more sums to add across lanes."""
+"""The same for a minibatch, which has fewer threads resident, and more to add across lanes."""
+_LONGEST_SHARE = 256
+"""The most columns that one thread should add one after another, for the sake of accuracy."""
 _THREADS_TO_FILL_A_UNIT = 512
 _VECTOR_LANES = 8
 """Vectors side by side that fill a line of the cache."""
@@ -41,20 +44,35 @@ class Style(NamedTuple):
     columns: int
     row_vector: int = 1
     column_vector: int = 1
-    comb: int = 0
-    """If set, the constant distance between its columns, which are contiguous but misaligned."""
+    interleave: int = 0
+    """If set, this many lanes take columns in turn. It suits contiguous but misaligned rows."""
 
 
-SCALARS, ACROSS, DOWN, DOT, SCALAR_DOT, COMB, COLUMN = range(7)
-"""Only the first two are used with a minibatch."""
+class Tile(NamedTuple):
+    """The record of a group: its tasks, one for each team, and the shape of those teams."""
+
+    first_task: np.ndarray
+    tasks: np.ndarray
+    passes: np.ndarray
+    style: np.ndarray
+    batch_bits: np.ndarray
+    column_bits: np.ndarray
+    row_bits: np.ndarray
+    """The logarithms of the numbers of lanes."""
+    down: np.ndarray
+    """Whether neighbouring threads take neighbouring rows, and not columns."""
 
 
-def styles(build: Build) -> list[Style]:
-    """Each has about 64 bytes in flight, which with 1,000 resident threads fills the memory bus."""
-    vector = VECTOR_BYTES // build.factor.itemsize
-    if build.batch:
+SCALARS, ACROSS, DOWN, DOT, SCALAR_DOT, INTERLEAVED, COLUMN = range(7)
+"""The numbers of the styles. Only the first two are used with a minibatch."""
+
+
+def styles(config: KernelConfig) -> list[Style]:
+    """The styles by number. Each loads about 64 bytes, with which 1,000 threads fill the bus."""
+    vector = VECTOR_BYTES // config.factor.itemsize
+    if config.batch:
         # More rows share each load of x, but only float32 leaves the registers for them.
-        rows = 8 if build.factor == np.float32 else 4
+        rows = 8 if config.factor == np.float32 else 4
         return [Style(4, 4), Style(rows, vector, column_vector=vector)]
     return [
         Style(4, 3),
@@ -62,23 +80,25 @@ def styles(build: Build) -> list[Style]:
         Style(QUAD, 4, row_vector=QUAD),
         Style(1, 2 * vector, column_vector=vector),
         Style(1, 8),
-        Style(4, 4, comb=COMB_LANES),
+        Style(4, 4, interleave=INTERLEAVED_LANES),
         Style(2 * QUAD, 1, row_vector=QUAD),
     ]
 
 
-def most_sums(build: Build) -> int:
-    return max(style.rows for style in styles(build)) * max(build.batch, 1)
+def most_sums(config: KernelConfig) -> int:
+    return max(style.rows for style in styles(config)) * max(config.batch, 1)
 
 
-def registers_needed(build: Build) -> int:
+def registers_needed(config: KernelConfig) -> int:
     """By a thread, so as not to spill. With no cap, compilers take more and fewer loads overlap."""
-    if build.batch:
-        return 168 if build.factor.itemsize == 8 else 128
-    return 64 if build.factor.itemsize == build.offset.itemsize == 4 else 96
+    if config.batch:
+        return 168 if config.factor.itemsize == 8 else 128
+    return 64 if config.factor.itemsize == config.index_type.itemsize == 4 else 96
 
 
 class Teams(NamedTuple):
+    """The scheduler for a GPU with so many compute units."""
+
     threads: int
     """In a group: a power of two."""
     compute_units: int
@@ -88,7 +108,7 @@ class Teams(NamedTuple):
     ) -> np.ndarray:
         row_lanes = _least_row_lanes(batch > 1, down, is_column=False)
         batch_bits, row_bits = self._reserve(
-            -(-batch // QUAD), np.minimum(-(-rows // 4), row_lanes)
+            ceil_div(batch, QUAD), np.minimum(ceil_div(rows, 4), row_lanes)
         )
         # A minibatch does many times the work for a column, so its sums are cut less eagerly.
         return np.where(batch > 1, 8, 4) * (self.threads >> (batch_bits + row_bits))
@@ -102,17 +122,17 @@ class Teams(NamedTuple):
         y_fits &= _multiples(QUAD, t.batch, t.y, t.y_row, t.y_in, t.y_in_row)
         return np.select([t.batch == 1, y_fits & sums.all(x_fits | (p.columns == 0))], [0, QUAD], 1)
 
-    def schedule(self, sums: Sums, build: Build) -> tuple[Tasks, np.ndarray]:
-        style = _choose_styles(sums, build, self.threads)
-        rows, columns = np.array(styles(build))[style, :2].T
-        batch = max(build.batch, 1)
-        height, depth = -(-sums.targets.rows // rows), -(-sums.targets.batch // batch)
-        widths = -(-sums.products.columns // np.repeat(columns, sums.counts))
-        bits, passes, steps = self._shape_teams(sums, build, style, height, depth, widths)
+    def schedule(self, sums: Sums, config: KernelConfig) -> tuple[Tasks, Tile]:
+        style = _choose_styles(sums, config, self.threads)
+        rows, columns = np.array([(each.rows, each.columns) for each in styles(config)])[style].T
+        batch = max(config.batch, 1)
+        height, depth = ceil_div(sums.targets.rows, rows), ceil_div(sums.targets.batch, batch)
+        widths = ceil_div(sums.products.columns, np.repeat(columns, sums.counts))
+        bits, passes, steps = self._shape_teams(sums, config, style, height, depth, widths)
         batch_bits, _, row_bits = bits
 
         teams = [style, *bits, sums.down]
-        kinds = np.ravel_multi_index(teams, (len(styles(build)), 16, 16, 16, 2))
+        kinds = np.ravel_multi_index(teams, (len(styles(config)), 16, 16, 16, 2))
         # The longest tasks go first, so that short ones fill the device to the end.
         order = np.lexsort([kinds, -_bits(steps * passes)])
         tasks = cut(sums, order, passes * rows << row_bits, batch << batch_bits)
@@ -120,12 +140,12 @@ class Teams(NamedTuple):
         counts = np.diff(first, append=len(tasks.sum))
         most_passes = np.maximum.reduceat(passes[tasks.sum], first)
         shapes = (column[tasks.sum[first]] for column in teams)
-        return tasks, np.column_stack([first, counts, most_passes, *shapes])
+        return tasks, Tile(first, counts, most_passes, *shapes)
 
     def _shape_teams(
         self,
         sums: Sums,
-        build: Build,
+        config: KernelConfig,
         style: np.ndarray,
         height: np.ndarray,
         depth: np.ndarray,
@@ -138,21 +158,29 @@ class Teams(NamedTuple):
         width, widest = sums.total(widths), np.maximum.reduceat(widths, sums.first)
         # A small problem gets shorter tasks, until it fills the device.
         work = (height * depth * np.maximum(width, 1)).sum()
-        most = _MINIBATCH_STEPS if build.batch else _STEPS
+        most = _MINIBATCH_STEPS if config.batch else _STEPS
         wanted_steps = np.clip(work // (self.compute_units * _THREADS_TO_FILL_A_UNIT), 1, most)
 
-        row_lanes = _least_row_lanes(build.batch > 0, sums.down, style == COLUMN)
+        row_lanes = _least_row_lanes(config.batch > 0, sums.down, style == COLUMN)
         batch_bits, row_bits = self._reserve(depth, np.minimum(height, row_lanes))
+        if config.batch == 1:
+            # `step_width` counted on quads. A long sum needs the lanes that those would have left.
+            column_lanes = self.threads >> (batch_bits + row_bits)
+            is_long = sums.total(sums.products.columns) > _LONGEST_SHARE * column_lanes
+            depth = np.where(is_long, ceil_div(depth, QUAD), depth)
+            batch_bits, row_bits = self._reserve(depth, np.minimum(height, row_lanes))
         spare_bits = _bits(self.threads) - batch_bits
-        neighbours = np.where(np.isin(style, (SCALARS, SCALAR_DOT)), COMB_LANES, _VECTOR_LANES)
-        neighbours[sums.down | (build.batch > 0)] = 1
-        column_lanes = np.minimum(np.maximum(-(-width // wanted_steps), neighbours), widest)
-        column_lanes = np.maximum(column_lanes, COMB_LANES * (style == COMB))
+        neighbours = np.where(
+            np.isin(style, (SCALARS, SCALAR_DOT)), INTERLEAVED_LANES, _VECTOR_LANES
+        )
+        neighbours[sums.down | (config.batch > 0)] = 1
+        column_lanes = np.minimum(np.maximum(ceil_div(width, wanted_steps), neighbours), widest)
+        column_lanes = np.maximum(column_lanes, INTERLEAVED_LANES * (style == INTERLEAVED))
         column_bits = np.minimum(_bits(column_lanes), spare_bits - row_bits)
 
         steps = np.maximum(sums.total(-(-widths >> np.repeat(column_bits, sums.counts))), 1)
         passes = np.maximum(wanted_steps // steps, 1)
-        row_bits = np.clip(_bits(-(-height // passes)), row_bits, spare_bits - column_bits)
+        row_bits = np.clip(_bits(ceil_div(height, passes)), row_bits, spare_bits - column_bits)
         return (
             [batch_bits, column_bits, row_bits],
             np.minimum(passes, -(-height >> row_bits)),
@@ -167,19 +195,19 @@ class Teams(NamedTuple):
 
 
 def _least_row_lanes(batched: ArrayLike, down: np.ndarray, is_column: ArrayLike) -> np.ndarray:
-    """Neighbouring lanes must read neighbouring memory; in a minibatch, rows also share x."""
+    """The row lanes that a team needs to read neighbouring memory, or in a minibatch to share x."""
     return np.where(batched, 4, np.where(is_column, _VECTOR_LANES, np.where(down, WARP, 1)))
 
 
-def _choose_styles(sums: Sums, build: Build, threads: int) -> np.ndarray:
+def _choose_styles(sums: Sums, config: KernelConfig, threads: int) -> np.ndarray:
     p, t = sums.products, sums.targets
-    vector = VECTOR_BYTES // build.factor.itemsize
+    vector = VECTOR_BYTES // config.factor.itemsize
     across = (p.a_column == 1) & _multiples(vector, p.columns, p.a, p.a_row, p.a_batch)
-    if build.batch:
+    if config.batch:
         return np.where(sums.all(across), ACROSS, SCALARS)
     across = sums.all(across & (p.x_column == 1) & _multiples(vector, p.x))
     contiguous = sums.all(((p.a_column == 1) & (p.x_column == 1)) | (p.columns <= 1)) & ~sums.down
-    is_wide = sums.total(p.columns) > 2 * COMB_LANES * sums.counts
+    is_wide = sums.total(p.columns) > 2 * INTERLEAVED_LANES * sums.counts
     down = sums.all((p.a_row == 1) & _multiples(QUAD, p.a, p.a_column))
     down &= (t.y_row == 1) & (t.y_in_row == 1) & _multiples(QUAD, t.rows, t.y, t.y_in)
     rules = {
@@ -188,13 +216,13 @@ def _choose_styles(sums: Sums, build: Build, threads: int) -> np.ndarray:
         COLUMN: down & sums.all(p.columns == 1),
         DOWN: down,
         ACROSS: across,
-        COMB: contiguous & is_wide & (threads >= COMB_LANES),
+        INTERLEAVED: contiguous & is_wide & (threads >= INTERLEAVED_LANES),
     }
     return np.select(list(rules.values()), list(rules), SCALARS)
 
 
 def _first_of_tiles(kinds: np.ndarray, capacities: np.ndarray) -> np.ndarray:
-    """Fill tiles with tasks in their order, and start another where the kind of team changes."""
+    """The first task of each tile. A tile ends when it is full, or the kind of team changes."""
     starts = starts_of_runs(kinds)
     positions = np.arange(len(kinds)) - np.flatnonzero(starts)[np.cumsum(starts) - 1]
     return np.flatnonzero(positions % capacities == 0)

@@ -1,15 +1,21 @@
-// multi_gemv for CPUs: one work-item runs through a tile of tasks, a strip of rows at a time.
-// Each product adds to the strip's sums with the widest loop that its strides allow.
+// multi_gemv for CPUs: one work-item runs through a tile of tasks, a block of rows at a time. Each
+// product adds to the block's sums with the widest loop that its strides allow.
+//
+// A float that takes in thousands of values one by one loses the small ones. So each loop adds up
+// a few dozen on their own, and only then adds their total to the rest.
 
 #include "gemv/records.cl"
 
-typedef struct {
-    INDEX first_task, tasks;
-} Tile;
+RECORD(Tile, INDEX);
 
 typedef JOIN(TOTAL, 8) Wide;
 typedef JOIN(TOTAL, 16) Wider;
 typedef __global const FACTOR *Factors;
+
+// How many columns each loop adds up on their own.
+#define DOT_COLUMNS 256
+#define DOWN_COLUMNS 128
+#define BATCH_COLUMNS 64
 
 #define WIDE(p) LOAD_UNALIGNED(FACTOR, 8, p)
 #define WIDER(p) LOAD_UNALIGNED(FACTOR, 16, p)
@@ -26,10 +32,15 @@ INLINE void dot_rows(const int count, const int apart, TOTAL *sums, Factors A, c
 {
     Wider lanes[4] = {0, 0, 0, 0};
     INDEX c = 0;
-    for (; c + 16 <= columns; c += 16) {
-        const Wider v = WIDER(x + c);
+    while (c + 16 <= columns) {
+        Wider part[4] = {0, 0, 0, 0};
+        for (const INDEX end = min(c + DOT_COLUMNS, columns); c + 16 <= end; c += 16) {
+            const Wider v = WIDER(x + c);
+            UNROLL for (int r = 0; r < count; r++)
+                part[r] += WIDER(A + r * apart * a_row + c) * v;
+        }
         UNROLL for (int r = 0; r < count; r++)
-            lanes[r] += WIDER(A + r * apart * a_row + c) * v;
+            lanes[r] += part[r];
     }
     if (c + 8 <= columns) {
         const Wide v = WIDE(x + c);
@@ -69,7 +80,8 @@ INLINE void add_columns(const int count, TOTAL *sums, const int rows, Factors A,
     }
 }
 
-INLINE void multiply(TOTAL *sums, const int rows, Factors A, Factors x, const Product p)
+INLINE void multiply(TOTAL *sums, const int rows, Factors A, Factors x, const Product p,
+                     const bool is_first)
 {
     if (p.a_column == 1 && p.x_column == 1 && p.columns >= 4) {
         // Four long streams, which the prefetcher follows; four neighbouring rows confuse it.
@@ -80,25 +92,36 @@ INLINE void multiply(TOTAL *sums, const int rows, Factors A, Factors x, const Pr
             dot_rows(1, 0, sums + r, A + r * p.a_row, p.a_row, x, p.columns);
         return;
     }
-    INDEX c = 0;
-    for (; c + 4 <= p.columns; c += 4)
-        add_columns(4, sums, rows, A + c * p.a_column, p.a_row, p.a_column, x + c * p.x_column,
-                    p.x_column);
-    for (; c < p.columns; c++)
-        add_columns(1, sums, rows, A + c * p.a_column, p.a_row, 0, x + c * p.x_column, 0);
+    TOTAL part[HELD_SUMS] __attribute__((aligned(64)));
+    for (INDEX c = 0; c < p.columns;) {
+        // The first columns have the sums to themselves, and a few are not worth a part.
+        TOTAL *const into = (is_first && c == 0) || p.columns <= 8 ? sums : part;
+        const INDEX end = min(c + DOWN_COLUMNS, p.columns);
+        for (int r = 0; into == part && r < rows; r += 8)
+            vstore8((Wide)0, 0, part + r);
+        for (; c + 4 <= end; c += 4)
+            add_columns(4, into, rows, A + c * p.a_column, p.a_row, p.a_column,
+                        x + c * p.x_column, p.x_column);
+        for (; c < end; c++)
+            add_columns(1, into, rows, A + c * p.a_column, p.a_row, 0, x + c * p.x_column, 0);
+        for (int r = 0; into == part && r < rows; r += 8)
+            vstore8(vload8(0, sums + r) + vload8(0, part + r), 0, sums + r);
+    }
 }
 
 // `count` rows by 16 columns of a minibatch.
 INLINE void multiply_batch(const int count, TOTAL *sums, Factors A, Factors x, const Product p)
 {
-    Wider totals[4] = {0, 0, 0, 0};
-    for (INDEX c = 0; c < p.columns; c++) {
-        const Wider v = WIDER(x + c * p.x_column);
+    for (INDEX c = 0; c < p.columns;) {
+        Wider part[4] = {0, 0, 0, 0};
+        for (const INDEX end = min(c + BATCH_COLUMNS, p.columns); c < end; c++) {
+            const Wider v = WIDER(x + c * p.x_column);
+            UNROLL for (int r = 0; r < count; r++)
+                part[r] += LOAD(FACTOR, A, r * p.a_row + c * p.a_column) * v;
+        }
         UNROLL for (int r = 0; r < count; r++)
-            totals[r] += LOAD(FACTOR, A, r * p.a_row + c * p.a_column) * v;
+            vstore16(vload16(r, sums) + part[r], r, sums);
     }
-    UNROLL for (int r = 0; r < count; r++)
-        vstore16(vload16(r, sums) + totals[r], r, sums);
 }
 
 // Writes `count` results that lie along one axis of the output.
@@ -133,7 +156,7 @@ INLINE void run_block(const int depth, const int rows, const INDEX row, const IN
         Factors A = operands->A + (p.a + row * p.a_row + IF_BATCH(batch * p.a_batch));
         Factors x = operands->x + (p.x + IF_BATCH(batch * p.x_batch));
         if (depth == 1) {
-            multiply(sums, rows, A, x, p);
+            multiply(sums, rows, A, x, p, p.next == record->product.next);
         } else {
             int r = 0;
             for (; r + 4 <= rows; r += 4)
@@ -154,17 +177,17 @@ INLINE void run_block(const int depth, const int rows, const INDEX row, const IN
                IF_BATCH(t.y_batch), y_in + r * t.y_in_row, IF_BATCH(t.y_in_batch));
 }
 
-KERNEL strips(GEMV_PARAMETERS)
+KERNEL chunks(GEMV_PARAMETERS)
 {
     OPEN_GEMV_PARAMETERS;
-    TOTAL sums[STRIP] __attribute__((aligned(64)));
+    TOTAL sums[HELD_SUMS] __attribute__((aligned(64)));
     const Tile tile = AT(Tile, table, 0)[get_global_id(0)];
     for (int number = 0; number < tile.tasks; number++) {
         const Record record = AT(Record, table, tile.first_task)[number];
         const Task t = record.task;
         const Scales scales = SCALES(t.number);
         const INDEX end_batch = BATCH ? IF_BATCH(t.end_batch) : 1;
-        const int height = BATCH > 1 ? STRIP / 16 : STRIP;
+        const int height = BATCH > 1 ? HELD_SUMS / 16 : HELD_SUMS;
         for (INDEX row = t.first_row; row < t.end_row; row += height) {
             const int rows = min((INDEX)height, t.end_row - row);
             INDEX batch = t.first_batch;

@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 
 from dualk.arrays.dtypes import BFLOAT16
-from kernels_cuda.primitives import twins
-from kernels_cuda.primitives.twins import WARP, Pointer
+from kernels_cuda.primitives import simulated
+from kernels_cuda.primitives.simulated import WARP, Pointer
 
 __all__ = [
     "arrive",
@@ -69,13 +69,13 @@ class _Signal:
 def dynamic_shared(dtype: np.dtype, first: int, total: int) -> Pointer:
     """Word `first` of the `total` that `Kernel.shared_bytes` asks for. They align to 1 KB."""
     poison = Pointer(np.full(total, 0xFFFFFFFF, np.uint32))
-    words = twins.running.group.shared.setdefault(dynamic_shared, poison)
+    words = simulated.running.group.shared.setdefault(dynamic_shared, poison)
     return Pointer(words.elements.view(dtype), first)
 
 
 def warp_barrier() -> None:
     """Wait for the warp's threads, and see what they wrote."""
-    twins.running.group.warps[twins.thread() // WARP].wait()
+    simulated.running.group.warps[simulated.thread() // WARP].wait()
 
 
 def from_lane(value: int, lane: int) -> int:
@@ -86,7 +86,7 @@ def from_lane(value: int, lane: int) -> int:
 def load_words(into: Pointer, source: Pointer, index: int, count: int, flags: int) -> None:
     """The bits of `count` elements of an input from `index` on, or zeros if any flag is set."""
     raw = np.zeros(max(count * source.elements.itemsize, 4), np.uint8)
-    if not twins.int32(flags):
+    if not simulated.int32(flags):
         found = _vector(source + index, count).view(np.uint8)
         raw[: len(found)] = found
     for position, word in enumerate(raw.view(np.uint32)):
@@ -95,7 +95,7 @@ def load_words(into: Pointer, source: Pointer, index: int, count: int, flags: in
 
 def store_sums(target: Pointer, sums: Pointer, count: int) -> None:
     """`store` for one vector, with the conversions that came with tensor cores."""
-    twins.store(target, sums, count)
+    simulated.store(target, sums, count)
 
 
 def paired(low: Any, high: Any, half: Any) -> Any:
@@ -128,7 +128,7 @@ def split(word: Any, is_left: bool) -> tuple[np.uint32, np.uint32]:
 
 def new_signal(signal: Pointer, count: int) -> None:
     """Make two words of shared memory a signal, which turns over after each `count` arrivals."""
-    twins.running.group.signals[signal.start] = _Signal(count)
+    simulated.running.group.signals[signal.start] = _Signal(count)
 
 
 def arrive(signal: Pointer) -> None:
@@ -140,7 +140,7 @@ def await_signal(signal: Pointer, parity: int, may_sleep: bool) -> None:
 
     To sleep meanwhile takes compute capability 9.0.
     """
-    state = twins.running.group.signals[signal.start]
+    state = simulated.running.group.signals[signal.start]
     with state.changed:
         if not state.changed.wait_for(lambda: state.turns % 2 != parity, timeout=60):
             raise TimeoutError("a signal never turned over")
@@ -180,7 +180,7 @@ def load_matrices(into: Pointer, chunk: Pointer, transposed: bool) -> None:
     matrices = _from_all_lanes(_vector(chunk, 4).copy()).view(np.uint16).reshape(4, 8, 8)
     words = (matrices.mT.copy() if transposed else matrices).view(np.uint32).reshape(4, WARP)
     for index in range(4):
-        into[index] = words[index, twins.thread() % WARP]
+        into[index] = words[index, simulated.thread() % WARP]
 
 
 def mma(kind: str, sums: Pointer, left: Pointer, right: Pointer) -> None:
@@ -221,11 +221,11 @@ def wgmma_of_tiles(
     left_transposed: bool,
     transposed: bool,
 ) -> None:
-    """Likewise, but the four warps' 64 rows are such a tile too."""
+    """Start such a product, where the four warps' 64 rows are a tile in shared memory too."""
 
     def multiply() -> None:
         rows = _lines(kind, left, 64, left_transposed).reshape(4, 16, -1)[
-            twins.thread() // WARP % 4
+            simulated.thread() // WARP % 4
         ]
         _add_products(sums, rows, _lines(kind, right, columns, transposed), keep=True)
         warp_barrier()
@@ -234,13 +234,13 @@ def wgmma_of_tiles(
 
 
 def await_older_wgmma(pending: int) -> None:
-    """Wait for all but the latest `pending` of them."""
+    """Wait for all but the latest `pending` of the started products."""
     while len(_pending.products) > pending:
         _pending.products.pop(0)()
 
 
 def await_wgmma(sums: Pointer, count: int) -> None:
-    """Wait for all of them. Until then, their sums and their left words are not to be touched."""
+    """Wait for all started products. Until then, do not touch their sums or left words."""
     await_older_wgmma(0)
 
 
@@ -261,7 +261,7 @@ def _vector(pointer: Pointer, count: int) -> np.ndarray:
 
 
 def _from_all_lanes(words: Any) -> np.ndarray:
-    me, common = twins.thread(), twins.running.group
+    me, common = simulated.thread(), simulated.running.group
     common.offers[me] = words
     common.warps[me // WARP].wait()
     received = np.array(common.offers[me - me % WARP :][:WARP], np.uint32)
@@ -282,14 +282,14 @@ def _values(kind: str, words: np.ndarray) -> np.ndarray:
 
 
 def _add_products(sums: Pointer, rows: np.ndarray, columns: np.ndarray, keep: bool) -> None:
-    g, t = divmod(twins.thread() % WARP, 4)
+    g, t = divmod(simulated.thread() % WARP, 4)
     mine = np.einsum("ik,bjk->bij", rows[g::8], columns.reshape(-1, 4, 2, rows.shape[1])[:, t])
     for index, value in enumerate(mine.ravel()):
         sums[index] = sums[index] + value if keep else value
 
 
 def _arrive(signal: Pointer, copies: list[Copy]) -> None:
-    state = twins.running.group.signals[signal.start]
+    state = simulated.running.group.signals[signal.start]
     with state.changed:
         state.arrivals.append(copies)
         if len(state.arrivals) == state.count:

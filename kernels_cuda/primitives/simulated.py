@@ -55,7 +55,7 @@ _PATIENCE = 120
 
 
 class Pointer:
-    """`p + n`, `p[i]` and `p[i] = value`, as in C. A narrow float is read as a float32."""
+    """A pointer, with `p + n`, `p[i]` and `p[i] = value` as in C. Narrow floats read as float32."""
 
     __slots__ = ("elements", "start")
 
@@ -127,7 +127,7 @@ def device_function(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """Likewise, but inlined by Numba: its arguments may be constants, and it compiles slowly."""
+    """Marks a function that Numba inlines: its arguments may be constants. It compiles slowly."""
     return function
 
 
@@ -192,7 +192,7 @@ def registers(dtype: np.dtype, count: int) -> Pointer:
 
 
 def thread_memory(dtype: np.dtype, count: int) -> Pointer:
-    """Like `registers`, but in the thread's own memory, for values that are seldom used."""
+    """An array in the thread's own memory, for values that are too seldom used for `registers`."""
     return _poison(dtype, count)
 
 
