@@ -15,6 +15,15 @@ from dualk.runtime import exits, kernel_cache
 from dualk.runtime.device import DeviceError, Signature
 from kernels_cuda.fingerprint import fingerprint
 
+_RESIDENT_THREADS = {
+    (0, 0): 2048,
+    (7, 5): 1024,
+    (8, 0): 2048,
+    (8, 6): 1536,
+    (9, 0): 2048,
+    (11, 0): 1536,
+}
+"""The most threads on a multiprocessor, from each compute capability on."""
 _compiler_lock = threading.RLock()
 exits.last_thing(_compiler_lock.acquire)
 
@@ -104,11 +113,13 @@ def to_ptx(kernel: Kernel, signature: Signature, threads: int, capability: tuple
         Pointer(numba_type(dtype)) if is_pointer else numba_type(dtype)
         for dtype, is_pointer in signature
     )
+    # Asked for more groups than can ever be resident, the assembler drops the cap altogether.
+    room = _RESIDENT_THREADS[max(first for first in _RESIDENT_THREADS if first <= capability)]
     ptx, _ = cuda.compile_ptx(
         function,
         grouped(function, types, lambda kind, fields: cuda.types.NamedTuple(fields, kind)),
         cc=(*capability, "a") if kernel.is_specific else capability,
-        launch_bounds=(threads, kernel.resident_groups),
+        launch_bounds=(threads, min(kernel.resident_groups, room // threads)),
     )
     if kernel.fetches_lines and capability >= (7, 5):
         # LLVM cannot say this, and loads written in inline PTX cost it registers.

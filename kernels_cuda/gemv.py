@@ -28,7 +28,7 @@ from dualk.ops.gemv.planning.teams import (
     styles,
 )
 from dualk.ops.gemv.problem import Problem
-from dualk.ops.sizes import WARP
+from dualk.ops.sizes import REGISTER_FILE, WARP
 from dualk.runtime.device import Device
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.primitives import (
@@ -52,7 +52,6 @@ from kernels_cuda.primitives import (
 
 THREADS = 128
 TILE_SIZE = len(Tile._fields)
-REGISTER_FILE = 1 << 16
 
 
 def multiplier(config: KernelConfig, style: Style) -> Callable[..., None]:
@@ -293,12 +292,8 @@ def teams_kernel(config: KernelConfig) -> Callable[..., None]:
 
 def plan_teams(problem: Problem, device: Device) -> Plan:
     def kernel(config: KernelConfig) -> Kernel:
-        return Kernel(
-            teams_kernel,
-            (config,),
-            resident_groups=REGISTER_FILE // (THREADS * registers_needed(config)),
-            fetches_lines=True,
-        )
+        groups = REGISTER_FILE // (THREADS * registers_needed(config, device.capability))
+        return Kernel(teams_kernel, (config,), resident_groups=groups, fetches_lines=True)
 
     return plan_launches(problem, device, Teams(THREADS, device.compute_units), kernel)
 

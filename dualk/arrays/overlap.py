@@ -123,7 +123,7 @@ def identical(first: Array | Ragged, second: Array | Ragged) -> bool:
 def _same_views(first: Footprint, second: Footprint) -> np.ndarray:
     width = max(first.shapes.shape[1], second.shapes.shape[1])
     same = (first.identity(width) == second.identity(width)).all(axis=1)
-    return same & (first.itemsize == second.itemsize)
+    return np.asarray(same & (first.itemsize == second.itemsize))
 
 
 def first_duplicates(footprint: Footprint) -> np.ndarray:
@@ -229,7 +229,7 @@ class _Runs(NamedTuple):
 
     @property
     def counts(self) -> np.ndarray:
-        return self.shapes.prod(axis=1)
+        return np.asarray(self.shapes.prod(axis=1))
 
     @property
     def nbytes(self) -> float:
@@ -238,7 +238,7 @@ class _Runs(NamedTuple):
     @property
     def are_many(self) -> bool:
         """Whether it pays to try combs or a map before listing them all."""
-        return self.counts.sum() > _RUNS_FOR_A_COMB * len(self.starts) + _RUNS_FOR_A_PAIR
+        return int(self.counts.sum()) > _RUNS_FOR_A_COMB * len(self.starts) + _RUNS_FOR_A_PAIR
 
     def combs(self) -> Combs:
         return Combs.of(self.starts, self.shapes, self.strides, self.lengths)
@@ -331,7 +331,8 @@ def _collide(first: _Runs, second: _Runs) -> bool:
             return False
     if (memory := _Map.of(both)) is None:
         # The total does not depend on which start goes with which end, and sorted ones are quick.
-        return bool(meetings(*map(np.sort, first.intervals()), *second.intervals()).sum())
+        starts, ends = map(np.sort, first.intervals())
+        return bool(meetings(starts, ends, *second.intervals()).sum())
     for cells in memory.views(slice(count)):
         cells[...] = 1
     return any(cells.any() for cells in memory.views(slice(count, None)))

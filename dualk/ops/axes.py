@@ -47,7 +47,7 @@ def simplify(shape: Shape, strides: Sequence[Shape], *, reorder: bool = True) ->
 def simplify_items(
     shapes: np.ndarray, strides: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`simplify` for tables of shapes (item, axis) and of strides (operand, item, axis).
+    """The same as `simplify`, for tables of shapes (item, axis) and strides (operand, item, axis).
 
     Gives each item's rank; its axes, innermost first, as a length and a stride for each operand
     (item, axis, 1 + operand); and the offsets (operand, item).
@@ -69,6 +69,6 @@ def simplify_items(
 
 
 def _sorted_axes(axes: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """In the order of the keys, with those of length 1 last."""
+    """Each item's axes in the order of the keys, with those of length 1 last."""
     order = np.lexsort((keys, axes[:, :, 0] == 1), axis=1)
     return np.take_along_axis(axes, order[:, :, None], axis=1)

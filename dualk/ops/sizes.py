@@ -3,16 +3,21 @@
 from typing import Any
 
 WARP = 32
+"""The threads that an NVIDIA GPU runs in step."""
+REGISTER_FILE = 1 << 16
+"""The registers that the resident threads of an NVIDIA multiprocessor share."""
 
 
 def ceil_div(count: Any, size: Any) -> Any:
-    """For integers, or arrays of them."""
+    """The quotient of integers, or of arrays of them, rounded up."""
     return -(-count // size)
 
 
 def power_of_two_from(least: int) -> int:
+    """The smallest power of two that is at least `least`."""
     return 1 << max(least - 1, 0).bit_length()
 
 
 def power_of_two_up_to(most: int) -> int:
+    """The largest power of two that is at most `most`."""
     return 1 << (most.bit_length() - 1)

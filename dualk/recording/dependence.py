@@ -147,7 +147,8 @@ def _locate(entries: Sequence[Entry]) -> tuple[dict[Operand, int], list[list[Spa
     views, combs = views[matters], combs.take(matters)
     owners, starts, ends = combs.intervals(uses[views])
     # Combs of mixed pitches, as of diagonals beside columns, are listed as if they were solid.
-    if blurred := np.count_nonzero(combs.pitches[owners] * (ends - starts > combs.widths[owners])):
+    is_blurred = (combs.pitches[owners] > 0) & (ends - starts > combs.widths[owners])
+    if blurred := int(is_blurred.sum()):
         alone = _alone(combs, footprint.take(views), itemsizes[views], blurred * _RUNS_FOR_A_LAUNCH)
         # For such a view, its first byte can stand for them all.
         ends, pitches = np.where(alone, combs.starts + 1, combs.ends), combs.pitches * ~alone

@@ -15,6 +15,7 @@ from kernels_cl.compiler import Kernel
 from kernels_cl.runtime import OpenCLDevice
 
 THREADS = 128
+_MOST_REGISTERS = 255
 _EXTRA_REGISTERS = 16
 """NVIDIA's OpenCL compiler needs more than its CUDA compiler does."""
 
@@ -51,7 +52,8 @@ def plan_teams(problem: Problem, device: OpenCLDevice) -> Plan:
         traits = {"IS_NVIDIA": is_nvidia, "IS_CPU": device.kind == "cpu"}
         sums = teams.most_sums(config)
         plain = _kernel("teams", teams.Tile, config, STYLES=cases, MOST_SUMS=sums, **traits)
-        options = (f"-cl-nv-maxrregcount={teams.registers_needed(config) + _EXTRA_REGISTERS}",)
+        cap = teams.registers_needed(config, device.capability) + _EXTRA_REGISTERS
+        options = (f"-cl-nv-maxrregcount={min(cap, _MOST_REGISTERS)}",)
         return plain._replace(options=options) if is_nvidia else plain
 
     return plan_launches(problem, device, teams.Teams(threads, device.compute_units), kernel)

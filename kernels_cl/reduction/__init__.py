@@ -7,7 +7,7 @@ import numpy as np
 from dualk.arrays import dtypes
 from dualk.dispatch.plans import Plan, Variant
 from dualk.ops.reduction.planning.contract import Axis, Fold, Job, Loads
-from dualk.ops.reduction.planning.launches import Kit, Launches
+from dualk.ops.reduction.planning.launches import Backend, Launches
 from dualk.ops.reduction.planning.loops import arrange
 from dualk.ops.reduction.planning.variants import shared_variants
 from dualk.ops.reduction.problem import Problem
@@ -53,12 +53,14 @@ def _kernel(name: str, fold: Fold, loads: Loads, device: Device, threads: int) -
     )
 
 
-_GPU_KIT = Kit(_kernel, lambda name, device: 128 if name == "rows" else 256, launch_steps=16)
-_CPU_KIT = Kit(_kernel, lambda name, device: 1, launch_steps=16)
+_GPU_BACKEND = Backend(
+    _kernel, lambda name, device: 128 if name == "rows" else 256, launch_steps=16
+)
+_CPU_BACKEND = Backend(_kernel, lambda name, device: 1, launch_steps=16)
 
 
 def _plan_cpu_rows(problem: Problem, device: Device) -> Plan:
-    launches = Launches(_CPU_KIT, problem, device)
+    launches = Launches(_CPU_BACKEND, problem, device)
     # Outputs that share cache lines belong in one tile.
     tile = max(_cpu_tile(problem), 1 if launches.loops.runs_are_finest else _CPU_VECTOR)
     job = launches.cut(tile, 1, _CPU_ROWS.depth * _CPU_ROWS.width, _cpu_groups(problem, device))
@@ -66,7 +68,7 @@ def _plan_cpu_rows(problem: Problem, device: Device) -> Plan:
 
 
 def _plan_cpu_columns(problem: Problem, device: Device) -> Plan:
-    launches = Launches(_CPU_KIT, problem, device)
+    launches = Launches(_CPU_BACKEND, problem, device)
     line = min(launches.loops.kept[0].length, _CPU_COLUMNS.width)
     tile = ceil_div(_cpu_tile(problem), line) * line
     job = launches.cut(tile, 1, _CPU_COLUMNS.depth, _cpu_groups(problem, device))
@@ -74,7 +76,7 @@ def _plan_cpu_columns(problem: Problem, device: Device) -> Plan:
 
 
 def _cpu_tile(problem: Problem) -> int:
-    return ceil_div(_CPU_GROUP_ELEMENTS, max(problem.terms, 1))
+    return int(ceil_div(_CPU_GROUP_ELEMENTS, max(problem.terms, 1)))
 
 
 def _cpu_groups(problem: Problem, device: Device) -> int:
@@ -104,5 +106,5 @@ def _prefers_cpu_columns(problem: Problem, device: Device) -> bool:
 VARIANTS = [
     Variant("cpu_columns", _plan_cpu_columns, _supports_cpu_columns, _prefers_cpu_columns),
     Variant("cpu_rows", _plan_cpu_rows, _supports_cpu_rows, _prefers_cpu_rows),
-    *shared_variants(_GPU_KIT),
+    *shared_variants(_GPU_BACKEND),
 ]

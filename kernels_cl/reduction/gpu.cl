@@ -1,4 +1,7 @@
-// reduce for work-groups. In a step, a work-item loads DEPTH times WIDTH elements.
+// The kernels of reduce for GPUs. In a step, a work-item loads DEPTH times WIDTH elements at once,
+// folds them into one state by a tree, and merges that into its total. The lanes that share an
+// output then merge their totals. The kernels differ in how work-items lie across memory.
+
 #include "reduction/steps.cl"
 
 #define CHUNK (DEPTH * WIDTH)
@@ -68,7 +71,7 @@ KERNEL reduce_rows(POINTER(ELEMENT, x), PARAMETERS)
     for (INTEGER run = part.first_run; run < part.end_run && is_busy; run++) {
         const Place place = locate(outer, run);
         const INTEGER offset = row.x + place.x + part.start;
-        const int head = min((int)(-(job->phase + offset) & (WIDTH - 1)), part.length);
+        const int head = min((int)(-(job->misalignment + offset) & (WIDTH - 1)), part.length);
         const int body = (part.length - head) & -WIDTH;
         // A lane asks for its first element of the edges now, so as to wait only once.
         int edge = lane < head ? lane : lane + body;

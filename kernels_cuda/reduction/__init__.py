@@ -2,25 +2,24 @@
 
 from dualk.dispatch.plans import Plan, Variant
 from dualk.ops.reduction.planning.contract import Fold, Loads
-from dualk.ops.reduction.planning.launches import Kit, Launches
+from dualk.ops.reduction.planning.launches import Backend, Launches
 from dualk.ops.reduction.planning.loops import arrange
 from dualk.ops.reduction.planning.variants import shared_variants
 from dualk.ops.reduction.problem import Problem
-from dualk.ops.sizes import WARP
+from dualk.ops.sizes import REGISTER_FILE, WARP
 from dualk.runtime.device import Device
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.reduction import kernels
 
 _DIRECT = Loads(depth=8)
-_REGISTERS = 1 << 16
 
 
 def _kernel(name: str, fold: Fold, loads: Loads, device: Device, threads: int) -> Kernel:
-    """Left alone, the compiler spends registers on addresses, and few groups fit."""
+    """A kernel with a cap on registers, which the compiler would otherwise spend on addresses."""
     loaded = loads.depth * loads.width * max(fold.element.itemsize, 4)
     states = loads.width * (fold.value.itemsize + fold.integer.itemsize)
     needed = (loaded + states + 8 * fold.integer.itemsize) // 4 + 24
-    groups = 1 if name == "merge" else _REGISTERS // (needed * threads)
+    groups = 1 if name == "merge" else REGISTER_FILE // (needed * threads)
     return Kernel(getattr(kernels, name), (fold, loads, threads), groups)
 
 
@@ -31,7 +30,7 @@ def _threads(name: str, device: Device) -> int:
     return 256
 
 
-_KIT = Kit(_kernel, _threads, launch_steps=4)
+_BACKEND = Backend(_kernel, _threads, launch_steps=4)
 
 
 def _supports_direct(problem: Problem, device: Device) -> bool:
@@ -45,7 +44,7 @@ def _prefers_direct(problem: Problem, device: Device) -> bool:
 
 
 def _plan_direct(problem: Problem, device: Device) -> Plan:
-    launches, plan = Launches(_KIT, problem, device), Plan(device)
+    launches, plan = Launches(_BACKEND, problem, device), Plan(device)
     fold, run, (row,) = launches.fold, launches.loops.run, launches.loops.kept
     threads = launches.threads("direct")
     kernel = Kernel(kernels.direct, (fold, _DIRECT, threads))
@@ -56,5 +55,5 @@ def _plan_direct(problem: Problem, device: Device) -> Plan:
 
 VARIANTS = [
     Variant("direct", _plan_direct, _supports_direct, _prefers_direct),
-    *shared_variants(_KIT),
+    *shared_variants(_BACKEND),
 ]

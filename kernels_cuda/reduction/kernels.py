@@ -1,4 +1,9 @@
-"""The kernels of reduce. `dualk.ops.reduction.planning.contract` explains their terms."""
+"""The kernels of reduce.
+
+A thread loads a chunk of elements at once, folds it into one state by a tree, and merges that into
+its total. The lanes that share an output then merge their totals. The kernels differ in how threads
+lie across memory. `dualk.ops.reduction.planning.contract` explains the words.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -35,7 +40,7 @@ from kernels_cuda.reduction.steps import (
 
 
 def rows(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
-    """Neighbouring lanes read a dense run as aligned vectors, and its two edges one by one."""
+    """The kernel for dense runs, which lanes read as aligned vectors, and the edges one by one."""
     depth, width, chunk = loads.depth, loads.width, loads.depth * loads.width
     element_type, value_type, integer = fold.element, fold.value, fold.integer
     lift, merge, fold_chunk = lifter(fold), merger(fold), chunk_folder(fold, chunk, 1)
@@ -60,7 +65,7 @@ def rows(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
         while run < end_run and is_busy:
             offset, _, first_position = locate(outer, run)
             offset = cast(integer, offset + row + start)
-            head = min(int32(-(job.phase + offset) & width - 1), length)
+            head = min(int32(-(job.misalignment + offset) & width - 1), length)
             body = int32(length - head & -width)
             # A lane asks for its first element of the edges now, so as to wait only once.
             edge = int32(lane if lane < head else lane + body)
@@ -95,7 +100,7 @@ def rows(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
 
 
 def columns(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
-    """Neighbouring threads take neighbouring outputs, and walk down runs of any stride.
+    """The kernel for runs of any stride, in which neighbouring threads take neighbouring outputs.
 
     A thread has `width` outputs: a vector of them, or else ones that lie a row of threads apart.
     """
@@ -162,7 +167,7 @@ def columns(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
 
 
 def packed(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
-    """A group copies many short, adjacent rows to shared memory, where a thread reduces each."""
+    """The kernel for short, adjacent rows: a group stages them, and a thread reduces each."""
     depth, element_type = loads.depth, accumulator(fold.element)
     room = threads * depth + threads * depth // 32
     lift, merge, finish = lifter(fold), merger(fold, in_order=True), finisher(fold)
@@ -200,7 +205,7 @@ def packed(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
 
 
 def direct(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
-    """A group reads its output's only run in one step. With no table to wait for, it is quick."""
+    """The kernel for small problems: a group reads one run in one step, and waits for no table."""
     depth, warps = loads.depth, threads // WARP
     element_type, value_type, integer = fold.element, fold.value, fold.integer
     merge, fold_chunk, finish = merger(fold), chunk_folder(fold, depth, 1), finisher(fold)
@@ -232,7 +237,7 @@ def direct(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
 
 
 def merge(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
-    """Merges the states that an earlier launch stored; its outputs lie `spacing` apart."""
+    """The kernel that merges the states of an earlier launch, whose outputs lie `spacing` apart."""
     depth, value_type, integer, tagged = loads.depth, fold.value, fold.integer, fold.tagged
     lift, merge_two = lifter(fold), merger(fold)
     merge_lanes, emit = lane_merger(fold, 1, threads), emitter(fold)

@@ -16,7 +16,7 @@ State = tuple[Any, Any]
 
 @cache
 def lifter(fold: Fold) -> Callable[[Any, int], State]:
-    """The state of one element at a position."""
+    """The function that gives the state of one element at a position."""
     value_type, tag_type = fold.value, fold.integer
     far, shift = fold.scaling
     large, small, up, down = _powers(fold, far, -far, shift, -shift)
@@ -46,13 +46,13 @@ def lifter(fold: Fold) -> Callable[[Any, int], State]:
 
 @cache
 def merger(fold: Fold, *, in_order: bool = False) -> Callable[..., State]:
-    """The state of two. `in_order` promises that the first one's elements come first."""
+    """The function that merges two states. With `in_order`, the first one's elements come first."""
     sign = -1 if fold.op in ("min", "argmin", "all") else 1
     zero, (down,) = fold.value.type(0), _powers(fold, -fold.scaling[1])
 
     @device_function
     def beats(a: Any, b: Any) -> bool:
-        """NaN beats every number, and nothing beats NaN."""
+        """Whether a is the more extreme. NaN beats every number, and nothing beats NaN."""
         return (not (a <= b if sign > 0 else a >= b)) & (b == b)
 
     @device_function
@@ -85,7 +85,7 @@ def merger(fold: Fold, *, in_order: bool = False) -> Callable[..., State]:
 
 @cache
 def finisher(fold: Fold) -> Callable[[Any, Any, int], Any]:
-    """The result, from the state of all its terms."""
+    """The function that gives a result, from the state of all its terms."""
     value_type, shift = fold.value, fold.scaling[1]
     up, one, down = _powers(fold, shift, 0, -shift)
 

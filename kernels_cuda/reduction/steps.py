@@ -28,7 +28,7 @@ JOB_SIZE, AXIS_SIZE = len(Job._fields), len(Axis._fields)
 
 @cache
 def locator(integer: np.dtype) -> Callable[[Pointer, int], tuple[int, int, int]]:
-    """The offsets in x, in out and in the tag of the place with a given number."""
+    """The function that gives the offsets in x, out and the tag of a numbered place."""
 
     @device_function
     def advance(x: int, out: int, tag: int, axis: Any, steps: int) -> tuple[int, int, int]:
@@ -53,7 +53,7 @@ def locator(integer: np.dtype) -> Callable[[Pointer, int], tuple[int, int, int]]
 
 @cache
 def part_finder(integer: np.dtype) -> Callable[[Any], tuple[int, ...]]:
-    """A group's part, first output, range of runs, and the start and length of its piece."""
+    """The function that gives a group's part, first output, range of runs, and piece."""
 
     @device_function
     def find_part(job: Any) -> tuple[int, ...]:
@@ -73,7 +73,7 @@ def part_finder(integer: np.dtype) -> Callable[[Any], tuple[int, ...]]:
 
 @cache
 def chunk_folder(fold: Fold, count: int, spacing: int) -> Callable[[Pointer], State]:
-    """The state of `count` elements in registers, by a tree. Positions count from the first."""
+    """The function that folds `count` registers into a state, by a tree. Positions start at 0."""
     value_type, integer, nodes = fold.value, fold.integer, 2 * count - 1
     lift, merge = lifter(fold), merger(fold, in_order=True)
 
@@ -92,7 +92,7 @@ def chunk_folder(fold: Fold, count: int, spacing: int) -> Callable[[Pointer], St
 
 @cache
 def lane_merger(fold: Fold, width: int, threads: int) -> Callable[..., None]:
-    """Leaves in lane 0 the `width` states of all lanes, whose threads lie `spacing` apart."""
+    """The function that merges all lanes' `width` states into lane 0. They lie `spacing` apart."""
     value_type, integer, tagged, merge = fold.value, fold.integer, fold.tagged, merger(fold)
     slots = width * threads
 
@@ -123,7 +123,7 @@ def lane_merger(fold: Fold, width: int, threads: int) -> Callable[..., None]:
 
 @cache
 def emitter(fold: Fold) -> Callable[..., None]:
-    """Finishes a state into `out`, or stores it for the next launch."""
+    """The function that finishes a state into `out`, or stores it for the next launch."""
     finish, tagged, integer = finisher(fold), fold.tagged, fold.integer
     locate = locator(integer)
 

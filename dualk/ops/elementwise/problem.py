@@ -1,4 +1,4 @@
-"""The problem of a move, its cost, and its NumPy reference."""
+"""The problem of an elementwise op, its cost, and its NumPy reference."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ SOURCES = ("a", "x")
 
 
 class Triangle(NamedTuple):
-    """Keeps the elements where `sign * (column - row - k) <= 0`."""
+    """The triangle of the elements where `sign * (column - row - k) <= 0`."""
 
     sign: int
     k: int
@@ -35,11 +35,13 @@ class Selection(Frozen):
 
 
 class Problem(NamedTuple):
+    """All that the plan of a reset, a copy or an elementwise_inc depends on."""
+
     dst: ArrayLayout | Layout
     sources: tuple[ArrayLayout | Layout, ...]
-    """None, one or two, not yet broadcast. An ArrayLayout serves every item."""
+    """Up to two, not yet broadcast. An ArrayLayout is shared by every item."""
     dtypes: tuple[np.dtype, ...]
-    """Of dst, and then of the sources."""
+    """The dtypes of dst, and then of the sources."""
     inc: bool
     scaled: bool
     """Whether the sources are multiplied by the scalar."""
@@ -52,6 +54,8 @@ class Problem(NamedTuple):
 
 
 def cost(problem: Problem) -> Cost:
+    """The bytes and the arithmetic of a problem."""
+
     def elements(layout: ArrayLayout | Layout) -> int:
         return int(np.where(np.equal(layout.strides, 0), 1, _shapes(layout)).prod(axis=-1).sum())
 
@@ -72,7 +76,7 @@ def _shapes(layout: ArrayLayout | Layout) -> Any:
 
 
 def reference(dst: Any, inc: bool, dst_index: list[Any] | None, **operands: Any) -> None:
-    """Products are made in float64. Plain sums are made in order, as kernels must make them."""
+    """The op in NumPy. Products are made in float64, and plain sums in order, as kernels must."""
     outputs = dst if isinstance(dst, list) else [dst]
     sums: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
     for item, (output, term) in enumerate(zip(outputs, terms(outputs, **operands), strict=True)):
@@ -120,5 +124,5 @@ def terms(
 
 
 def view_key(array: np.ndarray) -> tuple[Any, ...]:
-    """Equal for items that share an output."""
+    """A key that is equal for items that share an output."""
     return array.ctypes.data, array.shape

@@ -54,7 +54,7 @@ def _rows_of_many_sizes(s: Sampler) -> dict[str, Any]:
 
 ONE_ARRAY = [
     Sample("dense", lambda s: call(s.random(3, 67), s.poisoned(3, 67)), dtypes=dtypes.ALL),
-    Sample("out of phase", lambda s: call(s.random(2500, offset=1), s.poisoned(2500, offset=2))),
+    Sample("misaligned", lambda s: call(s.random(2500, offset=1), s.poisoned(2500, offset=2))),
     Sample("bits", lambda s: call(special(s), s.poisoned(5)), dtypes=dtypes.FLOATS),
     Sample("no axes", lambda s: call(s.random(), s.poisoned())),
     Sample("empty", lambda s: call(s.random(3), s.poisoned(0, 3))),

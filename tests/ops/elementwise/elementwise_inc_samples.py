@@ -35,7 +35,7 @@ SAMPLES = [
     Sample(
         "dense", lambda s: call(*each(s.random, [(3, 67)] * 3), alpha=0.3), dtypes=dtypes.FLOATS
     ),
-    Sample("out of phase", lambda s: call(*(s.random(2100, offset=n) for n in (1, 2, 3)))),
+    Sample("misaligned", lambda s: call(*(s.random(2100, offset=n) for n in (1, 2, 3)))),
     Sample("outer", lambda s: call(s.random(5, 1), s.random(41), s.random(5, 41), alpha=-2)),
     Sample("outer in F order", lambda s: call(s.random(40, 1), s.random(5), s.random(5, 40).T)),
     Sample("x in F order", lambda s: call(s.random(9, 7), s.random(7, 9).T, s.random(9, 7))),

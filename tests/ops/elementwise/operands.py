@@ -1,4 +1,4 @@
-"""Operands that the samples of all three moves use."""
+"""Operands that the samples of all three elementwise ops use."""
 
 from __future__ import annotations
 

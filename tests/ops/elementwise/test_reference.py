@@ -1,4 +1,4 @@
-"""The reference of the moves against plain NumPy, on views that may overlap in any way.
+"""The reference of the elementwise ops against plain NumPy, on views that may overlap in any way.
 
 All operands are cut from one array of small integers, so every sum and product is exact. The
 fuzzer then compares the kernels with the reference.

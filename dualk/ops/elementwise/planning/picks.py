@@ -133,8 +133,9 @@ def _row_offsets(
     for axis in reversed(inner):
         rows, positions = np.divmod(rows, shapes[item, axis])
         offsets += positions * strides[item, axis]
-    outer = np.multiply(rows, strides[item, outermost], dtype=dtype)
-    return np.add(outer, offsets, out=outer)
+    outer: np.ndarray = np.multiply(rows, strides[item, outermost], dtype=dtype)
+    outer += offsets
+    return outer
 
 
 def _slots(is_head: np.ndarray, batch_firsts: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -143,7 +144,9 @@ def _slots(is_head: np.ndarray, batch_firsts: np.ndarray, dtype: np.dtype) -> np
     opens_window = starts_of_runs(heads // _WINDOW)
     opens_window[np.searchsorted(heads, batch_firsts)] = True
     openers = np.flatnonzero(opens_window)
-    moves = np.repeat((heads[openers] - openers).astype(dtype), np.diff(openers, append=len(heads)))
+    shifts = np.repeat(
+        (heads[openers] - openers).astype(dtype), np.diff(openers, append=len(heads))
+    )
     firsts = np.full(len(is_head) + 1, len(is_head), dtype)
-    firsts[np.arange(len(heads), dtype=dtype) + moves] = heads
+    firsts[np.arange(len(heads), dtype=dtype) + shifts] = heads
     return np.minimum.accumulate(firsts[::-1])[::-1]

@@ -261,7 +261,7 @@ def _tile_shifts(columns: int, rows: int, tile: int, is_aligned: bool) -> tuple[
 
     def cost(shift: int) -> float:
         wide, high = 1 << shift, tile >> shift
-        tiles = ceil_div(columns, wide) * ceil_div(rows, high)
+        tiles: int = ceil_div(columns, wide) * ceil_div(rows, high)
         writes = (_CUT_COST if is_aligned else _UNALIGNED_CUT_COST) / wide * (wide < columns)
         return tiles * (1 + writes + _CUT_COST / high * (high < rows))
 

@@ -109,7 +109,8 @@ def _directions(outputs: Outputs, products: Products) -> np.ndarray:
     own = (rows > 1) & ((products.columns <= 1) | (abs(products.a_row) < abs(products.a_column)))
     votes = np.bincount(products.output, np.where(own, products.columns, -products.columns))
     is_large = (rows * products.columns >= _LARGE_PRODUCT) & (products.columns > 1)
-    return np.where(is_large, own, votes[products.output] > 0)
+    down: np.ndarray = np.where(is_large, own, votes[products.output] > 0)
+    return down
 
 
 def _cut_columns(products: Products, limits: np.ndarray) -> tuple[Products, np.ndarray]:
@@ -128,4 +129,5 @@ def _cut_runs(starts: np.ndarray, steps: np.ndarray) -> np.ndarray:
     first, run = np.flatnonzero(starts), np.cumsum(starts) - 1
     before = np.cumsum(steps) - steps
     is_long = np.add.reduceat(steps, first) > MOST_STEPS
-    return is_long[run] & starts_of_runs((before - before[first][run]) // STEPS_OF_A_PIECE)
+    pieces = (before - before[first][run]) // STEPS_OF_A_PIECE
+    return np.asarray(is_long[run] & starts_of_runs(pieces))

@@ -37,6 +37,23 @@ _VECTOR_LANES = 8
 """Vectors side by side that fill a line of the cache."""
 
 
+class _Caps(NamedTuple):
+    """Caps on registers by the size of an element, with no minibatch and with one in quads."""
+
+    vectors: dict[int, int]
+    quads: dict[int, int]
+
+
+_REGISTERS = {
+    (0, 0): _Caps({2: 128, 4: 128, 8: 168}, {2: 168, 4: 255, 8: 255}),
+    (8, 6): _Caps({2: 96, 4: 96, 8: 168}, {2: 168, 4: 255, 8: 255}),
+    (9, 0): _Caps({2: 96, 4: 64, 8: 96}, {2: 128, 4: 128, 8: 168}),
+    (10, 0): _Caps({2: 96, 4: 80, 8: 128}, {2: 128, 4: 128, 8: 168}),
+}
+"""The caps from each compute capability on, found from the assembler's reports of spills."""
+_SCALAR_MINIBATCH_REGISTERS = {2: 128, 4: 128, 8: 168}
+
+
 class Style(NamedTuple):
     """The block that a thread loads in a step, and the vectors that it loads it in."""
 
@@ -89,11 +106,16 @@ def most_sums(config: KernelConfig) -> int:
     return max(style.rows for style in styles(config)) * max(config.batch, 1)
 
 
-def registers_needed(config: KernelConfig) -> int:
-    """By a thread, so as not to spill. With no cap, compilers take more and fewer loads overlap."""
+def registers_needed(config: KernelConfig, capability: tuple[int, int]) -> int:
+    """The cap on a thread's registers on an NVIDIA GPU: the lowest that spills little or nothing.
+
+    With no cap, compilers take more, so that fewer threads are resident and fewer loads overlap.
+    """
+    caps = _REGISTERS[max(first for first in _REGISTERS if first <= capability)]
     if config.batch:
-        return 168 if config.factor.itemsize == 8 else 128
-    return 64 if config.factor.itemsize == config.index_type.itemsize == 4 else 96
+        by_itemsize = caps.quads if config.batch == QUAD else _SCALAR_MINIBATCH_REGISTERS
+        return by_itemsize[config.factor.itemsize]
+    return caps.vectors[8 if config.index_type.itemsize == 8 else config.factor.itemsize]
 
 
 class Teams(NamedTuple):
@@ -111,7 +133,7 @@ class Teams(NamedTuple):
             ceil_div(batch, QUAD), np.minimum(ceil_div(rows, 4), row_lanes)
         )
         # A minibatch does many times the work for a column, so its sums are cut less eagerly.
-        return np.where(batch > 1, 8, 4) * (self.threads >> (batch_bits + row_bits))
+        return np.asarray(np.where(batch > 1, 8, 4) * (self.threads >> (batch_bits + row_bits)))
 
     def batch_widths(self, sums: Sums) -> np.ndarray:
         p, t = sums.products, sums.targets
@@ -229,9 +251,9 @@ def _first_of_tiles(kinds: np.ndarray, capacities: np.ndarray) -> np.ndarray:
 
 
 def _multiples(power_of_two: int, *columns: np.ndarray) -> np.ndarray:
-    return reduce(np.bitwise_or, columns) & (power_of_two - 1) == 0
+    return np.asarray(reduce(np.bitwise_or, columns) & (power_of_two - 1) == 0)
 
 
 def _bits(count: np.ndarray | int) -> np.ndarray:
     """The exponent of the least power of two that is at least `count`."""
-    return np.frexp(np.maximum(count, 1) - 1)[1].astype(np.int64)
+    return np.asarray(np.frexp(np.maximum(count, 1) - 1)[1], np.int64)

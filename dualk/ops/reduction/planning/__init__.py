@@ -1,1 +1,7 @@
-"""How reduce is laid out on a device: the arithmetic, the loops, and the launches."""
+"""The planner of reduce, which both back ends share.
+
+loops      any axes as three loops: over outputs, over runs, and along a run
+variants   how each variant shares those loops among threads
+launches   how long work is cut into parts, and the launches that merge them
+contract   the configs and the table that the kernels take
+"""

@@ -17,13 +17,13 @@ from dualk.ops.reduction.problem import EXTREMES, POSITIONS, Problem
 
 
 class Fold(NamedTuple):
-    """The arithmetic of one reduction."""
+    """The part of a kernel's config that gives its arithmetic: the op, and the types of a state."""
 
     op: str
     element: np.dtype
     value: np.dtype
     integer: np.dtype
-    """Of tags, offsets and the table."""
+    """The integers of tags, offsets and the table."""
     result: np.dtype
     as_truth: bool
     """Whether an element counts only as 0 or 1."""
@@ -58,16 +58,17 @@ class Fold(NamedTuple):
     @property
     def neutral(self) -> np.generic:
         """An element that changes no result, with which kernels pad their loads."""
-        dtype = dtypes.accumulator(self.element)
+        dtype: np.dtype[np.generic] = dtypes.accumulator(self.element)
         if self.op not in EXTREMES:
             return dtype.type(self.op in ("prod", "all"))
         if dtype.kind == "f":
             return dtype.type(np.inf if self.op.endswith("min") else -np.inf)
-        return dtype.type(np.iinfo(dtype).max if self.op.endswith("min") else np.iinfo(dtype).min)
+        limits = np.iinfo(dtype.name)
+        return dtype.type(limits.max if self.op.endswith("min") else limits.min)
 
     @property
     def scaling(self) -> tuple[int, int]:
-        """Exponents (far, shift): an element beyond 2^±far is moved towards 1 by 2^shift.
+        """The exponents (far, shift): an element beyond 2^±far is moved towards 1 by 2^shift.
 
         Then no square underflows, and 2^40 of them do not overflow.
         """
@@ -81,7 +82,7 @@ def _reach(view: ArrayLayout) -> int:
 
 
 class Loads(NamedTuple):
-    """What a thread reads in one step, all in flight at once."""
+    """The part of a kernel's config that says what a thread reads in one step, all at once."""
 
     depth: int
     """How many times it loads."""
@@ -92,7 +93,7 @@ class Loads(NamedTuple):
 
 
 class Job(NamedTuple):
-    """The start of a launch's table. The kept axes follow, and then the outer reduced ones.
+    """The first record of a launch's table. The kept axes follow, and then the outer reduced ones.
 
     Each output reduces `runs` runs of `length` elements. That work is cut into parts, each some
     whole runs or a piece of one. A group does one part for one tile of outputs.
@@ -100,6 +101,7 @@ class Job(NamedTuple):
 
     outputs: int
     tile: int
+    """The outputs of one group."""
     tiles: int
     lanes: int
     """The threads that share an output."""
@@ -108,19 +110,20 @@ class Job(NamedTuple):
     tag_stride: int = 0
     runs: int = 1
     piece: int = 0
+    """The elements in a piece of a run."""
     pieces: int = 1
     runs_in_part: int = 1
     is_last: int = 0
     """Whether states are finished into `out`, and not stored for another launch to merge."""
     terms: int = 0
     """What a mean divides by."""
-    phase: int = 0
+    misalignment: int = 0
     """How far x lies past an aligned vector."""
     kept_rank: int = 0
 
 
 class Axis(NamedTuple):
-    """A row of the table, where the innermost axis comes first. Strides count elements."""
+    """The record of an axis: its length, and its strides in x, in out and in the positions."""
 
     length: int
     x: int

@@ -1,4 +1,8 @@
-"""From loops to launches: one that reads x, and as many as it takes to merge its parts."""
+"""The launches of a reduction: one that reads x, and as many as it takes to merge its parts.
+
+An output's work is cut into parts where it is too long for one thread to add accurately, or where
+the outputs alone would not fill the device. Each part leaves a state in scratch space.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ MOST_STEPS = 24
 """The most states that a thread merges one after another. All else is a tree, so this is what
 bounds the rounding error of a sum."""
 _LEAST_PART = 32
-"""In elements, so that scratch space stays a small share of x."""
+"""The fewest elements in a part, so that scratch space stays a small share of x."""
 MERGE = Loads(depth=16)
 _LOCAL_BYTES_FOR_A_THREAD = 72
 """The most that a kernel takes: `packed` stages 64 bytes for each thread, and pads them."""
@@ -29,11 +33,11 @@ States = tuple[Scratch | Null, ...]
 """Where a launch leaves its values and its tags for the next."""
 
 
-class Kit(NamedTuple):
+class Backend(NamedTuple):
     """A back end's kernels, which all take the same arguments as the other's."""
 
     kernel: Callable[[str, Fold, Loads, Device, int], Any]
-    """Takes a kernel's name, constants, device and threads."""
+    """Gives a kernel, from its name, its config, the device and the threads of a group."""
     threads: Callable[[str, Device], int]
     """The size of group that a kernel would like."""
     launch_steps: int
@@ -41,21 +45,21 @@ class Kit(NamedTuple):
 
 
 class Launches:
-    """Builds the plan of one problem."""
+    """The plan of one problem, while it is being built."""
 
-    def __init__(self, kit: Kit, problem: Problem, device: Device):
+    def __init__(self, backend: Backend, problem: Problem, device: Device):
         self.fold = fold = Fold.of(problem, device.has_float64)
         self.loops = loops = arrange(problem)
         self.x = Operand("x", fold.element, offset=loops.x_offset * fold.element.itemsize)
         self.out = Operand("out", fold.result, offset=loops.out_offset * fold.result.itemsize)
-        self._kit = kit
+        self._backend = backend
         self._problem = problem
         self._plan = Plan(device)
 
     def threads(self, name: str) -> int:
         device = self._plan.device
         most = min(device.max_threads, device.local_memory // _LOCAL_BYTES_FOR_A_THREAD)
-        return min(self._kit.threads(name, device), power_of_two_up_to(most))
+        return min(self._backend.threads(name, device), power_of_two_up_to(most))
 
     def cut(self, tile: int, lanes: int, reach: int, wanted_groups: int) -> Job:
         """Cut each output's work into parts, given the elements that a step can `reach`."""
@@ -64,7 +68,7 @@ class Launches:
         steps_in_run = max(ceil_div(run.length, reach), 1)
         steps = loops.runs * steps_in_run
         parts = ceil_div(steps, MOST_STEPS)
-        if parts > 1 or (steps > self._kit.launch_steps and 4 * tiles < wanted_groups):
+        if parts > 1 or (steps > self._backend.launch_steps and 4 * tiles < wanted_groups):
             most = min(steps // 2, loops.runs * run.length // _LEAST_PART)
             parts = max(parts, min(ceil_div(wanted_groups, tiles), most))
         steps_in_part = ceil_div(steps, parts)
@@ -87,7 +91,7 @@ class Launches:
         """Read x with the kernel `name`, and merge what it leaves."""
         loops, outputs = self.loops, job.outputs
         parts = job.pieces * ceil_div(job.runs, job.runs_in_part)
-        job = job._replace(is_last=parts * loops.deferred == 1, phase=loops.phase)
+        job = job._replace(is_last=parts * loops.deferred == 1, misalignment=loops.misalignment)
         states = self._launch(name, loads, job, parts, loops.kept, loops.outer, self.x)
         if loops.deferred == 1:
             self._merge(states, parts, outputs, loops.kept, is_last=True)
@@ -145,7 +149,7 @@ class Launches:
         )
         out = self.out if job.is_last else Null(fold.result)
         threads = self.threads(name)
-        kernel = self._kit.kernel(name, fold, loads, plan.device, threads)
+        kernel = self._backend.kernel(name, fold, loads, plan.device, threads)
         arguments = *inputs, table, fold.neutral, out, *states
         plan.launch(kernel, job.tiles * parts, threads, *arguments)
         return states

@@ -1,4 +1,8 @@
-"""Any reduction as three loops: over outputs, over runs, and along a run."""
+"""Any reduction as three loops: over outputs, over runs, and along a run.
+
+Axes are sorted by stride and merged. The *kept* axes number the outputs. Of the reduced axes, the
+one with the shortest stride becomes the *run*, and the *outer* ones number the runs.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ SHORT_RUN = 64
 
 
 class Loops(NamedTuple):
-    """Axes are listed innermost first."""
+    """The loops of a reduction. Axes are listed innermost first."""
 
     kept: tuple[Axis, ...]
     outer: tuple[Axis, ...]
@@ -23,7 +27,7 @@ class Loops(NamedTuple):
     """If above 1, the length of `kept[0]`, which is in truth reduced, but by a later launch."""
     x_offset: int
     out_offset: int
-    phase: int
+    misalignment: int
     """How far the first element visited lies past an aligned vector."""
 
     @property
@@ -46,6 +50,7 @@ class Loops(NamedTuple):
 
 
 def arrange(problem: Problem) -> Loops:
+    """The loops of a problem. A short run gives way to a long outer axis, if there is one."""
     x, out = problem.x, problem.out
     strides = x.strides if x.size else (0,) * len(x.shape)
     shape = tuple(1 if axis in problem.axes else n for axis, n in enumerate(x.shape))
@@ -54,8 +59,8 @@ def arrange(problem: Problem) -> Loops:
     kept.sort(key=_coarseness)
     (run, *outer), x_offset = _reduced(problem) if x.size else ([Axis(0, 0, 0, 0)], 0)
     x_offset += merged.offsets[0]
-    phase = (x.misalignment + x_offset) % (VECTOR_BYTES // x.dtype.itemsize)
-    loops = Loops(tuple(kept), tuple(outer), run, 1, x_offset, merged.offsets[1], phase)
+    misalignment = (x.misalignment + x_offset) % (VECTOR_BYTES // x.dtype.itemsize)
+    loops = Loops(tuple(kept), tuple(outer), run, 1, x_offset, merged.offsets[1], misalignment)
     longest = max(outer, key=lambda axis: axis.length, default=run)
     if not run.length < SHORT_RUN <= longest.length:
         return loops
@@ -85,5 +90,5 @@ def _reduced(problem: Problem) -> tuple[list[Axis], int]:
 
 
 def _coarseness(axis: Axis) -> float:
-    """An axis that stays in one place says nothing about the order of memory, so it goes last."""
+    """The key that sorts axes as they lie in memory. One that stays in one place goes last."""
     return abs(axis.x) if axis.x and axis.length > 1 else math.inf

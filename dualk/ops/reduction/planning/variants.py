@@ -7,23 +7,23 @@ from functools import partial
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.dispatch.plans import Plan, Variant
 from dualk.ops.reduction.planning.contract import Loads
-from dualk.ops.reduction.planning.launches import Kit, Launches
+from dualk.ops.reduction.planning.launches import Backend, Launches
 from dualk.ops.reduction.planning.loops import Loops, arrange
 from dualk.ops.reduction.problem import Problem
 from dualk.ops.sizes import WARP, ceil_div, power_of_two_from
 from dualk.runtime.device import Device
 
 _GROUPS_FOR_A_UNIT = 32
-"""Several rounds of resident groups, so that the last round is a small share of the time."""
+"""The groups that a compute unit should get: enough that its last round is a small share."""
 _USUAL_STEPS = 8
 _LONGEST_PACKED = 32
 
 
-def shared_variants(kit: Kit) -> list[Variant]:
+def shared_variants(backend: Backend) -> list[Variant]:
     return [
-        Variant("packed", partial(_plan_packed, kit), _supports_packed),
-        Variant("rows", partial(_plan_rows, kit), _supports_rows),
-        Variant("columns", partial(_plan_columns, kit)),
+        Variant("packed", partial(_plan_packed, backend), _supports_packed),
+        Variant("rows", partial(_plan_rows, backend), _supports_rows),
+        Variant("columns", partial(_plan_columns, backend)),
     ]
 
 
@@ -49,8 +49,8 @@ def _supports_packed(problem: Problem, device: Device) -> bool:
     return loops.is_matrix and run.x == 1 and 1 < row.x == run.length <= _LONGEST_PACKED
 
 
-def _plan_packed(kit: Kit, problem: Problem, device: Device) -> Plan:
-    launches, loads = Launches(kit, problem, device), _single_loads(problem)
+def _plan_packed(backend: Backend, problem: Problem, device: Device) -> Plan:
+    launches, loads = Launches(backend, problem, device), _single_loads(problem)
     loops = launches.loops
     tile = launches.threads("packed") * loads.depth // loops.run.length
     if tile > WARP:
@@ -64,8 +64,8 @@ def _supports_rows(problem: Problem, device: Device) -> bool:
     return run.x == 1 and run.length * problem.x.dtype.itemsize >= 2 * VECTOR_BYTES
 
 
-def _plan_rows(kit: Kit, problem: Problem, device: Device) -> Plan:
-    launches = Launches(kit, problem, device)
+def _plan_rows(backend: Backend, problem: Problem, device: Device) -> Plan:
+    launches = Launches(backend, problem, device)
     loops, threads = launches.loops, launches.threads("rows")
     width = VECTOR_BYTES // problem.x.dtype.itemsize
     loads = Loads(min(32 // width, 8), width, as_vector=True)
@@ -80,7 +80,11 @@ def _plan_rows(kit: Kit, problem: Problem, device: Device) -> Plan:
 def _column_loads(problem: Problem, loops: Loops) -> Loads:
     width = min(VECTOR_BYTES // problem.x.dtype.itemsize, 4)
     row, *others = loops.kept
-    steps = [loops.phase, row.length, *(axis.x for axis in (loops.run, *others, *loops.outer))]
+    steps = [
+        loops.misalignment,
+        row.length,
+        *(axis.x for axis in (loops.run, *others, *loops.outer)),
+    ]
     if row.x == 1 and not any(step % width for step in steps):
         return Loads(4 if loops.run.length <= 4 else 8, width, as_vector=True)
     # A short run alone would leave too few loads in flight.
@@ -89,8 +93,8 @@ def _column_loads(problem: Problem, loops: Loops) -> Loads:
     return _single_loads(problem)
 
 
-def _plan_columns(kit: Kit, problem: Problem, device: Device) -> Plan:
-    launches = Launches(kit, problem, device)
+def _plan_columns(backend: Backend, problem: Problem, device: Device) -> Plan:
+    launches = Launches(backend, problem, device)
     loops, threads = launches.loops, launches.threads("columns")
     loads = _column_loads(problem, loops)
     teams = ceil_div(loops.outputs, loads.width)

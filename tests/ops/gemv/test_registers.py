@@ -1,0 +1,58 @@
+"""Caps on registers, for GPUs that are not here, checked with the assembler alone."""
+
+import re
+
+import numpy as np
+import pytest
+
+import dualk
+from dualk.runtime.device import Parameter
+
+pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
+
+from kernels_cuda.compiler import Kernel, to_ptx
+from tests.kernels_cuda.test_cuda_without_gpu import CompileOnly
+
+
+def spilled_bytes(ptx):
+    from cuda.bindings import nvjitlink
+
+    target, text = re.search(r"\.target (\w+)", ptx)[1], ptx.encode() + b"\0"
+    linker = nvjitlink.create(3, [f"-arch={target}", "-Xptxas=-v", "-verbose"])
+    nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "kernel.ptx")
+    nvjitlink.complete(linker)
+    log = bytearray(nvjitlink.get_info_log_size(linker))
+    nvjitlink.get_info_log(linker, log)
+    nvjitlink.destroy(linker)
+    return int(re.search(rb"(\d+) bytes spill stores", log)[1])
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("capability", [(7, 5), (8, 0), (8, 6), (9, 0), (10, 0), (12, 0)], ids=str)
+@pytest.mark.parametrize("batch", [(), (8,)], ids=["vector", "minibatch"])
+def test_multi_gemv_does_not_spill(capability, batch):
+    spills = []
+
+    class Spilling(CompileOnly):
+        def load(self, kernel, signature, groups, threads, arguments):
+            spills.append(spilled_bytes(to_ptx(kernel, signature, threads, capability)))
+
+    device, op = Spilling(capability), dualk.Op.named("multi_gemv")
+    A, x = (dualk.empty(shape, device=device) for shape in ((8, 8), (8, *batch)))
+    problem = op.prepare_call(A, x).call.problem
+    op.ranked_variants(problem, device)[0].plan(problem, device).load()
+    assert spills == [0]
+
+
+def clear():
+    def kernel(x):
+        x[0] = 0
+
+    return kernel
+
+
+@pytest.mark.parametrize(("capability", "groups"), [((7, 5), 4), ((8, 9), 6), ((9, 0), 7)], ids=str)
+def test_no_more_groups_are_asked_for_than_can_be_resident(capability, groups):
+    signature = (Parameter(np.dtype(np.float32), True),)
+    ptx = to_ptx(Kernel(clear, resident_groups=7), signature, 256, capability)
+    assert f".minnctapersm {groups}" in ptx
