@@ -7,7 +7,6 @@ import pytest
 
 import dualk
 from dualk.dispatch.plans import Operand, Plan
-from dualk.runtime.device import chain
 
 pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
 
@@ -34,6 +33,11 @@ from kernels_cuda.primitives import (
 )
 
 THREADS, WIDTH = 64, 4
+
+
+def run(plan, arrays):
+    plan.load()
+    plan.device.submit(plan.bind(plan.values_for(arrays), None))
 
 
 @inline
@@ -68,7 +72,7 @@ def test_primitives(cuda, dtype):
     plan = Plan(cuda)
     operands = Operand("x", dtype), Operand("y", dtype)
     plan.launch(Kernel(shuffle_and_reverse, (dtype,)), 2, THREADS, *operands)
-    cuda.submit(chain(plan.bind(arrays, None)))
+    run(plan, arrays)
     np.testing.assert_array_equal(arrays["y"].numpy(), values[:, ::-1] + 1)
 
 
@@ -100,7 +104,7 @@ def test_guarded_loads_straight_lines_and_records(cuda, dtype):
     }
     plan, kernel = Plan(cuda), Kernel(gather_and_mix, (dtype,))
     plan.launch(kernel, 1, 4, Operand("x", dtype), Operand("y", dtype), *np.int32([1, 3]))
-    cuda.submit(chain(plan.bind(arrays, None)))
+    run(plan, arrays)
     np.testing.assert_array_equal(arrays["y"].numpy(), [[90, -45], [100, -50], [30, -15], [0, 0]])
 
 
@@ -124,5 +128,5 @@ def test_records_have_named_fields(cuda):
     y = dualk.zeros(2, dtype, device=cuda)
     table = plan.records(Span(start=[2, 3, 5], elements=[7, 11, 13]), dtype)
     plan.launch(Kernel(read_spans, (dtype,)), 1, 2, table, Operand("y", dtype))
-    cuda.submit(chain(plan.bind({"y": y}, None)))
+    run(plan, {"y": y})
     np.testing.assert_array_equal(y.numpy(), [2 * 11, 3 * 13])
