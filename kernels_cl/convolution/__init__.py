@@ -1,4 +1,4 @@
-"""The ways to do a correlation on OpenCL. The default is the first that serves and suits."""
+"""The methods of convolution on OpenCL. A job goes to the first that supports and prefers it."""
 
 from dualk.ops.convolution.planning import fourier, gemm, panels, simple, strips, tensor_cores
 from kernels_cl.convolution import kernels

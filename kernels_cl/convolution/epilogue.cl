@@ -1,4 +1,6 @@
-// What every correlation starts and ends with. Operands are T, sums are REAL, and `out` is OUT.
+// The parameters that every correlation has, and its end:
+// `out = activation(alpha * sum + beta * out + bias)`.
+// Operands are T, sums are REAL, and `out` is OUT.
 
 #define EPILOGUE_PARAMETERS                                                                        \
     POINTER(OUT, out), POINTER(T, bias), POINTER(T, alpha_at), POINTER(T, beta_at), REAL alpha,    \

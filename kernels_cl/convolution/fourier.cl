@@ -6,9 +6,7 @@
 #define PITCH (SIZE + 1)
 #define LINE(row, plane) (((row) * PLANES + (plane)) * PITCH)
 
-typedef struct {
-    long offset, top, bottom, left, right, bias;
-} Plane;
+RECORD(Plane, long);
 
 // STEPS and RESULTS are the multiply-adds that dualk.ops.convolution.planning.butterflies lists.
 #define STEP(i, base, factor, other) values[i] = values[base] + factor * values[other];

@@ -1,4 +1,6 @@
-// `source[index]`, or 0 if any flag is set. `index` is not negative, and `source` is only read.
+// A load that may fall in the padding.
+// `load_unless` gives `source[index]`, or 0 if any flag is set. `index` is not negative, and
+// `source` is only read.
 //
 // NVIDIA's compiler moves a conditional load's whole address under its condition, and computes it
 // anew for each load, so there the load is spelled out, as in the CUDA back end.

@@ -1,13 +1,13 @@
 // A tile of the implicit matrix product, with a patch of it in each work-item's registers.
 // While one step's terms are multiplied from local memory, the next step's are on their way from
 // global memory, and the table entries of the step after that.
+#include "convolution/entry.cl"
 #include "convolution/epilogue.cl"
 #include "convolution/gather.cl"
 #include "convolution/summation.cl"
 
 #define REAL4 JOIN(REAL, 4)
-#define INDEX2 JOIN(INDEX, 2)
-#define LANES (THREADS / DEPTH)
+#define GATHERERS (THREADS / DEPTH)
 #define ROW_LANES (ROWS / THREAD_ROWS)
 #define COLUMN_LANES (COLUMNS / THREAD_COLUMNS)
 #define LEFT_PITCH (ROWS + 4)
@@ -17,27 +17,22 @@
 // The place in its tile of line i of a work-item, which holds lines in runs of `width`.
 #define PLACE(i, lane, lanes, width) (((i) / (width) * (lanes) + (lane)) * (width) + (i) % (width))
 
-typedef struct {
-    INDEX row, column, term, steps, guard, left, right, out, bias;
-} Task;
+RECORD(Task, INDEX);
 
-typedef struct {
-    INDEX offset[ROWS], code[ROWS], out[ROWS];
-} Rows;
+// In these tables a record stands for a whole tile, with an array in each field.
+typedef INDEX ForEachRow[ROWS], ForEachColumn[COLUMNS];
+RECORD(Row, ForEachRow);
+RECORD(Column, ForEachColumn);
 
-typedef struct {
-    INDEX offset[COLUMNS], bias[COLUMNS], out[COLUMNS];
-} Columns;
-
-#define LEFT_COUNT (ROWS / LANES)
-#define RIGHT_COUNT (COLUMNS / LANES)
+#define LEFT_COUNT (ROWS / GATHERERS)
+#define RIGHT_COUNT (COLUMNS / GATHERERS)
 #define LEFT_WIDTH (LEFT_COUNT < 4 ? LEFT_COUNT : 4)
 #define RIGHT_WIDTH (RIGHT_COUNT < 4 ? RIGHT_COUNT : 4)
 
 INLINE void stash(__local REAL *line, const REAL *values, int lane, int count, int width)
 {
     UNROLL for (int i = 0; i < count; i += width) {
-        __local REAL *target = line + PLACE(i, lane, LANES, width);
+        __local REAL *target = line + PLACE(i, lane, GATHERERS, width);
         if (width == 4)
             *(__local REAL4 *)target = vload4(0, values + i);
         else if (width == 2)
@@ -70,39 +65,39 @@ INLINE void multiply(REAL *sums, __local const REAL *left, __local const REAL *r
     }
 }
 
-KERNEL gemm(CORRELATION_PARAMETERS, POINTER(Task, tasks), POINTER(Rows, all_rows),
-            POINTER(Columns, all_columns), POINTER(INDEX2, terms), int left_along_terms,
+KERNEL gemm(CORRELATION_PARAMETERS, POINTER(Task, tasks), POINTER(Row, all_rows),
+            POINTER(Column, all_columns), POINTER(EntryVector, terms), int left_along_terms,
             int right_along_terms)
 {
     OPEN_CORRELATION;
     OPEN(Task, tasks);
-    OPEN(Rows, all_rows);
-    OPEN(Columns, all_columns);
-    OPEN(INDEX2, terms);
+    OPEN(Row, all_rows);
+    OPEN(Column, all_columns);
+    OPEN(EntryVector, terms);
     __local REAL4 vectors[2 * STAGE / 4];
     __local REAL *const stages = (__local REAL *)vectors;
     __global const Task *const task = tasks + get_group_id(0);
-    __global const Rows *const rows = all_rows + task->row;
-    __global const Columns *const columns = all_columns + task->column;
+    __global const Row *const rows = all_rows + task->row_tile;
+    __global const Column *const columns = all_columns + task->column_tile;
     const uint me = get_local_id(0);
 
     // What this work-item gathers.
-    const int left_term = left_along_terms ? me % DEPTH : me / LANES;
-    const int left_lane = left_along_terms ? me / DEPTH : me % LANES;
-    const int right_term = right_along_terms ? me % DEPTH : me / LANES;
-    const int right_lane = right_along_terms ? me / DEPTH : me % LANES;
+    const int left_term = left_along_terms ? me % DEPTH : me / GATHERERS;
+    const int left_lane = left_along_terms ? me / DEPTH : me % GATHERERS;
+    const int right_term = right_along_terms ? me % DEPTH : me / GATHERERS;
+    const int right_lane = right_along_terms ? me / DEPTH : me % GATHERERS;
     INDEX row_offsets[LEFT_COUNT], column_offsets[RIGHT_COUNT];
     int row_codes[LEFT_COUNT];
     UNROLL for (int i = 0; i < LEFT_COUNT; i++) {
-        row_offsets[i] = rows->offset[PLACE(i, left_lane, LANES, LEFT_WIDTH)];
-        row_codes[i] = rows->code[PLACE(i, left_lane, LANES, LEFT_WIDTH)];
+        row_offsets[i] = rows->offset[PLACE(i, left_lane, GATHERERS, LEFT_WIDTH)];
+        row_codes[i] = rows->code[PLACE(i, left_lane, GATHERERS, LEFT_WIDTH)];
     }
     UNROLL for (int j = 0; j < RIGHT_COUNT; j++)
-        column_offsets[j] = columns->offset[PLACE(j, right_lane, LANES, RIGHT_WIDTH)];
+        column_offsets[j] = columns->offset[PLACE(j, right_lane, GATHERERS, RIGHT_WIDTH)];
     __global const T *const pixels = image + task->left, *const taps = weights + task->right;
-    __global const INDEX2 *left_entries = terms + 2 * (task->term + left_term);
-    __global const INDEX2 *right_entries = terms + 2 * (task->term + right_term) + 1;
-    INDEX2 left_entry = *left_entries, right_entry = *right_entries;
+    __global const EntryVector *left_entries = terms + 2 * (task->first_term + left_term);
+    __global const EntryVector *right_entries = terms + 2 * (task->first_term + right_term) + 1;
+    Entry left_entry = as_entry(*left_entries), right_entry = as_entry(*right_entries);
 
     // What it multiplies. A warp is 8 × 4 patches, in pairs that read the same vector.
     const int row_lane = pinned(me / 32 % (ROW_LANES / 8) * 8 + me / 2 % 8);
@@ -114,18 +109,19 @@ KERNEL gemm(CORRELATION_PARAMETERS, POINTER(Task, tasks), POINTER(Rows, all_rows
 
     const int steps = task->steps, guard = task->guard;
     int filling = 0;
+    // Step 0 only gathers. With subtotals, the inner loop stops after each chain of terms.
     for (int step = 0, last = CHAIN / DEPTH;; last += CHAIN / DEPTH) {
-        for (; step <= (IS_BLOCKED ? min(last, steps) : steps); step++) {
+        for (; step <= (HAS_SUBTOTALS ? min(last, steps) : steps); step++) {
             REAL left[LEFT_COUNT], right[RIGHT_COUNT];
             UNROLL for (int i = 0; i < LEFT_COUNT; i++) {
-                const int outside = ~(row_codes[i] + (int)left_entry.y) & guard;
-                left[i] = load_unless(outside, pixels + left_entry.x, row_offsets[i]);
+                const int outside = ~(row_codes[i] + (int)left_entry.code) & guard;
+                left[i] = load_unless(outside, pixels + left_entry.offset, row_offsets[i]);
             }
-            const int idle = pinned(right_entry.y == 0);
+            const int idle = pinned(right_entry.code == 0);
             UNROLL for (int j = 0; j < RIGHT_COUNT; j++)
-                right[j] = load_unless(idle, taps + right_entry.x, column_offsets[j]);
-            left_entry = *(left_entries += 2 * DEPTH);
-            right_entry = *(right_entries += 2 * DEPTH);
+                right[j] = load_unless(idle, taps + right_entry.offset, column_offsets[j]);
+            left_entry = as_entry(*(left_entries += 2 * DEPTH));
+            right_entry = as_entry(*(right_entries += 2 * DEPTH));
             if (step > 0) {
                 __local const REAL *const full = stages + (STAGE - filling);
                 multiply(sums, full + 4 * row_lane, full + DEPTH * LEFT_PITCH + 4 * column_lane);
@@ -137,11 +133,11 @@ KERNEL gemm(CORRELATION_PARAMETERS, POINTER(Task, tasks), POINTER(Rows, all_rows
             barrier(CLK_LOCAL_MEM_FENCE);
             filling = STAGE - filling;
         }
-        if (!IS_BLOCKED || step > steps)
+        if (!HAS_SUBTOTALS || step > steps)
             break;
         set_aside(subtotals, sums, THREAD_COLUMNS * THREAD_ROWS);
     }
-    if (IS_BLOCKED)
+    if (HAS_SUBTOTALS)
         add_back(subtotals, sums, THREAD_COLUMNS * THREAD_ROWS);
 
     INDEX row_outs[THREAD_ROWS];

@@ -1,18 +1,23 @@
-"""The kernels that the shared plans launch."""
+"""The OpenCL kernels of convolution: for each, its source file, its macros and its records."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
 from dualk.arrays.dtypes import accumulator
-from dualk.ops.convolution.planning import panels
+from dualk.ops.convolution.planning import gemm, panels
 from dualk.ops.convolution.planning.butterflies import fourier_program
 from dualk.ops.convolution.planning.gemm import Tile
-from dualk.ops.convolution.planning.parts import LONGEST_CHAIN
-from dualk.ops.convolution.planning.simple import Walk
-from dualk.ops.convolution.planning.spectra import Transform
-from dualk.ops.convolution.planning.strips import Strip
-from dualk.ops.convolution.planning.tensor_cores.design import Arithmetic, Design
+from dualk.ops.convolution.planning.methods import SlopeAxis
+from dualk.ops.convolution.planning.parts import LONGEST_CHAIN, TotalAxis
+from dualk.ops.convolution.planning.product import Column, Entry, Row
+from dualk.ops.convolution.planning.simple import OutputAxis, Walk
+from dualk.ops.convolution.planning.spectra import FftConfig, Plane
+from dualk.ops.convolution.planning.strips import Origin, StripsArguments, StripsConfig
+from dualk.ops.convolution.planning.tensor_cores.config import Arithmetic, RightLayout, TensorConfig
+from dualk.ops.convolution.planning.tensor_cores.tables import PackTask, Task
 from kernels_cl.compiler import Kernel
 
 
@@ -29,16 +34,21 @@ def kernel(
     return Kernel.of(f"convolution/{name}.cl", name, *schemas, **constants)
 
 
+def _parameters(schema: Any) -> str:
+    """The declarations of a kernel's parameters: an INDEX for each field of a NamedTuple."""
+    return ", ".join(f"INDEX {field}" for field in schema._fields)
+
+
 def simple_kernel(dtype: np.dtype, activation: str | None) -> Kernel:
-    return kernel("simple", dtype, activation, Walk)
+    return kernel("simple", dtype, activation, OutputAxis, Walk)
 
 
 def slope_kernel(dtype: np.dtype, activation: str) -> Kernel:
-    return kernel("slope", dtype, activation)
+    return kernel("slope", dtype, activation, SlopeAxis)
 
 
 def total_kernel(dtype: np.dtype, activation: str | None, run: int, is_compensated: bool) -> Kernel:
-    return kernel("total", dtype, activation, RUN=run, IS_COMPENSATED=is_compensated)
+    return kernel("total", dtype, activation, TotalAxis, RUN=run, IS_COMPENSATED=is_compensated)
 
 
 def gemm_kernel(
@@ -47,61 +57,78 @@ def gemm_kernel(
     activation: str | None,
     index: np.dtype,
     tile: Tile,
-    is_blocked: bool,
+    has_subtotals: bool,
 ) -> Kernel:
     sizes = {name.upper(): getattr(tile, name) for name in tile._fields[:5]}
-    sizes |= {"IS_BLOCKED": is_blocked, "CHAIN": LONGEST_CHAIN}
-    return kernel("gemm", dtype, activation, OUT=out, INDEX=index, **sizes)
+    sizes |= {"HAS_SUBTOTALS": has_subtotals, "CHAIN": LONGEST_CHAIN}
+    schemas = gemm.Task, Row, Column, Entry
+    return kernel("gemm", dtype, activation, *schemas, OUT=out, INDEX=index, **sizes)
 
 
-def tensor_kernel(dtype: np.dtype, activation: str | None, design: Design) -> Kernel:
+def tensor_kernel(dtype: np.dtype, activation: str | None, config: TensorConfig) -> Kernel:
+    """The kernel for `mma`, with a cap on its registers for NVIDIA's compiler."""
     sizes = "stages", "tile_words", "entries", "row_gap", "row_run", "column_run"
-    macros = {name.upper(): getattr(design, name) for name in sizes}
-    macros |= {"SLABS": design.tile.slabs, "COLUMNS": design.tile.columns, "OUT": design.out}
-    macros["RUN"] = design.row_run * design.column_run
+    macros = {name.upper(): getattr(config, name) for name in sizes}
+    macros |= {"BANDS": config.tile.bands, "COLUMNS": config.tile.columns, "OUT": config.out}
+    macros["RUN"] = config.row_run * config.column_run
     macros |= {
-        name.upper(): f"ALONG_{getattr(design, name)}".upper() for name in ("reads", "copies")
+        name.upper(): f"ALONG_{getattr(config, name)}".upper() for name in ("reads", "copies")
     }
-    made = kernel("tensor_cores", dtype, activation, ARITHMETIC=design.arithmetic.upper(), **macros)
-    registers = min(65536 // (design.resident * design.threads) // 8 * 8, 255)
+    macros |= {"ARITHMETIC": config.arithmetic.upper(), "INDEX": "int"}
+    macros["ARGUMENTS"] = _parameters(RightLayout)
+    schemas = Task, Row, Column, Entry, RightLayout
+    made = kernel("tensor_cores", dtype, activation, *schemas, **macros)
+    registers = min(65536 // (config.resident * config.threads) // 8 * 8, 255)
     return made._replace(options=(f"-cl-nv-maxrregcount={registers}",))
 
 
 def pack_kernel(arithmetic: Arithmetic, columns: int) -> Kernel:
-    return Kernel.of("convolution/pack.cl", "pack", ARITHMETIC=arithmetic.upper(), COLUMNS=columns)
+    return Kernel.of(
+        "convolution/pack.cl",
+        "pack",
+        PackTask,
+        Column,
+        ARITHMETIC=arithmetic.upper(),
+        COLUMNS=columns,
+    )
 
 
 def strips_kernel(
-    dtype: np.dtype, out: np.dtype, activation: str | None, index: np.dtype, strip: Strip
+    dtype: np.dtype, out: np.dtype, activation: str | None, index: np.dtype, config: StripsConfig
 ) -> Kernel:
-    sizes = {name.upper(): value for name, value in strip._asdict().items()}
-    return kernel("strips", dtype, activation, OUT=out, CHAIN=LONGEST_CHAIN, INDEX=index, **sizes)
+    sizes = {name.upper(): value for name, value in config._asdict().items()}
+    sizes["ARGUMENTS"] = _parameters(StripsArguments)
+    return kernel(
+        "strips", dtype, activation, Origin, OUT=out, CHAIN=LONGEST_CHAIN, INDEX=index, **sizes
+    )
 
 
 def panels_kernel(
     dtype: np.dtype, index: np.dtype, by_group: bool, name: str, activation: str | None = None
 ) -> Kernel:
-    """One of the three in panels.cl; a macro leaves the others out of the build."""
+    """One of the three kernels in panels.cl. A macro leaves the others out of the build."""
     sizes = {
         size: getattr(panels, size)
-        for size in ("BLOCK_ROWS", "TASK_ROWS", "CHUNK", "CHUNKS_IN_A_SUBTOTAL")
+        for size in ("BLOCK_ROWS", "TASK_ROWS", "CHAIN", "CHAINS_IN_A_SUBTOTAL")
     }
     macros = {f"KERNEL_{name}": 1, "BY_GROUP": by_group and name != "pack", **sizes}
-    return kernel("panels", dtype, activation, INDEX=index, **macros)._replace(name=name)
+    schemas = panels.PanelHead, Column, panels.RowAxis, panels.PadAxis
+    return kernel("panels", dtype, activation, *schemas, INDEX=index, **macros)._replace(name=name)
 
 
-def transform_kernel(dtype: np.dtype, transform: Transform) -> Kernel:
-    return _fourier_kernel("transform", dtype, None, transform)
+def transform_kernel(dtype: np.dtype, config: FftConfig) -> Kernel:
+    return _fourier_kernel("transform", dtype, None, config)
 
 
-def inverse_kernel(dtype: np.dtype, activation: str | None, transform: Transform) -> Kernel:
-    return _fourier_kernel("inverse", dtype, activation, transform)
+def inverse_kernel(dtype: np.dtype, activation: str | None, config: FftConfig) -> Kernel:
+    return _fourier_kernel("inverse", dtype, activation, config)
 
 
 def _fourier_kernel(
-    name: str, dtype: np.dtype, activation: str | None, transform: Transform
+    name: str, dtype: np.dtype, activation: str | None, config: FftConfig
 ) -> Kernel:
-    steps, results = fourier_program(transform.size)
+    """A transform, with its butterflies spelled out in two macros."""
+    steps, results = fourier_program(config.size)
     real, first = accumulator(dtype).type, len(results)
     suffix = "" if dtype == np.float64 else "f"
     macros = {
@@ -114,5 +141,5 @@ def _fourier_kernel(
             for i, (place, scale) in enumerate(results)
         ),
     }
-    sizes = {"SIZE": transform.size, "PLANES": transform.planes, "VALUES": first + len(steps)}
-    return kernel(name, dtype, activation, **sizes, **macros)
+    sizes = {"SIZE": config.size, "PLANES": config.planes, "VALUES": first + len(steps)}
+    return kernel(name, dtype, activation, Plane, **sizes, **macros)

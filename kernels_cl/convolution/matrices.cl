@@ -6,7 +6,7 @@
 #define F16 2
 #define BF16 3
 #define PER_WORD (ARITHMETIC >= F16 ? 2 : 1)
-#define PLANES (ARITHMETIC == SPLIT ? 2 : 1)
+#define COMPONENTS (ARITHMETIC == SPLIT ? 2 : 1)
 #define LINE 32
 #define CHUNK 4
 #define NOTHING INT_MIN

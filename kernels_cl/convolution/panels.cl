@@ -4,21 +4,21 @@
 
 typedef JOIN(REAL, 16) Lanes;
 
-typedef struct {
-    INDEX image, lanes, weights[16], bias[16], out[16];
-} Block;
+typedef INDEX ForEachLane[16];
+RECORD(Column, ForEachLane);
+RECORD(PanelHead, INDEX);
+RECORD(RowAxis, INDEX);
+RECORD(PadAxis, long);
 
+typedef struct {
+    PanelHead head;
+    Column columns;
+} Panel;
+
+// A row of the product: its offsets in the image and in the output.
 typedef struct {
     INDEX image, out;
-} Row;
-
-typedef struct {
-    INDEX length, image, out;
-} RowAxis;
-
-typedef struct {
-    long length, step, first, size;
-} Axis;
+} Offsets;
 
 #if BY_GROUP
 #define PIXEL(p) vload16(0, p)
@@ -30,12 +30,12 @@ typedef struct {
 
 #ifdef KERNEL_pad
 // Copies the two innermost of five axes, with zeros round them.
-KERNEL pad(POINTER(T, image), POINTER(REAL, copy), POINTER(Axis, axes), long groups,
+KERNEL pad(POINTER(T, image), POINTER(REAL, copy), POINTER(PadAxis, axes), long groups,
            long group_step)
 {
     OPEN(T, image);
     OPEN(REAL, copy);
-    OPEN(Axis, axes);
+    OPEN(PadAxis, axes);
     long rest = get_global_id(0), from = 0, position;
     bool is_inside = true;
     for (int axis = 2; axis >= 0; axis--) {
@@ -45,7 +45,7 @@ KERNEL pad(POINTER(T, image), POINTER(REAL, copy), POINTER(Axis, axes), long gro
         from += position * axes[axis].step;
     }
     const int last_lane = min((long)PIXEL_LANES, groups - position * PIXEL_LANES) - 1;
-    const Axis outer = axes[3], inner = axes[4];
+    const PadAxis outer = axes[3], inner = axes[4];
     __global REAL *line = copy + get_global_id(0) * outer.length * inner.length * PIXEL_LANES;
     for (long i = -outer.first; i < outer.length - outer.first; i++) {
         for (long j = 0; j < inner.length * PIXEL_LANES; j++)
@@ -63,79 +63,80 @@ KERNEL pad(POINTER(T, image), POINTER(REAL, copy), POINTER(Axis, axes), long gro
 #endif
 
 #ifdef KERNEL_pack
-// Fills a chunk of one block's panel.
-KERNEL pack(POINTER(T, weights), POINTER(REAL, panels), POINTER(Block, blocks),
+// Fills one panel with a chain of terms.
+KERNEL pack(POINTER(T, weights), POINTER(REAL, packed), POINTER(Panel, panel_table),
             POINTER(INDEX, terms), INDEX length)
 {
     OPEN(T, weights);
-    OPEN(REAL, panels);
-    OPEN(Block, blocks);
+    OPEN(REAL, packed);
+    OPEN(Panel, panel_table);
     OPEN(INDEX, terms);
-    const long chunks = (length + CHUNK - 1) / CHUNK, number = get_global_id(0) / chunks;
-    const INDEX first = get_global_id(0) % chunks * CHUNK, end = min(first + CHUNK, length);
-    const Block block = blocks[number];
+    const long chains = (length + CHAIN - 1) / CHAIN, number = get_global_id(0) / chains;
+    const INDEX first = get_global_id(0) % chains * CHAIN, end = min(first + CHAIN, length);
+    const Panel panel = panel_table[number];
     for (INDEX k = first; k < end; k++) {
         __global const T *source = weights + terms[k];
         REAL values[16];
         UNROLL for (int lane = 0; lane < 16; lane++)
-            values[lane] = LOAD(T, source, block.weights[lane]);
-        vstore16(vload16(0, values), number * length + k, panels);
+            values[lane] = LOAD(T, source, panel.columns.offset[lane]);
+        vstore16(vload16(0, values), number * length + k, packed);
     }
 }
 #endif
 
 #ifdef KERNEL_multiply
-#define SUBTOTAL (CHUNKS_IN_A_SUBTOTAL * CHUNK)
+#define SUBTOTAL (CHAINS_IN_A_SUBTOTAL * CHAIN)
 
 // The offsets of `count` rows from `first` on, a run along the fastest axis at a time.
-INLINE void find_rows(Row *rows, __global const RowAxis *axes, INDEX first, int count)
+INLINE void find_rows(Offsets *rows, __global const RowAxis *axes, INDEX first, int count)
 {
     INDEX i = first % axes[0].length, j = first / axes[0].length % axes[1].length;
     INDEX k = first / axes[0].length / axes[1].length;
     for (int row = 0; row < count; i = 0) {
-        const Row start = {j * axes[1].image + k * axes[2].image, j * axes[1].out + k * axes[2].out};
+        const Offsets start = {j * axes[1].image + k * axes[2].image,
+                               j * axes[1].out + k * axes[2].out};
         for (; i < axes[0].length && row < count; i++, row++)
-            rows[row] = (Row){start.image + i * axes[0].image, start.out + i * axes[0].out};
+            rows[row] = (Offsets){start.image + i * axes[0].image, start.out + i * axes[0].out};
         if (++j == axes[1].length)
             j = 0, k++;
     }
 }
 
-KERNEL multiply(POINTER(REAL, image), POINTER(REAL, panels), EPILOGUE_PARAMETERS,
-                POINTER(Block, blocks), POINTER(RowAxis, row_axes), POINTER(INDEX, terms),
-                INDEX block_count, INDEX row_count, INDEX task_rows, INDEX length)
+KERNEL multiply(POINTER(REAL, image), POINTER(REAL, packed), EPILOGUE_PARAMETERS,
+                POINTER(Panel, panel_table), POINTER(RowAxis, row_axes), POINTER(INDEX, terms),
+                INDEX panel_count, INDEX row_count, INDEX task_rows, INDEX length)
 {
     OPEN(REAL, image);
-    OPEN(REAL, panels);
+    OPEN(REAL, packed);
     OPEN_EPILOGUE;
-    OPEN(Block, blocks);
+    OPEN(Panel, panel_table);
     OPEN(RowAxis, row_axes);
     OPEN(INDEX, terms);
     // Tasks that follow one another share their pixels, or for groups their weights.
     const long pieces = (row_count + task_rows - 1) / task_rows, task = get_global_id(0);
-    const long number = BY_GROUP ? task / pieces : task % block_count;
-    const long first_row = (BY_GROUP ? task % pieces : task / block_count) * task_rows;
-    __global const Block *block = blocks + number;
-    __global const REAL *panel = panels + number * length * 16;
+    const long number = BY_GROUP ? task / pieces : task % panel_count;
+    const long first_row = (BY_GROUP ? task % pieces : task / panel_count) * task_rows;
+    __global const Panel *panel = panel_table + number;
+    __global const REAL *panel_weights = packed + number * length * 16;
     const int count = min((long)task_rows, row_count - first_row);
-    Row rows[TASK_ROWS];
+    Offsets rows[TASK_ROWS];
     find_rows(rows, row_axes, first_row, count);
 
-    // Terms add up in chunks, chunks in subtotals, and those in `earlier`: no chain is long.
+    // Each level is short: terms add up in chains, chains in `totals`, and those in `earlier`.
     Lanes totals[TASK_ROWS], earlier[TASK_ROWS];
     for (int row = 0; row < task_rows; row++)
         totals[row] = 0;
-    for (long first = 0; first < length; first += CHUNK) {
-        const long end = min(first + CHUNK, (long)length);
+    for (long first = 0; first < length; first += CHAIN) {
+        const long end = min(first + CHAIN, (long)length);
         for (int row = 0; row < count; row += BLOCK_ROWS) {
             __global const REAL *pixels[BLOCK_ROWS];
             Lanes sums[BLOCK_ROWS];
             UNROLL for (int i = 0; i < BLOCK_ROWS; i++) {
-                pixels[i] = image + block->image + rows[min(row + i, count - 1)].image;
+                pixels[i] = image + panel->head.image + rows[min(row + i, count - 1)].image;
                 sums[i] = 0;
             }
             for (long k = first; k < end; k++) {
-                const Lanes weights = vload16(k, panel);
+                const Lanes weights = vload16(k, panel_weights);
                 const long term = terms[k];
                 UNROLL for (int i = 0; i < BLOCK_ROWS; i++)
                     sums[i] += PIXEL(pixels[i] + term) * weights;
@@ -151,9 +152,9 @@ KERNEL multiply(POINTER(REAL, image), POINTER(REAL, panels), EPILOGUE_PARAMETERS
     }
 
     const REAL *results = (const REAL *)totals;
-    for (int lane = 0; lane < block->lanes; lane++) {
-        __global OUT *target = out + block->out[lane];
-        const REAL shift = LOAD(T, bias, block->bias[lane]);
+    for (int lane = 0; lane < panel->head.lanes; lane++) {
+        __global OUT *target = out + panel->columns.out[lane];
+        const REAL shift = LOAD(T, bias, panel->columns.bias[lane]);
         for (int row = 0; row < count; row++)
             finish(target + rows[row].out, results[row * 16 + lane], alpha, beta, shift);
     }

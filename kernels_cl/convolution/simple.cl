@@ -3,10 +3,7 @@
 #include "convolution/epilogue.cl"
 #include "convolution/summation.cl"
 
-typedef struct {
-    long length, out, image, weights, bias, down, across;
-} Axis;
-
+RECORD(OutputAxis, long);
 RECORD(Walk, long);
 
 // The first tap that lies on a pixel, and that pixel. The tap is past the last if there is none.
@@ -22,11 +19,11 @@ INLINE long2 first_meeting(__global const Walk *walk, long origin)
     return (long2)(pixel * walk->spread == position ? tap : walk->taps, pixel);
 }
 
-KERNEL simple(CORRELATION_PARAMETERS, POINTER(Axis, axes), POINTER(Walk, down),
+KERNEL simple(CORRELATION_PARAMETERS, POINTER(OutputAxis, axes), POINTER(Walk, down),
               POINTER(Walk, across), long size, long channels, long image_step, long weights_step)
 {
     OPEN_CORRELATION;
-    OPEN(Axis, axes);
+    OPEN(OutputAxis, axes);
     OPEN(Walk, down);
     OPEN(Walk, across);
     long rest = get_global_id(0);

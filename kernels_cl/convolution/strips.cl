@@ -7,9 +7,7 @@
 #define INDEX4 JOIN(INDEX, 4)
 #define PIXELS ((OUTPUTS - 1) * STRIDE + (TAPS - 1) * DILATION + 1)
 
-// The fields of a work-item's origin.
-enum { AT_IMAGE, AT_WEIGHTS, AT_OUT, AT_BIAS, TOP, LEFT, ROWS, COLUMNS };
-enum { CHANNELS = 8, ALL_TAPS_DOWN, ALL_TAPS_ACROSS, FIELDS = 12 };
+RECORD(Origin, INDEX);
 
 INLINE void slide(REAL *sums, const REAL *pixels, const REAL *factors, int no_taps)
 {
@@ -22,12 +20,8 @@ INLINE void slide(REAL *sums, const REAL *pixels, const REAL *factors, int no_ta
         }
 }
 
-KERNEL strips(CORRELATION_PARAMETERS, POINTER(INDEX4, inner), POINTER(INDEX4, outer), INDEX threads,
-              INDEX inner_origins, INDEX outer_origins, INDEX height, INDEX width, INDEX c_gap,
-              INDEX r_gap, INDEX s_gap, INDEX row_gap, INDEX column_gap, INDEX dilation_down,
-              INDEX dilation_across, INDEX image_c, INDEX image_row, INDEX image_column,
-              INDEX weights_f, INDEX weights_c, INDEX weights_r, INDEX weights_s, INDEX out_f,
-              INDEX out_u, INDEX out_v, INDEX bias_f)
+KERNEL strips(CORRELATION_PARAMETERS, POINTER(INDEX4, inner), POINTER(INDEX4, outer),
+              ARGUMENTS)
 {
     OPEN_CORRELATION;
     OPEN(INDEX4, inner);
@@ -35,9 +29,10 @@ KERNEL strips(CORRELATION_PARAMETERS, POINTER(INDEX4, inner), POINTER(INDEX4, ou
     const INDEX me = get_global_id(0), high = me / inner_origins, low = me - high * inner_origins;
     if (me >= threads)
         return;
-    INDEX origin[FIELDS];
-    UNROLL for (int i = 0; i < FIELDS / 4; i++)
-        vstore4(inner[i * inner_origins + low] + outer[i * outer_origins + high], i, origin);
+    Origin origin;
+    UNROLL for (int i = 0; i < sizeof(Origin) / sizeof(INDEX4); i++)
+        vstore4(inner[i * inner_origins + low] + outer[i * outer_origins + high], i,
+                (INDEX *)&origin);
     REAL sums[WIDTH * FILTERS * OUTPUTS];
     UNROLL for (int i = 0; i < WIDTH * FILTERS * OUTPUTS; i++)
         sums[i] = 0;
@@ -45,17 +40,17 @@ KERNEL strips(CORRELATION_PARAMETERS, POINTER(INDEX4, inner), POINTER(INDEX4, ou
     int chained = 0;
 
     const INDEX pitch = row_gap * image_row;
-    for (INDEX r = 0; r < origin[ALL_TAPS_DOWN]; r += r_gap) {
-        const INDEX top = origin[TOP] + r * dilation_down;
-        const int no_taps = IS_RAGGED ? -(1 << min(origin[ALL_TAPS_DOWN] - r, (INDEX)TAPS)) : 0;
+    for (INDEX r = 0; r < origin.taps_down; r += r_gap) {
+        const INDEX top = origin.top + r * dilation_down;
+        const int no_taps = IS_RAGGED ? -(1 << min(origin.taps_down - r, (INDEX)TAPS)) : 0;
         int outside = 0;
         UNROLL for (int i = 0; i < PIXELS; i++)
             outside |= (top + i * row_gap < 0 || top + i * row_gap >= height) << i;
-        for (INDEX c = 0; c < origin[CHANNELS]; c += c_gap) {
-            for (INDEX s = 0; s < origin[ALL_TAPS_ACROSS]; s += s_gap) {
-                const INDEX across = IS_RAGGED ? origin[ALL_TAPS_ACROSS] - s : TAPS_ACROSS;
+        for (INDEX c = 0; c < origin.channels; c += c_gap) {
+            for (INDEX s = 0; s < origin.taps_across; s += s_gap) {
+                const INDEX across = IS_RAGGED ? origin.taps_across - s : TAPS_ACROSS;
                 const INDEX block =
-                    origin[AT_WEIGHTS] + c * weights_c + r * weights_r + s * weights_s;
+                    origin.weights + c * weights_c + r * weights_r + s * weights_s;
                 REAL factors[TAPS_ACROSS * FILTERS * TAPS], pixels[PIXELS];
                 UNROLL for (int j = 0; j < TAPS_ACROSS * FILTERS; j++) {
                     const int flags = j / FILTERS < across ? no_taps : -1;
@@ -64,9 +59,9 @@ KERNEL strips(CORRELATION_PARAMETERS, POINTER(INDEX4, inner), POINTER(INDEX4, ou
                     UNROLL for (int t = 0; t < TAPS; t++, tap += weights_r)
                         factors[j * TAPS + t] = load_unless(flags & 1 << t, tap, 0);
                 }
-                const INDEX corner = origin[AT_IMAGE] + c * image_c + top * image_row;
+                const INDEX corner = origin.image + c * image_c + top * image_row;
                 UNROLL for (int j = 0; j < WIDTH + TAPS_ACROSS - 1; j++) {
-                    const INDEX column = origin[LEFT] + s * dilation_across + j * column_gap;
+                    const INDEX column = origin.left + s * dilation_across + j * column_gap;
                     // A branch, which also keeps the compiler from loading all columns at once.
                     if (column < 0 || column >= width)
                         continue;
@@ -79,22 +74,22 @@ KERNEL strips(CORRELATION_PARAMETERS, POINTER(INDEX4, inner), POINTER(INDEX4, ou
                             slide(sums + v * FILTERS * OUTPUTS, pixels,
                                   factors + (j - v) * FILTERS * TAPS, no_taps);
                 }
-                if (IS_BLOCKED && ++chained == CHAIN / (TAPS * TAPS_ACROSS)) {
+                if (HAS_SUBTOTALS && ++chained == CHAIN / (TAPS * TAPS_ACROSS)) {
                     set_aside(subtotals, sums, WIDTH * FILTERS * OUTPUTS);
                     chained = 0;
                 }
             }
         }
     }
-    if (IS_BLOCKED)
+    if (HAS_SUBTOTALS)
         add_back(subtotals, sums, WIDTH * FILTERS * OUTPUTS);
 
-    const int rows = min(origin[ROWS], (INDEX)OUTPUTS);
+    const int rows = min(origin.rows, (INDEX)OUTPUTS);
     UNROLL for (int f = 0; f < FILTERS; f++) {
-        const REAL shift = LOAD(T, bias, origin[AT_BIAS] + f * bias_f);
+        const REAL shift = LOAD(T, bias, origin.bias + f * bias_f);
         UNROLL for (int v = 0; v < WIDTH; v++)
-            finish_column(out + (origin[AT_OUT] + f * out_f + v * out_v), out_u,
+            finish_column(out + (origin.out + f * out_f + v * out_v), out_u,
                           sums + (v * FILTERS + f) * OUTPUTS, OUTPUTS,
-                          v < origin[COLUMNS] ? rows : 0, alpha, beta, shift);
+                          v < origin.columns ? rows : 0, alpha, beta, shift);
     }
 }

@@ -1,6 +1,7 @@
 // A tile of the implicit matrix product on NVIDIA's tensor cores: see docs/tensor_cores.md.
 // While one step is multiplied, the next step's rows are on their way to registers, and later
 // steps' columns to local memory. Each such stage also brings the next step's table entries.
+#include "convolution/entry.cl"
 #include "convolution/epilogue.cl"
 #include "convolution/matrices.cl"
 
@@ -11,7 +12,7 @@
 #define IS_TRANSPOSED (COPIES == ALONG_COLUMNS)
 
 // What one work-item has: rows, words of each in a step, and sums.
-#define ROWS (2 * SLABS)
+#define ROWS (2 * BANDS)
 #define WORDS (LINE / 4)
 #define SUM_AT(i, j) ((i) / 2 * (COLUMNS / 2) + (j) / 2 * 4 + (i) % 2 * 2 + (j) % 2)
 #define LINE_OF(j) ((j) / 2 * 8 + get_local_id(0) % 4 * 2 + (j) % 2)
@@ -23,26 +24,19 @@
 #define ELEMENTS (READS == ALONG_TERMS ? CHUNK * PER_WORD : READS == ALONG_ROWS ? ROWS : 1)
 typedef uint Loaded[TURNS][TERMS][LOADS][(ELEMENTS + PER_WORD - 1) / PER_WORD];
 
-typedef struct {
-    int row, column, step, steps, guard, left, right, out, bias;
-} Task;
-
-typedef struct {
-    int offset, code, out;
-} Line; // A column has its bias for a code.
-
-typedef struct {
-    int columns, terms, column_step, term_step, run, gap;
-} Source;
+RECORD(Task, int);
+RECORD(Row, int);
+RECORD(Column, int);
+RECORD(RightLayout, int);
 
 // A macro, since the entries may be in either address space.
 #define GATHER(entries)                                                                            \
     UNROLL for (int turn = 0; turn < TURNS; turn++)                                                \
         UNROLL for (int k = 0; k < TERMS; k++) {                                                   \
-            const int2 entry = (entries)[(4 * turn + me % 4) * TERMS + k];                         \
+            const Entry entry = as_entry((entries)[(4 * turn + me % 4) * TERMS + k]);              \
             UNROLL for (int i = 0; i < LOADS; i++)                                                 \
-                load_words(loaded[turn][k][i], left, offsets[i] + entry.x, ELEMENTS,               \
-                           ~(codes[i] + entry.y) & task.guard);                                    \
+                load_words(loaded[turn][k][i], left, offsets[i] + entry.offset, ELEMENTS,          \
+                           ~(codes[i] + entry.code) & task.guard);                                 \
         }
 
 INLINE uint word_of(Loaded loaded, int i, int k)
@@ -58,7 +52,7 @@ INLINE uint word_of(Loaded loaded, int i, int k)
 #endif
 }
 
-// Turn what was loaded into fragments: 16 words for each plane and slab.
+// Turn what was loaded into fragments: 16 words for each component and band.
 INLINE void arrange(uint *fragments, Loaded loaded)
 {
     UNROLL for (int i = 0; i < ROWS; i++)
@@ -73,8 +67,8 @@ INLINE void arrange(uint *fragments, Loaded loaded)
 }
 
 // Start to copy a task's `step`th tile, and the entries that follow it.
-INLINE void fill(__local uint *stage, __global const Bits *right, __global const int2 *terms,
-                 Source source, Task task, int step)
+INLINE void fill(__local uint *stage, __global const Bits *right, __global const EntryVector *terms,
+                 RightLayout layout, Task task, int step)
 {
     const uint me = get_local_id(0);
     UNROLL for (int first = 0; first < TILE_WORDS; first += THREADS * CHUNK) {
@@ -87,17 +81,17 @@ INLINE void fill(__local uint *stage, __global const Bits *right, __global const
         const uint line = me / 8 + first / LINE, along = me % 8 * CHUNK * PER_WORD;
         const uint k = (task.step + step) * LINE * PER_WORD + (IS_TRANSPOSED ? line % 64 : along);
         const uint j = task.column + (IS_TRANSPOSED ? line / 64 * 64 + along : line);
-        const int offset = IS_TRANSPOSED ? k * source.term_step + j
-                                         : j * source.column_step + k + k / source.run * source.gap;
+        const int offset = IS_TRANSPOSED ? k * layout.term_step + j
+                                         : j * layout.column_step + k + k / layout.run * layout.gap;
         copy_async(stage + chunk_at(me / 8, me % 8) + first, right + (task.right + offset),
-                   k < source.terms && j < source.columns);
+                   k < layout.term_count && j < layout.column_count);
 #endif
     }
     if (me < ENTRIES / 2)
         copy_async(stage + TILE_WORDS + me * CHUNK, terms + (step + 1) * ENTRIES + 2 * me, true);
 }
 
-// Add one step's products to eight columns of each slab, which lie `gap` sums apart.
+// Add one step's products to eight columns of each band, which lie `gap` sums apart.
 INLINE void multiply(int kind, float *sums, int gap, const uint *fragments,
                      __local const uint *tile, int block)
 {
@@ -109,8 +103,8 @@ INLINE void multiply(int kind, float *sums, int gap, const uint *fragments,
         uint right[4];
         load_matrices(right, tile + place, IS_TRANSPOSED);
         UNROLL for (int k = 0; k < 2; k++)
-            UNROLL for (int slab = 0; slab < SLABS; slab++)
-                mma(kind, sums + slab * gap, fragments + 16 * slab + 8 * side + 4 * k,
+            UNROLL for (int band = 0; band < BANDS; band++)
+                mma(kind, sums + band * gap, fragments + 16 * band + 8 * side + 4 * k,
                     right + 2 * k);
     }
 }
@@ -121,10 +115,10 @@ INLINE void multiply_step(float *sums, const uint *fragments, __local const uint
 {
     UNROLL for (int block = 0; block < COLUMNS / 8; block++) {
 #if ARITHMETIC == SPLIT
-        float fresh[4 * SLABS] = {0};
+        float fresh[4 * BANDS] = {0};
         multiply(BF16, fresh, 4, fragments + ROWS * WORDS, tile + COLUMNS * LINE, block);
         multiply(TF32, fresh, 4, fragments, tile, block);
-        UNROLL for (int i = 0; i < 4 * SLABS; i++)
+        UNROLL for (int i = 0; i < 4 * BANDS; i++)
             sums[i / 4 * (COLUMNS / 2) + 4 * block + i % 4] += fresh[i];
 #else
         multiply(ARITHMETIC, sums + 4 * block, COLUMNS / 2, fragments, tile, block);
@@ -180,25 +174,24 @@ INLINE void write(__global OUT *out, float *sums, const int *row_places, __local
 }
 
 KERNEL tensor_cores(POINTER(Bits, image), POINTER(Bits, right), EPILOGUE_PARAMETERS,
-                    POINTER(Task, tasks), POINTER(Line, all_rows), POINTER(Line, all_columns),
-                    POINTER(int2, all_terms), int columns, int term_count, int column_step,
-                    int term_step, int run, int gap)
+                    POINTER(Task, tasks), POINTER(Row, all_rows), POINTER(Column, all_columns),
+                    POINTER(EntryVector, all_terms), ARGUMENTS)
 {
     OPEN(Bits, image);
     OPEN(Bits, right);
     OPEN_EPILOGUE;
     OPEN(Task, tasks);
-    OPEN(Line, all_rows);
-    OPEN(Line, all_columns);
-    OPEN(int2, all_terms);
+    OPEN(Row, all_rows);
+    OPEN(Column, all_columns);
+    OPEN(EntryVector, all_terms);
     __local uint stages[STAGES][TILE_WORDS + 2 * ENTRIES] __attribute__((aligned(128)));
     __local int places[COLUMNS];
     __local float shifts[COLUMNS];
     const uint me = get_local_id(0);
-    const Source source = {columns, term_count, column_step, term_step, run, gap};
+    const RightLayout layout = {RightLayout_FIELDS};
     const Task task = tasks[get_group_id(0)];
-    __global const int2 *const terms = all_terms + task.step * ENTRIES;
-    __global const Line *const rows =
+    __global const EntryVector *const terms = all_terms + task.step * ENTRIES;
+    __global const Row *const rows =
         all_rows + (task.row + me / 32 * 8 * ROWS + me / 4 % 8 * (ROW_GAP == 1 ? ROWS : 1));
 
     // Counted from a work-item's own pointer, an address is one instruction fewer.
@@ -208,10 +201,10 @@ KERNEL tensor_cores(POINTER(Bits, image), POINTER(Bits, right), EPILOGUE_PARAMET
         offsets[i] = rows[i * ROW_GAP].offset - rows->offset;
         codes[i] = rows[i * ROW_GAP].code;
     }
-    const Line column = all_columns[task.column + me % COLUMNS];
+    const Column column = all_columns[task.column + me % COLUMNS];
     UNROLL for (int step = 0; step < STAGES - 1; step++) {
         if (step < task.steps)
-            fill(stages[step], right, terms, source, task, step);
+            fill(stages[step], right, terms, layout, task, step);
         end_copies();
     }
     Loaded loaded;
@@ -220,21 +213,21 @@ KERNEL tensor_cores(POINTER(Bits, image), POINTER(Bits, right), EPILOGUE_PARAMET
     }
     if (me < COLUMNS) {
         places[me] = column.out;
-        shifts[me] = LOAD(T, bias, task.bias + column.code);
+        shifts[me] = LOAD(T, bias, task.bias + column.bias);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
     float sums[ROWS * COLUMNS / 4] = {0};
     for (int step = 1, stage = 0, free = STAGES - 1; step <= task.steps; step++) {
-        uint fragments[PLANES * ROWS * WORDS];
+        uint fragments[COMPONENTS * ROWS * WORDS];
         arrange(fragments, loaded);
         AWAIT_COPIES(STAGES - 2);
         barrier(CLK_LOCAL_MEM_FENCE);
         if (step < task.steps) {
-            GATHER((__local const int2 *)(stages[stage] + TILE_WORDS))
+            GATHER((__local const EntryVector *)(stages[stage] + TILE_WORDS))
         }
         if (step + STAGES - 2 < task.steps)
-            fill(stages[free], right, terms, source, task, step + STAGES - 2);
+            fill(stages[free], right, terms, layout, task, step + STAGES - 2);
         end_copies();
         multiply_step(sums, fragments, stages[stage]);
         free = stage;

@@ -1,14 +1,16 @@
-// Adds up the parts of sums. A work-group takes `width` runs of sums, and `sharers` work-items add
-// to each.
+// The kernel that adds up the parts of sums, and applies the epilogue. A work-group takes `width`
+// runs of neighbouring sums, and `sharers` work-items take turns at the parts of each.
 #include "convolution/epilogue.cl"
 #include "convolution/summation.cl"
 
-KERNEL total(POINTER(REAL, parts), EPILOGUE_PARAMETERS, POINTER(long, axes), long size, long step,
-             long spacing, int rank, int count, int width, int sharers)
+RECORD(TotalAxis, long);
+
+KERNEL total(POINTER(REAL, parts), EPILOGUE_PARAMETERS, POINTER(TotalAxis, axes), long size,
+             long step, long spacing, int rank, int count, int width, int sharers)
 {
     OPEN(REAL, parts);
     OPEN_EPILOGUE;
-    OPEN(long, axes);
+    OPEN(TotalAxis, axes);
     __local REAL shares[RUN][THREADS];
     const int me = get_local_id(0);
     long rest = ((long)get_group_id(0) * width + me % width) * RUN;
@@ -30,14 +32,14 @@ KERNEL total(POINTER(REAL, parts), EPILOGUE_PARAMETERS, POINTER(long, axes), lon
             sums[i] += shares[i][me + other * width];
     long out_at = 0, bias_at = 0;
     for (int axis = 0; axis < rank; axis++) {
-        const long outer = axis + 1 < rank ? rest / axes[3 * axis] : 0;
-        const long index = rest - outer * axes[3 * axis];
-        out_at += index * axes[3 * axis + 1];
-        bias_at += index * axes[3 * axis + 2];
+        const long outer = axis + 1 < rank ? rest / axes[axis].length : 0;
+        const long index = rest - outer * axes[axis].length;
+        out_at += index * axes[axis].out;
+        bias_at += index * axes[axis].bias;
         rest = outer;
     }
     UNROLL for (int i = 0; i < RUN; i++) {
-        const long out_step = i ? axes[1] : 0, bias_step = i ? axes[2] : 0;
+        const long out_step = i ? axes->out : 0, bias_step = i ? axes->bias : 0;
         const REAL shift = LOAD(T, bias, bias_at + i * bias_step);
         finish(out + out_at + i * out_step, sums[i], alpha, beta, shift);
     }

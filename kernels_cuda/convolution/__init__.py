@@ -1,4 +1,4 @@
-"""The ways to do a correlation on CUDA. The default is the first that serves and suits."""
+"""The methods of convolution on CUDA. The default is the first that supports and prefers a job."""
 
 from dualk.ops.convolution.planning.fourier import method as fourier_method
 from dualk.ops.convolution.planning.gemm import methods as gemm_methods

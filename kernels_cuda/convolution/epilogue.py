@@ -1,4 +1,4 @@
-"""What every correlation ends with."""
+"""The end of every correlation: `out = activation(alpha * sum + beta * out + bias)`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from kernels_cuda.primitives import Pointer, device_function, inline, is_null, p
 
 
 class Factors(NamedTuple):
-    """Each is its value, times what it points at if it is on the device."""
+    """The epilogue's alpha and beta. Each is its value, times what it points at if anything."""
 
     alpha_at: Pointer
     beta_at: Pointer
@@ -23,13 +23,14 @@ class Factors(NamedTuple):
 
 @device_function
 def alpha_and_beta(factors: Factors) -> tuple[float, float]:
+    """The values of the two factors."""
     alpha = factors.alpha if is_null(factors.alpha_at) else factors.alpha * factors.alpha_at[0]
     beta = factors.beta if is_null(factors.beta_at) else factors.beta * factors.beta_at[0]
     return alpha, beta
 
 
 def activator(dtype: np.dtype, activation: str | None) -> Callable[[Any], Any]:
-    """A NaN passes through each."""
+    """The activation as a device function. A NaN passes through each."""
     zero, one = map(accumulator(dtype).type, (0, 1))
 
     def sigmoid(z: Any) -> Any:
@@ -46,7 +47,7 @@ def activator(dtype: np.dtype, activation: str | None) -> Callable[[Any], Any]:
 
 
 def finisher(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
-    """Stores one sum."""
+    """A device function that applies the epilogue to one sum, and stores it."""
     activate, zero = activator(dtype, activation), accumulator(dtype).type(0)
 
     @inline
@@ -60,7 +61,7 @@ def finisher(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
 
 
 def column_finisher(dtype: np.dtype, activation: str | None, length: int) -> Callable[..., None]:
-    """Stores the first `count` of `length` sums in registers, `step` apart."""
+    """A device function that finishes the first `count` of `length` sums, `step` apart."""
     activate, zero = activator(dtype, activation), accumulator(dtype).type(0)
 
     @inline

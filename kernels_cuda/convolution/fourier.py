@@ -12,7 +12,7 @@ import numpy as np
 
 from dualk.arrays.dtypes import accumulator
 from dualk.ops.convolution.planning.butterflies import fourier_program
-from dualk.ops.convolution.planning.spectra import PLANE_FIELDS, Transform
+from dualk.ops.convolution.planning.spectra import FftConfig, Plane
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, column_finisher
 from kernels_cuda.primitives import (
@@ -23,6 +23,7 @@ from kernels_cuda.primitives import (
     load,
     load_unless,
     pinned,
+    record,
     registers,
     shared,
     store,
@@ -31,22 +32,23 @@ from kernels_cuda.primitives import (
     unrolled,
 )
 
-OFFSET, TOP, BOTTOM, LEFT, RIGHT, BIAS = range(FIELDS := len(PLANE_FIELDS))
+PLANE_SIZE = len(Plane._fields)
 
 
-def transform_kernel(dtype: np.dtype, transform: Transform) -> Kernel:
-    return Kernel(forward, (dtype, transform))
+def transform_kernel(dtype: np.dtype, config: FftConfig) -> Kernel:
+    return Kernel(forward, (dtype, config))
 
 
-def inverse_kernel(dtype: np.dtype, activation: str | None, transform: Transform) -> Kernel:
-    return Kernel(inverse, (dtype, activation, transform))
+def inverse_kernel(dtype: np.dtype, activation: str | None, config: FftConfig) -> Kernel:
+    return Kernel(inverse, (dtype, activation, config))
 
 
-def forward(dtype: np.dtype, transform: Transform) -> Callable[..., None]:
-    real, (size, planes), half = accumulator(dtype), transform, transform.size // 2
+def forward(dtype: np.dtype, config: FftConfig) -> Callable[..., None]:
+    """The kernel that transforms planes into spectra."""
+    real, (size, planes), half = accumulator(dtype), config, config.size // 2
     transform_line = straight_line(*fourier_program(size))
-    pitch, length, shared_elements = size + 1, 2 * size, transform.shared_elements
-    imaginary, frequencies = shared_elements // 2, transform.frequencies
+    pitch, length, shared_elements = size + 1, 2 * size, config.shared_elements
+    imaginary, frequencies = shared_elements // 2, config.frequencies
 
     def kernel(
         source: Pointer,
@@ -65,12 +67,12 @@ def forward(dtype: np.dtype, transform: Transform) -> Callable[..., None]:
         plane = me % planes if planes_are_neighbours else me // half
         column = me // planes if planes_are_neighbours else me % half
         if (me < planes * half) & (first + plane < count):
-            tile = table + (first + plane) * FIELDS
-            rows = (1 << tile[BOTTOM]) - (1 << tile[TOP])
+            tile = record(Plane, table + (first + plane) * PLANE_SIZE)
+            rows = (1 << tile.bottom) - (1 << tile.top)
             for side in unrolled(2):
                 across = column + side * half
-                outside = ~rows if (across >= tile[LEFT]) & (across < tile[RIGHT]) else -1
-                pixel = source + (tile[OFFSET] + across * column_step)
+                outside = ~rows if (across >= tile.left) & (across < tile.right) else -1
+                pixel = source + (tile.offset + across * column_step)
                 for row in unrolled(size):
                     # There may be more rows than a word has flags.
                     word = pinned((outside >> (row - row % 16)) & 0xFFFF)
@@ -105,11 +107,12 @@ def forward(dtype: np.dtype, transform: Transform) -> Callable[..., None]:
     return kernel
 
 
-def inverse(dtype: np.dtype, activation: str | None, transform: Transform) -> Callable[..., None]:
-    real, (size, planes), half = accumulator(dtype), transform, transform.size // 2
+def inverse(dtype: np.dtype, activation: str | None, config: FftConfig) -> Callable[..., None]:
+    """The kernel that transforms spectra back into planes, and applies the epilogue."""
+    real, (size, planes), half = accumulator(dtype), config, config.size // 2
     transform_line = straight_line(*fourier_program(size))
     finish = column_finisher(dtype, activation, size)
-    pitch, length, shared_elements = size + 1, 2 * size, transform.shared_elements
+    pitch, length, shared_elements = size + 1, 2 * size, config.shared_elements
     imaginary = shared_elements // 2
 
     def kernel(
@@ -141,8 +144,8 @@ def inverse(dtype: np.dtype, activation: str | None, transform: Transform) -> Ca
         column = me // planes if planes_are_neighbours else me % half
         if (me >= planes * half) | (first + plane >= count):
             return
-        tile = table + (first + plane) * FIELDS
-        offset, bottom, right, shift = tile[OFFSET], tile[BOTTOM], tile[RIGHT], bias[tile[BIAS]]
+        tile = record(Plane, table + (first + plane) * PLANE_SIZE)
+        offset, bottom, right, shift = tile.offset, tile.bottom, tile.right, bias[tile.bias]
         alpha, beta = alpha_and_beta(factors)
         lines += int32(plane * pitch + column)
         for k in unrolled(half + 1):

@@ -11,13 +11,14 @@ from collections.abc import Callable
 import numpy as np
 
 from dualk.arrays.dtypes import accumulator, bits
-from dualk.ops.convolution.planning.gemm import TASK_FIELDS, VECTOR, Tile
+from dualk.ops.convolution.planning.gemm import VECTOR, Task, Tile
 from dualk.ops.convolution.planning.parts import LONGEST_CHAIN
-from dualk.ops.convolution.planning.product import REAL_TERM
+from dualk.ops.convolution.planning.product import REAL_TERM, Column, Entry, Row
+from dualk.ops.convolution.planning.records import positions
 from dualk.ops.sizes import WARP
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, activator, alpha_and_beta
-from kernels_cuda.convolution.summation import blocked_sums
+from kernels_cuda.convolution.summation import subtotal_functions
 from kernels_cuda.primitives import (
     Pointer,
     barrier,
@@ -28,6 +29,7 @@ from kernels_cuda.primitives import (
     load,
     load_unless,
     pinned,
+    record,
     registers,
     shared,
     store,
@@ -36,9 +38,9 @@ from kernels_cuda.primitives import (
     unrolled,
 )
 
-ROW, COLUMN, TERM, STEPS, GUARD, LEFT, RIGHT, OUT, BIAS = range(FIELDS := len(TASK_FIELDS))
-OFFSET, CODE, PLACE = range(3)
-"""The fields of a row, a column or a term. A column has its bias for a code."""
+TASK_SIZE, ROW_SIZE, COLUMN_SIZE, ENTRY_SIZE = (len(r._fields) for r in (Task, Row, Column, Entry))
+TERM_SIZE = 2 * ENTRY_SIZE
+"""A term has an entry for each operand."""
 
 
 def gemm_kernel(
@@ -47,15 +49,16 @@ def gemm_kernel(
     activation: str | None,
     index: np.dtype,
     tile: Tile,
-    is_blocked: bool,
+    has_subtotals: bool,
 ) -> Kernel:
+    """The kernel, with its registers capped if its values are 32 bits wide."""
     is_narrow = max(accumulator(dtype).itemsize, index.itemsize) == 4
     resident = tile.resident if is_narrow else 1
-    return Kernel(gemm, (dtype, activation, index, tile, is_blocked), resident)
+    return Kernel(gemm, (dtype, activation, index, tile, has_subtotals), resident)
 
 
 def multiplier(real: np.dtype, tile: Tile) -> Callable[..., None]:
-    """`multiply(sums, left, right)`: add one step's products to a thread's patch."""
+    """A device function that adds one step's products to a thread's patch."""
     rows, columns, depth, thread_rows, thread_columns = tile[:5]
     row_runs, column_runs = thread_rows // VECTOR, thread_columns // VECTOR
     row_gap, column_gap = rows // row_runs, columns // column_runs
@@ -78,10 +81,11 @@ def multiplier(real: np.dtype, tile: Tile) -> Callable[..., None]:
 def patch_finisher(
     dtype: np.dtype, activation: str | None, index: np.dtype, tile: Tile
 ) -> Callable[..., None]:
-    """Stores a thread's patch, given its first entries in the tables of rows and of columns."""
+    """A device function that stores a patch, given its first row and column in the tables."""
     activate, unsigned = activator(dtype, activation), bits(index)
     rows, columns, _, thread_rows, thread_columns = tile[:5]
     row_gap, column_gap = rows // thread_rows * VECTOR, columns // thread_columns * VECTOR
+    row_field, column_field = positions(Row, rows), positions(Column, columns)
 
     @inline
     def finish(
@@ -95,11 +99,11 @@ def patch_finisher(
     ) -> None:
         row_outs, column_outs = registers(index, thread_rows), registers(index, thread_columns)
         for run in unrolled(thread_rows // VECTOR):
-            load(row_outs + run * VECTOR, row_entries + (run * row_gap + PLACE * rows), VECTOR)
+            load(row_outs + run * VECTOR, row_entries + (run * row_gap + row_field.out), VECTOR)
         # All the tables are read before the first store, which loads could not pass.
         for j in unrolled(thread_columns):
             entries = column_entries + (j // VECTOR * column_gap + j % VECTOR)
-            column_outs[j], shift = entries[PLACE * columns], bias[entries[CODE * columns]]
+            column_outs[j], shift = entries[column_field.out], bias[entries[column_field.bias]]
             for i in unrolled(thread_rows):
                 sums[j * thread_rows + i] = alpha * sums[j * thread_rows + i] + shift
         for j in unrolled(thread_columns):
@@ -118,17 +122,24 @@ def patch_finisher(
 
 
 def gemm(
-    dtype: np.dtype, activation: str | None, index: np.dtype, tile: Tile, is_blocked: bool
+    dtype: np.dtype, activation: str | None, index: np.dtype, tile: Tile, has_subtotals: bool
 ) -> Callable[..., None]:
+    """The kernel, in which a thread group does one Task."""
     real = accumulator(dtype)
     multiply, finish = multiplier(real, tile), patch_finisher(dtype, activation, index, tile)
     rows, columns, depth, thread_rows, thread_columns = tile[:5]
-    lanes, shared_elements, patch = tile.lanes, tile.shared_elements, thread_rows * thread_columns
+    gatherers, shared_elements, patch = (
+        tile.gatherers,
+        tile.shared_elements,
+        thread_rows * thread_columns,
+    )
     stage, right_start = shared_elements // 2, depth * (rows + VECTOR)
-    left_count, right_count = rows // lanes, columns // lanes
+    left_count, right_count = rows // gatherers, columns // gatherers
     left_width, right_width = min(left_count, VECTOR), min(right_count, VECTOR)
     warps_down = rows // thread_rows // 8
-    (save, set_aside, add_back), chain_steps = blocked_sums(real, patch), LONGEST_CHAIN // depth
+    row_field, column_field = positions(Row, rows), positions(Column, columns)
+    save, set_aside, add_back = subtotal_functions(real, patch)
+    chain_steps = LONGEST_CHAIN // depth
 
     def kernel(
         image: Pointer,
@@ -136,7 +147,7 @@ def gemm(
         out: Pointer,
         bias: Pointer,
         factors: Factors,
-        task: Pointer,
+        tasks: Pointer,
         row_table: Pointer,
         column_table: Pointer,
         terms: Pointer,
@@ -146,30 +157,31 @@ def gemm(
         stages = shared(real, shared_elements)
         # The mask shows that it is not negative, which makes `//` and `%` cheap.
         me = thread() & 1023
-        task += group(0) * FIELDS
-        row_table += task[ROW] * 3 * rows
-        column_table += task[COLUMN] * 3 * columns
+        task = record(Task, tasks + group(0) * TASK_SIZE)
+        row_table += task.row_tile * ROW_SIZE * rows
+        column_table += task.column_tile * COLUMN_SIZE * columns
 
         # What this thread gathers.
-        left_term = me % depth if left_along_terms else me // lanes
-        left_place = left_width * (me // depth if left_along_terms else me % lanes)
-        right_term = me % depth if right_along_terms else me // lanes
-        right_place = right_width * (me // depth if right_along_terms else me % lanes)
+        left_term = me % depth if left_along_terms else me // gatherers
+        left_place = left_width * (me // depth if left_along_terms else me % gatherers)
+        right_term = me % depth if right_along_terms else me // gatherers
+        right_place = right_width * (me // depth if right_along_terms else me % gatherers)
         row_offsets, row_codes = registers(index, left_count), registers(index, left_count)
         column_offsets = registers(index, right_count)
         for run in unrolled(left_count // left_width):
-            entries = row_table + (left_place + run * left_width * lanes)
-            load(row_offsets + run * left_width, entries, left_width)
-            load(row_codes + run * left_width, entries + CODE * rows, left_width)
+            entries = row_table + (left_place + run * left_width * gatherers)
+            load(row_offsets + run * left_width, entries + row_field.offset, left_width)
+            load(row_codes + run * left_width, entries + row_field.code, left_width)
         for run in unrolled(right_count // right_width):
-            entries = column_table + (right_place + run * right_width * lanes)
-            load(column_offsets + run * right_width, entries, right_width)
-        image, weights = pinned(image + task[LEFT]), pinned(weights + task[RIGHT])
-        left_at = cast(index, 4 * (task[TERM] + left_term))
-        right_at = cast(index, 4 * (task[TERM] + right_term) + 2)
-        left_entry, right_entry = registers(index, 2), registers(index, 2)
-        load(left_entry, terms + left_at, 2)
-        load(right_entry, terms + right_at, 2)
+            entries = column_table + (right_place + run * right_width * gatherers)
+            load(column_offsets + run * right_width, entries + column_field.offset, right_width)
+        image, weights = pinned(image + task.left), pinned(weights + task.right)
+        left_at = cast(index, TERM_SIZE * (task.first_term + left_term))
+        right_at = cast(index, TERM_SIZE * (task.first_term + right_term) + ENTRY_SIZE)
+        left_entry = record(Entry, registers(index, ENTRY_SIZE))
+        right_entry = record(Entry, registers(index, ENTRY_SIZE))
+        load(left_entry, terms + left_at, ENTRY_SIZE)
+        load(right_entry, terms + right_at, ENTRY_SIZE)
         left_line = pinned(left_term * (rows + VECTOR) + left_place)
         right_line = pinned(right_start + right_term * (columns + VECTOR) + right_place)
 
@@ -178,52 +190,53 @@ def gemm(
         first_row = pinned(VECTOR * (warp % warps_down * 8 + me // 2 % 8))
         first_column = pinned(VECTOR * (warp // warps_down * 4 + me // 16 % 2 * 2 + me % 2))
         sums = registers(real, patch)
-        subtotals = thread_memory(real, patch) if is_blocked else sums
+        subtotals = thread_memory(real, patch) if has_subtotals else sums
         for i in unrolled(patch):
             sums[i] = 0
-        if is_blocked:
+        if has_subtotals:
             save(subtotals, sums)
 
         left, right = registers(real, left_count), registers(real, right_count)
-        steps, guard = int32(task[STEPS]), int32(task[GUARD])
+        steps, guard = int32(task.steps), int32(task.guard)
         step = filling = int32(0)
+        # Step 0 only gathers. With subtotals, the inner loop stops after each chain of terms.
         while True:
-            last = int32(min(step + chain_steps - (step > 0), steps)) if is_blocked else steps
+            last = int32(min(step + chain_steps - (step > 0), steps)) if has_subtotals else steps
             while step <= last:
-                pixels, taps = image + left_entry[OFFSET], weights + right_entry[OFFSET]
+                pixels, taps = image + left_entry.offset, weights + right_entry.offset
                 for i in unrolled(left_count):
-                    outside = ~(row_codes[i] + left_entry[CODE]) & guard
+                    outside = ~(row_codes[i] + left_entry.code) & guard
                     left[i] = load_unless(outside, pixels, row_offsets[i])
-                idle = pinned(~right_entry[CODE] & REAL_TERM)
+                idle = pinned(~right_entry.code & REAL_TERM)
                 for j in unrolled(right_count):
                     right[j] = load_unless(idle, taps, column_offsets[j])
                 step = int32(step + 1)
                 left_at, right_at = (
-                    cast(index, left_at + 4 * depth),
-                    cast(index, right_at + 4 * depth),
+                    cast(index, left_at + TERM_SIZE * depth),
+                    cast(index, right_at + TERM_SIZE * depth),
                 )
-                load(left_entry, terms + left_at, 2)
-                load(right_entry, terms + right_at, 2)
+                load(left_entry, terms + left_at, ENTRY_SIZE)
+                load(right_entry, terms + right_at, ENTRY_SIZE)
                 if step > 1:
                     full = stages + int32(stage - filling)
                     multiply(sums, full + first_row, full + first_column + right_start)
                 for run in unrolled(left_count // left_width):
-                    target = stages + int32(filling + left_line) + run * left_width * lanes
+                    target = stages + int32(filling + left_line) + run * left_width * gatherers
                     store(target, left + run * left_width, left_width)
                 for run in unrolled(right_count // right_width):
-                    target = stages + int32(filling + right_line) + run * right_width * lanes
+                    target = stages + int32(filling + right_line) + run * right_width * gatherers
                     store(target, right + run * right_width, right_width)
                 barrier()
                 filling = int32(stage - filling)
-            if not is_blocked or step > steps:
+            if not has_subtotals or step > steps:
                 break
             set_aside(subtotals, sums)
-        if is_blocked:
+        if has_subtotals:
             add_back(subtotals, sums)
 
         row_table += first_row
         column_table += first_column
         alpha, beta = alpha_and_beta(factors)
-        finish(out + task[OUT], sums, row_table, column_table, alpha, beta, bias + task[BIAS])
+        finish(out + task.out, sums, row_table, column_table, alpha, beta, bias + task.bias)
 
     return kernel

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dualk.ops.convolution.planning.methods import THREADS
-from dualk.ops.convolution.planning.simple import Walk
+from dualk.ops.convolution.planning.simple import OutputAxis, Walk
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, finisher
 from kernels_cuda.convolution.summation import add_compensated
@@ -25,8 +25,7 @@ from kernels_cuda.primitives import (
     thread,
 )
 
-# The fields of an axis of the output.
-LENGTH, OUT, IMAGE, WEIGHTS, BIAS, DOWN, ACROSS, AXIS_FIELDS = range(8)
+AXIS_SIZE = len(OutputAxis._fields)
 
 
 def simple_kernel(dtype: np.dtype, activation: str | None) -> Kernel:
@@ -49,6 +48,7 @@ def first_meeting(table: Pointer, origin: int) -> tuple[int, int]:
 
 
 def simple(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
+    """The kernel, in which a thread finds its output by dividing its number by each axis."""
     finish = finisher(dtype, activation)
 
     def kernel(
@@ -70,15 +70,16 @@ def simple(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
             return
         top = left = 0
         for _ in range(5):
-            outer = quotient(rest, axes[LENGTH])
-            index = rest - outer * axes[LENGTH]
-            out += index * axes[OUT]
-            image += index * axes[IMAGE]
-            weights += index * axes[WEIGHTS]
-            bias += index * axes[BIAS]
-            top += index * axes[DOWN]
-            left += index * axes[ACROSS]
-            axes += AXIS_FIELDS
+            axis = record(OutputAxis, axes)
+            outer = quotient(rest, axis.length)
+            index = rest - outer * axis.length
+            out += index * axis.out
+            image += index * axis.image
+            weights += index * axis.weights
+            bias += index * axis.bias
+            top += index * axis.down
+            left += index * axis.across
+            axes += AXIS_SIZE
             rest = outer
         total, lost = registers(dtype, 1), registers(dtype, 1)
         total[0] = lost[0] = 0

@@ -7,9 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from dualk.arrays.dtypes import accumulator
-from dualk.ops.convolution.planning.methods import THREADS
+from dualk.ops.convolution.planning.methods import THREADS, SlopeAxis
 from kernels_cuda.compiler import Kernel
-from kernels_cuda.primitives import Pointer, group, inline, quotient, thread
+from kernels_cuda.primitives import Pointer, group, inline, quotient, record, thread
+
+AXIS_SIZE = len(SlopeAxis._fields)
 
 
 def slope_kernel(dtype: np.dtype, activation: str) -> Kernel:
@@ -29,11 +31,12 @@ def slope(dtype: np.dtype, activation: str) -> Callable[..., None]:
         element = rest = group(0) * THREADS + thread()
         if element >= size:
             return
-        for axis in range(4):
-            outer = quotient(rest, axes[3 * axis])
-            index = rest - outer * axes[3 * axis]
-            grad_y += index * axes[3 * axis + 1]
-            y += index * axes[3 * axis + 2]
+        for number in range(4):
+            axis = record(SlopeAxis, axes + AXIS_SIZE * number)
+            outer = quotient(rest, axis.length)
+            index = rest - outer * axis.length
+            grad_y += index * axis.grad_y
+            y += index * axis.y
             rest = outer
         sloped[element] = rule(grad_y[0], y[0])
 

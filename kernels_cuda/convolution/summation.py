@@ -1,7 +1,7 @@
-"""Two ways to keep a long float32 sum accurate: compensated, and blocked.
+"""Two ways to keep a long float32 sum accurate: compensation, and subtotals.
 
-A blocked sum moves its registers into subtotals after each chain of terms. Those are seldom used,
-and must take no registers, so they stay in the thread's memory.
+With subtotals, a thread sets its registers aside after each chain of terms, and starts them again
+from 0. The subtotals are seldom used and must take no registers, so they lie in `thread_memory`.
 """
 
 from __future__ import annotations
@@ -25,8 +25,12 @@ def add_compensated(total: Pointer, lost: Pointer, term: float) -> None:
     total[0] = following
 
 
-def blocked_sums(real: np.dtype, count: int) -> tuple[Callable[..., None], ...]:
-    """Makes three functions on `count` sums in registers and their subtotals in `thread_memory`."""
+def subtotal_functions(real: np.dtype, count: int) -> tuple[Callable[..., None], ...]:
+    """The device functions `save`, `set_aside` and `add_back`, for `count` sums.
+
+    Each takes the subtotals and the sums. `save` copies the sums to the subtotals, `set_aside` adds
+    them there and zeroes them, and `add_back` adds the subtotals to the sums.
+    """
     width = math.gcd(count, 4)
 
     @device_function

@@ -1,4 +1,8 @@
-"""Adds up the parts of sums. A group takes `width` runs of them, with `sharers` threads on each."""
+"""The kernel that adds up the parts of sums, and applies the epilogue.
+
+A thread group takes `width` runs of neighbouring sums. `sharers` threads take turns at the parts of
+each run, and the first of them adds their shares through shared memory.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,7 @@ import numpy as np
 
 from dualk.arrays.dtypes import accumulator
 from dualk.ops.convolution.planning.methods import THREADS
+from dualk.ops.convolution.planning.parts import TotalAxis
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, finisher
 from kernels_cuda.convolution.summation import add_compensated
@@ -17,11 +22,14 @@ from kernels_cuda.primitives import (
     group,
     load,
     quotient,
+    record,
     registers,
     shared,
     thread,
     unrolled,
 )
+
+AXIS_SIZE = len(TotalAxis._fields)
 
 
 def total_kernel(dtype: np.dtype, activation: str | None, run: int, is_compensated: bool) -> Kernel:
@@ -72,13 +80,15 @@ def total(
         for other in range(1, sharers):
             for i in unrolled(run):
                 sums[i] += shares[i * THREADS + thread() + other * width]
-        for axis in range(rank):
-            outer = quotient(rest, axes[3 * axis]) if axis + 1 < rank else 0
-            index = rest - outer * axes[3 * axis]
-            out += index * axes[3 * axis + 1]
-            bias += index * axes[3 * axis + 2]
+        for number in range(rank):
+            axis = record(TotalAxis, axes + AXIS_SIZE * number)
+            outer = quotient(rest, axis.length) if number + 1 < rank else 0
+            index = rest - outer * axis.length
+            out += index * axis.out
+            bias += index * axis.bias
             rest = outer
-        out_step, bias_step = (axes[1], axes[2]) if run > 1 else (0, 0)
+        innermost = record(TotalAxis, axes)
+        out_step, bias_step = (innermost.out, innermost.bias) if run > 1 else (0, 0)
         for i in unrolled(run):
             values[i] = bias[i * bias_step]
         for i in unrolled(run):

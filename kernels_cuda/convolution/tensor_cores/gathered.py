@@ -10,28 +10,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualk.ops.convolution.planning.tensor_cores.design import CHUNK, Design, Source
+from dualk.ops.convolution.planning.product import Column, Row
+from dualk.ops.convolution.planning.tensor_cores.config import CHUNK, RightLayout, TensorConfig
+from dualk.ops.convolution.planning.tensor_cores.tables import Task
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta
 from kernels_cuda.convolution.tensor_cores.fields import (
-    BIAS,
-    CODE,
-    COLUMN,
-    FIELDS,
-    GUARD,
+    COLUMN_SIZE,
+    ENTRY_SIZE,
     INDEX,
-    LEFT,
-    OFFSET,
-    OUT,
-    PLACE,
     REAL,
-    RIGHT,
-    ROW,
-    STEP,
-    STEPS,
+    ROW_SIZE,
+    TASK_SIZE,
     WORD,
 )
 from kernels_cuda.convolution.tensor_cores.left import arranger, gatherer, loaded_words
-from kernels_cuda.convolution.tensor_cores.multiply import by_teams, by_warps
+from kernels_cuda.convolution.tensor_cores.multiply import by_warpgroups, by_warps
 from kernels_cuda.convolution.tensor_cores.results import writer
 from kernels_cuda.convolution.tensor_cores.right import copier
 from kernels_cuda.primitives import (
@@ -48,27 +41,29 @@ from kernels_cuda.primitives import (
     int32,
     new_signal,
     pinned,
+    record,
     registers,
     thread,
     unrolled,
 )
 
 
-def gathered(dtype: np.dtype, activation: str | None, design: Design) -> Callable[..., None]:
-    is_hoppers = design.kernel == "wgmma"
-    gather, arrange, (copy, in_bulk) = gatherer(design), arranger(design), copier(design)
-    start, finish = (by_teams if is_hoppers else by_warps)(design)
-    write = writer(dtype, activation, design)
-    stages, tile_words, entry_words = design.stages, design.tile_words, 2 * design.entries
-    rows, columns, row_gap = 2 * design.tile.slabs, design.tile.columns, design.row_gap
-    count, loads, words = rows * columns // 4, loaded_words(design), 8 * rows * design.planes
+def gathered(dtype: np.dtype, activation: str | None, config: TensorConfig) -> Callable[..., None]:
+    """The kernel, in which a thread group does one Task."""
+    is_hoppers = config.kernel == "wgmma"
+    gather, arrange, (copy, in_bulk) = gatherer(config), arranger(config), copier(config)
+    start, finish = (by_warpgroups if is_hoppers else by_warps)(config)
+    write = writer(dtype, activation, config)
+    stages, tile_words, entry_words = config.stages, config.tile_words, ENTRY_SIZE * config.entries
+    rows, columns, row_gap = 2 * config.tile.bands, config.tile.columns, config.row_gap
+    count, loads, words = rows * columns // 4, loaded_words(config), 8 * rows * config.components
     entries_at, signals_at = stages * tile_words, stages * (tile_words + entry_words)
-    total, arrivals = design.shared_words, 2 if in_bulk else design.threads
+    total, arrivals = config.shared_words, 2 if in_bulk else config.threads
 
     @device_function
     def fill(
         right: Pointer,
-        source: Source,
+        layout: RightLayout,
         terms: Pointer,
         column: int,
         first: int,
@@ -79,7 +74,7 @@ def gathered(dtype: np.dtype, activation: str | None, design: Design) -> Callabl
         entries = dynamic_shared(WORD, entries_at + stage * entry_words, total)
         signal = dynamic_shared(WORD, signals_at + 2 * stage, total)
         word = (thread() & 1023) * CHUNK
-        copy(tile, right, source, column, first, step, signal)
+        copy(tile, right, layout, column, first, step, signal)
         terms += (step + 1) * entry_words
         if not in_bulk:
             if word < entry_words:
@@ -94,11 +89,11 @@ def gathered(dtype: np.dtype, activation: str | None, design: Design) -> Callabl
         out: Pointer,
         bias: Pointer,
         factors: Factors,
-        task: Pointer,
+        tasks: Pointer,
         row_table: Pointer,
         column_table: Pointer,
         terms: Pointer,
-        source: Source,
+        layout: RightLayout,
     ) -> None:
         tiles, entries = dynamic_shared(WORD, 0, total), dynamic_shared(INDEX, entries_at, total)
         signals = dynamic_shared(WORD, signals_at, total)
@@ -111,25 +106,26 @@ def gathered(dtype: np.dtype, activation: str | None, design: Design) -> Callabl
                 async_fence()
         barrier()
 
-        task += group(0) * FIELDS
-        column, first, steps, guard = task[COLUMN], task[STEP], task[STEPS], task[GUARD]
-        left, right, out = left + task[LEFT], right + task[RIGHT], pinned(out + task[OUT])
+        task = record(Task, tasks + group(0) * TASK_SIZE)
+        column, first, steps, guard = task.column, task.step, task.steps, task.guard
+        left, right, out = left + task.left, right + task.right, pinned(out + task.out)
         terms += first * entry_words
         alpha, beta = alpha_and_beta(factors)
         first_row = me // 32 * 8 * rows + me // 4 % 8 * (rows if row_gap == 1 else 1)
-        row_table += 3 * (task[ROW] + first_row)
+        row_table += ROW_SIZE * (task.row + first_row)
+        own = record(Row, row_table)
         offsets, codes = registers(INDEX, rows), registers(INDEX, rows)
         # Counted from the thread's first row, that row's addresses take one addition fewer.
         for i in unrolled(rows):
-            row = row_table + 3 * i * row_gap
-            offsets[i], codes[i] = pinned(row[OFFSET] - row_table[OFFSET]) if i else 0, row[CODE]
-        left = pinned(left + row_table[OFFSET])
-        column_table += 3 * (column + me % columns)
-        place, bias = column_table[PLACE], bias + (task[BIAS] + column_table[CODE])
+            row = record(Row, row_table + ROW_SIZE * i * row_gap)
+            offsets[i], codes[i] = pinned(row.offset - own.offset) if i else 0, row.code
+        left = pinned(left + own.offset)
+        line = record(Column, column_table + COLUMN_SIZE * (column + me % columns))
+        place, bias = line.out, bias + (task.bias + line.bias)
 
         for step in unrolled(stages - 1):
             if step < steps:
-                fill(right, source, terms, column, first, int32(step), int32(step))
+                fill(right, layout, terms, column, first, int32(step), int32(step))
         loaded, fragments = registers(WORD, loads), registers(WORD, words)
         if steps > 0:
             gather(loaded, left, offsets, codes, terms, guard)
@@ -153,7 +149,7 @@ def gathered(dtype: np.dtype, activation: str | None, design: Design) -> Callabl
             # All have finished the step before this one, so its stage is free.
             barrier()
             if step + stages - 2 < steps:
-                fill(right, source, terms, column, first, int32(step + stages - 2), free)
+                fill(right, layout, terms, column, first, int32(step + stages - 2), free)
             finish(sums, fresh, fragments, tile)
             stage, free = int32(stage + 1 if stage + 1 < stages else 0), stage
             parity = int32(parity ^ (stage == 0))
@@ -162,7 +158,7 @@ def gathered(dtype: np.dtype, activation: str | None, design: Design) -> Callabl
         if steps == 0:
             barrier()
         for i in unrolled(rows):
-            offsets[i] = row_table[3 * i * row_gap + PLACE]
+            offsets[i] = record(Row, row_table + ROW_SIZE * i * row_gap).out
         write(out, sums, offsets, places, shifts, alpha, beta)
 
     return kernel

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dualk.ops.convolution.planning.tensor_cores.design import LINE, Design
+from dualk.ops.convolution.planning.tensor_cores.config import LINE, TensorConfig
 from kernels_cuda.convolution.tensor_cores.fields import WORD
 from kernels_cuda.convolution.tensor_cores.right import chunk_at
 from kernels_cuda.primitives import (
@@ -23,27 +23,27 @@ from kernels_cuda.primitives import (
     wgmma,
 )
 
-Stage = Callable[[Pointer, Pointer, Pointer, Pointer], None]
-"""Takes the sums, room for as many more, the left operand's fragments, and the right's tile."""
+Multiplier = Callable[[Pointer, Pointer, Pointer, Pointer], None]
+"""A device function of the sums, room for as many more, the left fragments and the right tile."""
 
 
-def by_teams(design: Design) -> tuple[Stage, Stage]:
-    """`wgmma` reads the tile itself, and runs while the threads do other work."""
-    slabs, columns, is_split = design.tile.slabs, design.tile.columns, design.arithmetic == "split"
-    kind, count, is_transposed = design.arithmetic, slabs * columns // 2, design.copies == "columns"
+def by_warpgroups(config: TensorConfig) -> tuple[Multiplier, Multiplier]:
+    """`start` and `finish` with `wgmma`, which reads the tile itself and runs in the background."""
+    bands, columns, is_split = config.tile.bands, config.tile.columns, config.arithmetic == "split"
+    kind, count, is_transposed = config.arithmetic, bands * columns // 2, config.copies == "columns"
 
     def start_whole(sums: Pointer, fresh: Pointer, fragments: Pointer, tile: Pointer) -> None:
-        for slab in unrolled(slabs):
-            into = sums + slab * columns // 2
-            wgmma(kind, into, fragments + 16 * slab, tile, columns, is_transposed, True)
+        for band in unrolled(bands):
+            into = sums + band * columns // 2
+            wgmma(kind, into, fragments + 16 * band, tile, columns, is_transposed, True)
 
     def finish_whole(sums: Pointer, fresh: Pointer, fragments: Pointer, tile: Pointer) -> None:
         await_wgmma(sums, count)
 
     def start_split(sums: Pointer, fresh: Pointer, fragments: Pointer, tile: Pointer) -> None:
-        for slab in unrolled(slabs):
-            into, left = fresh + slab * columns // 2, fragments + 16 * slab
-            wgmma("bf16", into, left + 16 * slabs, tile + columns * LINE, columns, False, False)
+        for band in unrolled(bands):
+            into, left = fresh + band * columns // 2, fragments + 16 * band
+            wgmma("bf16", into, left + 16 * bands, tile + columns * LINE, columns, False, False)
             wgmma("tf32", into, left, tile, columns, False, True)
 
     def finish_split(sums: Pointer, fresh: Pointer, fragments: Pointer, tile: Pointer) -> None:
@@ -55,10 +55,10 @@ def by_teams(design: Design) -> tuple[Stage, Stage]:
     return device_function(start), device_function(finish)
 
 
-def by_warps(design: Design) -> tuple[Stage, Stage]:
-    """`mma` takes eight columns from registers, and does not run in the background."""
-    slabs, columns, is_split = design.tile.slabs, design.tile.columns, design.arithmetic == "split"
-    is_transposed = design.copies == "columns"
+def by_warps(config: TensorConfig) -> tuple[Multiplier, Multiplier]:
+    """`start` and `finish` with `mma`, which takes eight columns from registers at a time."""
+    bands, columns, is_split = config.tile.bands, config.tile.columns, config.arithmetic == "split"
+    is_transposed = config.copies == "columns"
 
     def multiplier(kind: str) -> Callable[..., None]:
         @device_function
@@ -71,13 +71,13 @@ def by_warps(design: Design) -> tuple[Stage, Stage]:
                     place = chunk_at(lane % 8, half * 4 + lane // 8) + block * 8 * LINE
                 load_matrices(right, tile + place, is_transposed)
                 for k in unrolled(2):
-                    for slab in unrolled(slabs):
-                        left = fragments + (16 * slab + 8 * half + 4 * k)
-                        mma(kind, sums + slab * columns // 2, left, right + 2 * k)
+                    for band in unrolled(bands):
+                        left = fragments + (16 * band + 8 * half + 4 * k)
+                        mma(kind, sums + band * columns // 2, left, right + 2 * k)
 
         return multiply
 
-    multiply, correct = multiplier("tf32" if is_split else design.arithmetic), multiplier("bf16")
+    multiply, correct = multiplier("tf32" if is_split else config.arithmetic), multiplier("bf16")
 
     def start(sums: Pointer, fresh: Pointer, fragments: Pointer, tile: Pointer) -> None:
         pass
@@ -87,12 +87,12 @@ def by_warps(design: Design) -> tuple[Stage, Stage]:
             multiply(sums + 4 * block, fragments, tile, block)
 
     def finish_split(sums: Pointer, fresh: Pointer, fragments: Pointer, tile: Pointer) -> None:
-        for i in unrolled(slabs * columns // 2):
+        for i in unrolled(bands * columns // 2):
             fresh[i] = 0
         for block in unrolled(columns // 8):
-            correct(fresh + 4 * block, fragments + 16 * slabs, tile + columns * LINE, block)
+            correct(fresh + 4 * block, fragments + 16 * bands, tile + columns * LINE, block)
             multiply(fresh + 4 * block, fragments, tile, block)
-            for i in unrolled(4 * slabs):
+            for i in unrolled(4 * bands):
                 place = i // 4 * columns // 2 + 4 * block + i % 4
                 sums[place] += fresh[place]
 

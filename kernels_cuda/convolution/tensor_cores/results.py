@@ -1,4 +1,4 @@
-"""From a thread's sums to the output, a run of neighbouring rows or columns at a time."""
+"""The epilogue on tensor cores, which stores a run of neighbouring rows or columns at a time."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualk.ops.convolution.planning.tensor_cores.design import NOTHING, Design
+from dualk.ops.convolution.planning.tensor_cores.config import NOTHING, TensorConfig
 from kernels_cuda.convolution.epilogue import activator
 from kernels_cuda.convolution.tensor_cores.fields import INDEX, REAL
 from kernels_cuda.primitives import (
@@ -21,15 +21,15 @@ from kernels_cuda.primitives import (
 )
 
 
-def writer(dtype: np.dtype, activation: str | None, design: Design) -> Callable[..., None]:
-    """`write` takes the places of the thread's rows, and of all the tile's lines."""
+def writer(dtype: np.dtype, activation: str | None, config: TensorConfig) -> Callable[..., None]:
+    """A device function that stores a thread's sums, given its rows' and all columns' offsets."""
     activate, rows, half = (
         activator(dtype, activation),
-        2 * design.tile.slabs,
-        design.tile.columns // 2,
+        2 * config.tile.bands,
+        config.tile.columns // 2,
     )
-    row_run, column_run = design.row_run, design.column_run
-    run, columns = row_run * column_run, design.tile.columns // 4
+    row_run, column_run = config.row_run, config.column_run
+    run, columns = row_run * column_run, config.tile.columns // 4
 
     @device_function
     def sum_at(i: int, j: int) -> int:

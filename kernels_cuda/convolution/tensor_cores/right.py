@@ -8,18 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dualk.ops.convolution.planning.tensor_cores.design import (
+from dualk.ops.convolution.planning.product import Column
+from dualk.ops.convolution.planning.tensor_cores.config import (
     CHUNK,
     LINE,
     NOTHING,
-    PACK_FIELDS,
-    TEAM,
+    WARPGROUP,
     Arithmetic,
-    Design,
-    Source,
+    RightLayout,
+    TensorConfig,
 )
+from dualk.ops.convolution.planning.tensor_cores.tables import PackTask
 from kernels_cuda.compiler import Kernel
-from kernels_cuda.convolution.tensor_cores.fields import INDEX, WORD
+from kernels_cuda.convolution.tensor_cores.fields import (
+    COLUMN_SIZE,
+    INDEX,
+    PACK_TASK_SIZE,
+    WORD,
+)
 from kernels_cuda.primitives import (
     Pointer,
     cast,
@@ -32,6 +38,7 @@ from kernels_cuda.primitives import (
     load_words,
     paired,
     quotient,
+    record,
     registers,
     split,
     store,
@@ -40,29 +47,28 @@ from kernels_cuda.primitives import (
     unrolled,
 )
 
-COLUMN, STEP, RIGHT = range(FIELDS := len(PACK_FIELDS))
-"""Of the task to pack one tile."""
-
 
 @device_function
 def chunk_at(line: int, chunk: int) -> int:
+    """The offset of a chunk in a tile, in words."""
     return line * LINE + (chunk ^ line % 8) * CHUNK
 
 
-def copier(design: Design) -> tuple[Callable[..., None], int]:
-    """`copy` starts to copy a task's `step`th tile. Its first one is at `column` and step `start`.
+def copier(config: TensorConfig) -> tuple[Callable[..., None], int]:
+    """A device function that starts to copy a task's `step`th tile, and its count of arrivals.
 
-    Also returns how many arrivals it adds to the signal, beside those of the copying threads.
+    The task's first tile is at `column` and step `start`. The arrivals are those that the copy adds
+    to the signal, beside those of the copying threads.
     """
-    threads = TEAM if design.kernel == "piped" else design.threads
-    tile_words, depth, per_chunk = design.tile_words, design.depth, CHUNK * design.per_word
-    chunks, is_transposed = tile_words // CHUNK, design.copies == "columns"
-    turns, is_packed = -(-chunks // threads), design.copies is None
+    threads = WARPGROUP if config.kernel == "piped" else config.threads
+    tile_words, depth, per_chunk = config.tile_words, config.depth, CHUNK * config.per_word
+    chunks, is_transposed = tile_words // CHUNK, config.copies == "columns"
+    turns, is_packed = -(-chunks // threads), config.copies is None
 
     def in_bulk(
         tile: Pointer,
         right: Pointer,
-        source: Source,
+        layout: RightLayout,
         column: int,
         start: int,
         step: int,
@@ -74,7 +80,7 @@ def copier(design: Design) -> tuple[Callable[..., None], int]:
     def in_chunks(
         tile: Pointer,
         right: Pointer,
-        source: Source,
+        layout: RightLayout,
         column: int,
         start: int,
         step: int,
@@ -84,23 +90,27 @@ def copier(design: Design) -> tuple[Callable[..., None], int]:
         along = me % 8 * per_chunk
         tile += me * CHUNK if is_packed else chunk_at(me // 8, me % 8)
         first = int32((start + step) * depth + (0 if is_transposed else along))
-        skipped = 0 if is_transposed else first + quotient(first, source.run) * source.gap
+        skipped = 0 if is_transposed else first + quotient(first, layout.run) * layout.gap
         for turn in unrolled(turns):
             line = me // 8 + turn * (threads // 8)
             if is_transposed:
                 k, j = int32(first + line % 64), int32(column + line // 64 * 64 + along)
-                offset = cast(INDEX, k * source.term_step + j)
+                offset = cast(INDEX, k * layout.term_step + j)
             else:
                 k, j = first, int32(column + line)
-                offset = cast(INDEX, j * source.column_step + skipped)
+                offset = cast(INDEX, j * layout.column_step + skipped)
             if (turn + 1) * threads <= chunks or turn * threads + me < chunks:
                 target = tile + turn * threads * CHUNK
                 if is_packed:
                     copy_async(target, right + step * tile_words + (me + turn * threads) * CHUNK, 0)
                 else:
-                    copy_async(target, right + offset, (k >= source.terms) | (j >= source.columns))
+                    copy_async(
+                        target,
+                        right + offset,
+                        (k >= layout.term_count) | (j >= layout.column_count),
+                    )
 
-    is_bulk = is_packed and design.kernel != "mma"
+    is_bulk = is_packed and config.kernel != "mma"
     return device_function(in_bulk if is_bulk else in_chunks), int(is_bulk)
 
 
@@ -109,26 +119,28 @@ def pack_kernel(arithmetic: Arithmetic, columns: int) -> Kernel:
 
 
 def pack(arithmetic: Arithmetic, columns: int) -> Callable[..., None]:
-    """A group writes one tile just as it will lie in shared memory, rounded or split."""
+    """The kernel in which a thread group writes one tile as it will lie in shared memory."""
     is_split, is_narrow = arithmetic == "split", arithmetic in ("f16", "bf16")
-    count, plane = 2 * CHUNK if is_narrow else CHUNK, columns * LINE
-    turns = -(-columns * 8 // TEAM)
+    count, component = 2 * CHUNK if is_narrow else CHUNK, columns * LINE
+    turns = -(-columns * 8 // WARPGROUP)
     total = turns * count
 
     def kernel(
-        right: Pointer, packed: Pointer, task: Pointer, lines: Pointer, terms: Pointer
+        right: Pointer, packed: Pointer, tasks: Pointer, lines: Pointer, terms: Pointer
     ) -> None:
         me = thread() & 1023
         if me // 8 >= columns:
             return
-        task += group(0) * FIELDS
+        task = record(PackTask, tasks + group(0) * PACK_TASK_SIZE)
         offsets, loaded = registers(INDEX, count), registers(WORD, total)
-        load(offsets, terms + (task[STEP] * 8 + me % 8) * count, count)
+        load(offsets, terms + (task.step * 8 + me % 8) * count, count)
         for turn in unrolled(turns):
-            line = right + (task[RIGHT] + lines[3 * (task[COLUMN] + turn * TEAM // 8 + me // 8)])
+            first = task.right
+            column = lines + COLUMN_SIZE * (task.column + turn * WARPGROUP // 8 + me // 8)
+            line = right + (first + record(Column, column).offset)
             for k in unrolled(count):
                 load_words(loaded + (turn * count + k), line, offsets[k], 1, offsets[k] == NOTHING)
-        packed += group(0) * (2 * plane if is_split else plane) + chunk_at(me // 8, me % 8)
+        packed += group(0) * (2 * component if is_split else component) + chunk_at(me // 8, me % 8)
         words, corrections = registers(WORD, CHUNK), registers(WORD, CHUNK)
         for turn in unrolled(turns):
             mine = loaded + turn * count
@@ -139,8 +151,8 @@ def pack(arithmetic: Arithmetic, columns: int) -> Callable[..., None]:
                     words[k] = paired(mine[2 * k], mine[2 * k + 1], False)
                 else:
                     words[k] = to_tf32(mine[k])
-            store(packed + turn * TEAM * CHUNK, words, CHUNK)
+            store(packed + turn * WARPGROUP * CHUNK, words, CHUNK)
             if is_split:
-                store(packed + (turn * TEAM * CHUNK + plane), corrections, CHUNK)
+                store(packed + (turn * WARPGROUP * CHUNK + component), corrections, CHUNK)
 
     return kernel

@@ -137,8 +137,8 @@ def test_cuda_compiles(path):
     # Each path for `mma` is compiled for another GPU.
     capability = (9, 0) if path.variant == "wgmma" else CAPABILITIES[PATHS.index(path) % 4]
     kernels = path.kernels(Imagined("cuda", capability))
-    (design,) = (each[0].constants[-1] for each in kernels if each[0].shared_bytes)
-    assert (design.reads, design.copies, design.writes) == path.axes
+    (config,) = (each[0].constants[-1] for each in kernels if each[0].shared_bytes)
+    assert (config.reads, config.copies, config.writes) == path.axes
     for recipe in kernels:
         assert compile_kernel(*recipe, capability).cubin.startswith(b"\x7fELF")
 

@@ -11,8 +11,8 @@ from functools import cache
 from typing import NamedTuple
 
 
-class Step(NamedTuple):
-    """Appends `values[base] + factor * values[other]`."""
+class MultiplyAdd(NamedTuple):
+    """A step of a program, which appends `values[base] + factor * values[other]`."""
 
     base: int
     factor: float
@@ -20,7 +20,7 @@ class Step(NamedTuple):
 
 
 class Symbol(NamedTuple):
-    """`scale * values[place]`"""
+    """A real number in the making: `scale * values[place]`."""
 
     place: int
     scale: float
@@ -30,9 +30,12 @@ class Symbol(NamedTuple):
 
 
 class Program(NamedTuple):
-    """Its values start as the real parts, then the imaginary parts, and so do its results."""
+    """A transform as straight-line code on a growing list of values.
 
-    steps: tuple[Step, ...]
+    The values start as the real components, then the imaginary ones, and so do its results.
+    """
+
+    steps: tuple[MultiplyAdd, ...]
     results: tuple[Symbol, ...]
 
 
@@ -41,29 +44,35 @@ Complex = tuple[Symbol, Symbol]
 
 @cache
 def fourier_program(size: int) -> Program:
+    """The program of the complex transform of `size` points."""
     writer = _Writer(inputs=2 * size)
     line = writer.transform([(Symbol(i, 1.0), Symbol(size + i, 1.0)) for i in range(size)])
     return Program(tuple(writer.steps), tuple(value[part] for part in (0, 1) for value in line))
 
 
 class _Writer:
+    """A fast Fourier transform that runs on symbols, and writes down its steps."""
+
     def __init__(self, inputs: int):
         self.inputs = inputs
-        self.steps: list[Step] = []
+        self.steps: list[MultiplyAdd] = []
 
     def add(self, *terms: Symbol) -> Symbol:
+        """The sum of some symbols."""
         # The largest scale stays outside, so that no factor is above 1.
         total, *rest = sorted(terms, key=lambda term: -abs(term.scale))
         for term in (term for term in rest if abs(term.scale) > 1e-9):
-            self.steps.append(Step(total.place, term.scale / total.scale, term.place))
+            self.steps.append(MultiplyAdd(total.place, term.scale / total.scale, term.place))
             total = Symbol(self.inputs + len(self.steps) - 1, total.scale)
         return total
 
     def combine(self, *terms: tuple[float, Complex]) -> Complex:
+        """The sum of some complex symbols, each times a real factor."""
         re, im = (self.add(*(z[part].times(c) for c, z in terms)) for part in (0, 1))
         return re, im
 
     def transform(self, line: list[Complex]) -> list[Complex]:
+        """The transform of a line, by Cooley and Tukey's recursion on its least prime factor."""
         size = len(line)
         radix = next(factor for factor in range(2, size + 1) if size % factor == 0)
         if radix == size:
@@ -77,11 +86,12 @@ class _Writer:
         return [outer[k % rest][k // rest] for k in range(size)]
 
     def _turned(self, z: Complex, turns: float) -> Complex:
+        """`z` times `exp(-2πi * turns)`."""
         angle = 2 * math.pi * turns
         return self.combine((math.cos(angle), z), (math.sin(angle), _over_i(z)))
 
     def _directly(self, line: list[Complex]) -> list[Complex]:
-        """For a prime length. Inputs and outputs come in mirrored pairs, which share products."""
+        """The transform of a prime length. Mirrored inputs and outputs share their products."""
         size, first = len(line), (1.0, line[0])
         if size == 2:
             return [self.combine(first, (sign, line[1])) for sign in (1, -1)]

@@ -9,11 +9,14 @@
 | x         | grad_y | w       | batch   | channel | filter  | x's pixels | w's, turned |
 | w         | x      | grad_y  | channel | filter  | batch   | w's taps   | y's pixels  |
 | bias      | ones   | grad_y  | 1       | filter  | batch   | 1          | y's pixels  |
+
+So a method is written once, for a `Correlation` (called `job` throughout), and has every direction.
 """
 
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,47 +32,56 @@ _SMALL_TABLES = 4 << 20
 
 
 class Tensor(NamedTuple):
+    """An operand of a correlation: where it lies, and its strides along the five axes."""
+
     pointer: Operand | Scratch | np.generic
-    """Or the one value that all the elements have."""
+    """A NumPy scalar stands for an operand whose elements all have that value."""
     strides: Shape
-    """In elements, for the five axes of the formula."""
-    start: int = 0
-    """How many elements the first one lies past some multiple of VECTOR_BYTES."""
+    """They count elements."""
+    misalignment: int = 0
+    """The elements by which the first one lies past a multiple of VECTOR_BYTES."""
 
     def argument(self, plan: Plan) -> Argument:
+        """The pointer that a kernel gets for it."""
         if isinstance(self.pointer, np.generic):
             return plan.table(np.array([self.pointer]))
         return self.pointer
 
     def moved(self, elements: int) -> Tensor:
+        """The same tensor, starting `elements` further on."""
         if isinstance(self.pointer, np.generic):
             return self
         offset = self.pointer.offset + int(elements) * self.pointer.dtype.itemsize
-        return Tensor(self.pointer._replace(offset=offset), self.strides, self.start + elements)
+        return Tensor(
+            self.pointer._replace(offset=offset), self.strides, self.misalignment + elements
+        )
 
     def exchanged(self) -> Tensor:
+        """The same tensor with its second and third axes exchanged."""
         group, outer, inner, *plane = self.strides
         return self._replace(strides=(group, inner, outer, *plane))
 
 
 class Window(NamedTuple):
-    """How the weights slide along one axis of the image."""
+    """The geometry of one axis: how the weights slide along the image."""
 
     size: int
-    """Of the image. Positions outside it hold zeros."""
+    """The length of the image. Positions outside it hold zeros."""
     taps: int
     outputs: int
     stride: int
     dilation: int
     start: int
+    """The position of the first tap for the first output: minus the padding."""
     spread: int = 1
-    """Pixel i lies at position i * spread, with nothing between: a stride, seen backward."""
+    """Pixel i lies at position i * spread, with zeros between: a stride, seen backward."""
 
     def position(self, output: Any, tap: Any) -> Any:
+        """The position in the image that a tap meets for an output."""
         return self.start + output * self.stride + tap * self.dilation
 
     def exchanged(self) -> Window:
-        """The same positions, with the taps for outputs."""
+        """The window with the same positions, and with taps and outputs exchanged."""
         return Window(self.size, self.outputs, self.taps, self.dilation, self.stride, self.start)
 
     def reach(self, overrun: int) -> int:
@@ -79,7 +91,10 @@ class Window(NamedTuple):
 
 
 class Epilogue(NamedTuple):
-    """`out = activation(alpha * sum + beta * out + bias)`; `out` is not read where beta is 0."""
+    """What is done to a finished sum: `out = activation(alpha * sum + beta * out + bias)`.
+
+    `out` is not read where beta is 0.
+    """
 
     bias: Operand | None = None
     bias_stride: int = 0
@@ -88,8 +103,10 @@ class Epilogue(NamedTuple):
     beta: Operand | Scalar | float = 0.0
 
     def arguments(self, plan: Plan, dtype: np.dtype) -> tuple[Argument, ...]:
-        """`bias, alpha_at, beta_at, alpha, beta`. A factor is its value, times what it points at
-        if it is on the device. So one kernel takes both kinds, with or without a bias.
+        """The kernel's arguments `bias, alpha_at, beta_at, alpha, beta`.
+
+        A factor is its value, times what it points at if it is on the device. So one kernel takes
+        both kinds, with or without a bias.
         """
         real = accumulator(dtype).type
         factors = self.alpha, self.beta
@@ -100,6 +117,8 @@ class Epilogue(NamedTuple):
 
 
 class Correlation(NamedTuple):
+    """One direction of a convolution, in the terms of the formula above."""
+
     direction: str
     """What it computes: "y"; the gradient of "x", "w" or "bias"; or a product of "spectra"."""
     groups: int
@@ -163,7 +182,7 @@ class Correlation(NamedTuple):
 
     @property
     def index_type(self) -> np.dtype:
-        """Holds every position and offset, those of a few steps past the ends included."""
+        """An integer type for every position and offset, up to a few steps past the ends."""
         reach = (*self.image_shape[:3], self.down.reach(_OVERRUN), self.across.reach(_OVERRUN))
         shapes = reach, self.weights_shape, self.out_shape
         extents = (
@@ -174,12 +193,13 @@ class Correlation(NamedTuple):
         return index_type(max(*extents, bias))
 
     def arguments(self, plan: Plan) -> tuple[Argument, ...]:
-        """What every kernel starts with: `image, weights, out`, and the epilogue's."""
+        """The first arguments of every kernel: `image, weights, out`, and the epilogue's."""
         pointers = (tensor.argument(plan) for tensor in (self.image, self.weights, self.out))
         return *pointers, *self.epilogue.arguments(plan, self.dtype)
 
 
 def forward(problem: conv2d.Problem, max_allocation: int) -> Correlation:
+    """The correlation of the forward pass."""
     layer, bias = problem.layer, problem.bias
     epilogue = Epilogue(activation=problem.activation)
     if bias is not None:
@@ -206,7 +226,7 @@ def gradients(
     view: ArrayLayout,
     max_allocation: int,
 ) -> list[Correlation]:
-    """One for each gradient that is wanted, from an upstream gradient with this layout."""
+    """The correlation of each wanted gradient, from an upstream gradient with the layout `view`."""
     layer, dtype = problem.layer, problem.grad_y.dtype
     upstream = _images("grad_y", view, layer.filters)._replace(pointer=grad_y)
     alpha, beta = (
@@ -216,32 +236,36 @@ def gradients(
             ("beta", problem.beta_on_device),
         )
     )
-    common = Epilogue(alpha=alpha, beta=beta), problem.precision, max_allocation
+    epilogue = Epilogue(alpha=alpha, beta=beta)
+    make = partial(
+        Correlation, epilogue=epilogue, precision=problem.precision, max_allocation=max_allocation
+    )
     down, across = _windows(layer)
     found = []
     if problem.grad_x and problem.w:
         sizes = layer.groups, layer.batch, layer.channels, layer.filters
         weights = _filters("w", problem.w, layer.filters).exchanged()
         tensors = upstream, weights, _images("grad_x", problem.grad_x, layer.channels)
-        found.append(Correlation("x", *sizes, _turned(down), _turned(across), *tensors, *common))
+        found.append(make("x", *sizes, _turned(down), _turned(across), *tensors))
     if problem.grad_w and problem.x:
         sizes = layer.groups, layer.channels, layer.filters, layer.batch
         image = _images("x", problem.x, layer.channels).exchanged()
         out = _filters("grad_w", problem.grad_w, layer.filters).exchanged()
         windows = down.exchanged(), across.exchanged()
         tensors = image, upstream.exchanged(), out
-        found.append(Correlation("w", *sizes, *windows, *tensors, *common))
+        found.append(make("w", *sizes, *windows, *tensors))
     if problem.grad_bias:
         sizes = layer.groups, 1, layer.filters, layer.batch
         down, across = (Window(length, length, 1, 1, 1, 0) for length in layer.output)
         (step,) = problem.grad_bias.strides
         out = Tensor(Operand("grad_bias", dtype), (layer.filters * step, 0, step, 0, 0))
         tensors = Tensor(dtype.type(1), (0,) * 5), upstream.exchanged(), out
-        found.append(Correlation("bias", *sizes, down, across, *tensors, *common))
+        found.append(make("bias", *sizes, down, across, *tensors))
     return found
 
 
 def _windows(layer: Layer) -> tuple[Window, Window]:
+    """The forward pass's windows, down and across."""
     starts = (-cells for cells in layer.padding)
     fields = layer.image, layer.taps, layer.output, layer.stride, layer.dilation, starts
     down, across = map(Window, *fields)
@@ -249,15 +273,18 @@ def _windows(layer: Layer) -> tuple[Window, Window]:
 
 
 def _turned(window: Window) -> Window:
+    """The window of the input gradient, in which the taps run backward over the upstream pixels."""
     size, taps, outputs, stride, dilation, start, _ = window
     return Window(outputs, taps, size, 1, -dilation, -start, spread=stride)
 
 
 def _images(name: str, view: ArrayLayout, group_channels: int) -> Tensor:
+    """An (N, C, H, W) operand, with its channels divided into groups."""
     strides = group_channels * view.strides[1], *view.strides
     return Tensor(Operand(name, view.dtype), strides, view.misalignment)
 
 
 def _filters(name: str, view: ArrayLayout, group_filters: int) -> Tensor:
+    """A (K, C, R, S) operand, with its filters divided into groups."""
     strides = group_filters * view.strides[0], *view.strides
     return Tensor(Operand(name, view.dtype), strides, view.misalignment)

@@ -1,8 +1,8 @@
-"""The implicit matrix product: which tile, how many parts, and the tables that the kernel reads.
+"""The implicit matrix product: the choice of a tile and of parts, and the kernel's tables.
 
-A group of threads computes one tile of the output over a run of terms, `depth` terms a step. In a
-step each thread gathers one term of a few rows and columns into shared memory, and then multiplies
-a patch of the tile in registers.
+A thread group computes one tile of the output over a run of terms, `depth` terms a step. In a step
+each thread gathers one term of a few rows and columns into shared memory, and then multiplies a
+patch of the tile in registers. `product` says what the rows, columns and terms are.
 """
 
 from __future__ import annotations
@@ -21,19 +21,24 @@ from dualk.ops.convolution.planning.correlation import Correlation, Epilogue
 from dualk.ops.convolution.planning.methods import MakeKernel, Method
 from dualk.ops.convolution.planning.phases import has_few_phases, phases_of
 from dualk.ops.convolution.planning.product import (
+    Column,
+    Entry,
     Extent,
     Product,
+    Row,
+    Term,
     extent,
     has_codes,
     is_transposed,
     product,
 )
-from dualk.ops.sizes import WARP
+from dualk.ops.convolution.planning.records import Field, joined, mapped
+from dualk.ops.sizes import WARP, ceil_div
 from dualk.runtime.device import Device
 
 VECTOR = 4
-"""Elements in one access to shared memory. Each term's line there is padded by as many."""
-TASK_FIELDS = ("row", "column", "term", "steps", "guard", "left", "right", "out", "bias")
+"""The elements in one access to shared memory. Each term's values there are padded by as many."""
+
 
 # The model of time counts in multiply-adds of one compute unit, about 200,000 to a microsecond.
 _STEPS_OF_OVERHEAD = 3
@@ -43,13 +48,15 @@ _BYTES_TO_MAKE_A_TASK = 96
 
 
 class Tile(NamedTuple):
+    """The kernel's config: the sizes of a tile, of a step and of a thread's patch."""
+
     rows: int
     columns: int
     depth: int
     thread_rows: int
     thread_columns: int
     resident: int
-    """Groups that should fit on a compute unit, in float32."""
+    """The thread groups that should fit on a compute unit, in float32."""
     speed: float
     """Its share of a GPU's peak, on a product that it fits."""
 
@@ -62,13 +69,13 @@ class Tile(NamedTuple):
         return self.rows * self.columns // (self.thread_rows * self.thread_columns)
 
     @property
-    def lanes(self) -> int:
-        """Threads that gather the same term."""
+    def gatherers(self) -> int:
+        """The number of threads that gather the same term."""
         return self.threads // self.depth
 
     @property
     def shared_elements(self) -> int:
-        """For two steps: one is filled while the other is multiplied."""
+        """The room for two steps: one is filled while the other is multiplied."""
         return 2 * self.depth * (self.rows + self.columns + 2 * VECTOR)
 
 
@@ -82,15 +89,34 @@ TILES = [
 ]
 
 
+class Task(NamedTuple):
+    """The work of one thread group: some steps of the sums of one tile."""
+
+    row_tile: Field
+    column_tile: Field
+    first_term: Field
+    """These three are places in the tables of rows, of columns and of terms."""
+    steps: Field
+    guard: Field
+    left: Field
+    right: Field
+    out: Field
+    bias: Field
+    """These four are added to the offsets in the tables."""
+
+
 class Schedule(NamedTuple):
+    """A way to run a correlation, and its time in the model."""
+
     cost: float
     tile: Tile
     parts: int
     rounds: int
-    """Launches that add to the same parts, where enough parts for accuracy would not fit."""
+    """The launches that add to the same parts, where enough for accuracy would not fit."""
 
 
 def methods(make_kernel: MakeKernel, total_kernel: MakeKernel) -> list[Method]:
+    """A method for each tile."""
     return [
         Method(
             tile.name,
@@ -104,6 +130,7 @@ def methods(make_kernel: MakeKernel, total_kernel: MakeKernel) -> list[Method]:
 
 @lru_cache(maxsize=16)
 def _extents(job: Correlation) -> list[Extent]:
+    """The size of each of its products."""
     all_phases = phases_of(job)
     return [extent(phases, is_transposed(job, all_phases)) for phases in all_phases]
 
@@ -127,48 +154,49 @@ def _supports(tile: Tile, job: Correlation, device: Device) -> bool:
 
 
 def can_tabulate(job: Correlation) -> bool:
-    """Whether its products have tables, and of a fair size."""
+    """Whether a correlation's products can have tables, within its allowance."""
     return table_bytes(job) <= job.table_allowance and all(
         has_codes(phases.job) for phases in phases_of(job)
     )
 
 
 def table_bytes(job: Correlation) -> int:
-    """About what its tables take, with the smallest tile."""
+    """An estimate of a correlation's tables, with the smallest tile."""
     tasks = job.groups * sum(math.prod(_counts(TILES[-1], each)[:2]) for each in _extents(job))
     lines = sum(map(sum, _extents(job)))
     return 4 * job.index_type.itemsize * lines + _BYTES_TO_MAKE_A_TASK * tasks
 
 
 def _prefers(tile: Tile, job: Correlation, device: Device) -> bool:
-    return tile == _schedules(job, device, may_split=True)[0].tile
+    return tile == _schedules(job, device, may_cut=True)[0].tile
 
 
-def cost(job: Correlation, device: Device, *, may_split: bool = True) -> float:
-    """Of the best tile; infinite if none serves."""
-    return min((each.cost for each in _schedules(job, device, may_split)), default=math.inf)
+def cost(job: Correlation, device: Device, *, may_cut: bool = True) -> float:
+    """The time of the best tile in the model, which is infinite if none supports the job."""
+    return min((each.cost for each in _schedules(job, device, may_cut)), default=math.inf)
 
 
 def launch_cost(device: Device) -> int:
+    """The time of one launch in the model."""
     return _LAUNCH[device.backend]
 
 
-def add_unsplit(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
-    """With the best tile and no scratch space, for sums that are known to be short."""
-    best = _schedules(job, plan.device, may_split=False)[0]
+def add_uncut(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
+    """Add a correlation whose sums are known to be short, with the best tile and no parts."""
+    best = _schedules(job, plan.device, may_cut=False)[0]
     _add_products(make_kernel, best, plan, parts.Parts(job, 1, 0, 1))
 
 
 @lru_cache(maxsize=64)
-def _schedules(job: Correlation, device: Device, may_split: bool) -> list[Schedule]:
-    """The best first."""
-    most_parts = parts.most_parts(job) if may_split else 1
+def _schedules(job: Correlation, device: Device, may_cut: bool) -> list[Schedule]:
+    """The schedule of each tile that supports the job, the fastest first."""
+    most_parts = parts.most_parts(job) if may_cut else 1
     able = (tile for tile in TILES if _supports(tile, job, device))
     return sorted(_schedule(tile, job, device, most_parts) for tile in able)
 
 
 def _schedule(tile: Tile, job: Correlation, device: Device, most_parts: int) -> Schedule:
-    """The number of parts that ends soonest: the busiest compute unit decides."""
+    """A tile's schedule, with the parts that let the busiest compute unit end soonest."""
     units, counts = device.compute_units, [_counts(tile, each) for each in _extents(job)]
     tiles = job.groups * sum(rows * columns for rows, columns, _ in counts)
     mean_steps = job.groups * sum(map(math.prod, counts)) / tiles
@@ -191,8 +219,8 @@ def _schedule(tile: Tile, job: Correlation, device: Device, most_parts: int) -> 
 
 
 def _counts(tile: Tile, size: Extent) -> Extent:
-    """Tiles down, tiles across, and steps."""
-    return Extent(*(-(-total // piece) for total, piece in zip(size, tile[:3], strict=True)))
+    """The numbers of tiles down, of tiles across, and of steps."""
+    return Extent(*map(ceil_div, size, (tile.rows, tile.columns, tile.depth)))
 
 
 def _add(
@@ -202,96 +230,109 @@ def _add(
     if schedule.parts * schedule.rounds == 1:
         _add_products(make_kernel, schedule, plan, parts.Parts(job, 1, 0, 1))
         return
-    split = parts.reserve(plan, job, schedule.parts)
-    _add_products(make_kernel, schedule, plan, split)
-    parts.add_total(total_kernel, plan, job, split)
+    partials = parts.reserve(plan, job, schedule.parts)
+    _add_products(make_kernel, schedule, plan, partials)
+    parts.add_total(total_kernel, plan, job, partials)
 
 
 def _add_products(
-    make_kernel: MakeKernel, schedule: Schedule, plan: Plan, split: parts.Parts
+    make_kernel: MakeKernel, schedule: Schedule, plan: Plan, partials: parts.Parts
 ) -> None:
-    job = target = split.job
+    """Add the launches that compute the partial sums."""
+    job = target = partials.job
     tile, all_phases, index = schedule.tile, phases_of(job), job.index_type
     transposed = is_transposed(job, all_phases)
     products = [product(phases, transposed) for phases in all_phases]
     if transposed:
         target = target._replace(image=target.weights, weights=target.image)
-    tables = [plan.table(table.astype(index, copy=False)) for table in _tables(tile, products)]
-    tasks = _tasks(tile, target, products, split, schedule.rounds)
-    longest = max(products, key=lambda each: len(each.terms))
-    orders = [
-        np.int32(_gathers_along_terms(tile, lines[:, 0], longest.terms[:, field]))
-        for lines, field in ((longest.rows, 0), (longest.columns, 2))
+    longest = max(products, key=lambda each: each.extent.terms)
+    rows, columns, terms = longest.rows.offset, longest.columns.offset, longest.terms
+    arguments: list[Argument] = [
+        _line_table(plan, [each.rows for each in products], tile.rows, tile.gatherers),
+        _line_table(plan, [each.columns for each in products], tile.columns, tile.gatherers),
+        _entry_table(plan, [each.terms for each in products], tile.depth),
+        np.int32(_gathers_along_terms(tile, rows, terms.left)),
+        np.int32(_gathers_along_terms(tile, columns, terms.right)),
     ]
-    arguments: list[Argument] = [*tables, *orders]
-    out_dtype = target.out.pointer.dtype
-    chain = tile.depth * tasks[..., TASK_FIELDS.index("steps")].max()
-    is_blocked = bool(job.needs_short_chains and chain > parts.LONGEST_CHAIN)
-    kernel = make_kernel(job.dtype, out_dtype, target.epilogue.activation, index, tile, is_blocked)
-    for each in tasks:
-        table = plan.table(each.astype(index, copy=False))
-        plan.launch(kernel, len(each), tile.threads, *target.arguments(plan), table, *arguments)
+    steps = ceil_div(_counts(tile, longest.extent).terms, partials.number * schedule.rounds)
+    has_subtotals = job.needs_short_chains and steps * tile.depth > parts.LONGEST_CHAIN
+    out_dtype, activation = target.out.pointer.dtype, target.epilogue.activation
+    kernel = make_kernel(job.dtype, out_dtype, activation, index, tile, has_subtotals)
+    for turn in range(schedule.rounds):
+        tasks = _tasks(tile, target, products, partials, turn, schedule.rounds)
+        table = plan.records(tasks, index)
+        plan.launch(
+            kernel, len(tasks.out), tile.threads, *target.arguments(plan), table, *arguments
+        )
         target = target._replace(epilogue=Epilogue(beta=1.0))
 
 
-def _tables(tile: Tile, products: Sequence[Product]) -> list[np.ndarray]:
-    """The rows, the columns and the terms of all products, each filled up to whole tiles."""
-    rows = [_dealt(each.rows, tile.rows, tile.lanes) for each in products]
-    columns = [_dealt(each.columns, tile.columns, tile.lanes) for each in products]
-    # A task gathers the step after its last too, so each product ends with an idle one.
-    terms = [
-        np.pad(p.terms, ((0, -len(p.terms) % tile.depth + tile.depth), (0, 0))) for p in products
-    ]
-    terms.append(np.zeros_like(terms[0][: tile.depth]))
-    # (left, code, right, code): each operand reads its half.
-    return [np.concatenate(rows), np.concatenate(columns), np.concatenate(terms)[:, [0, 1, 2, 1]]]
+def _line_table(
+    plan: Plan, all_lines: Sequence[Row | Column], size: int, gatherers: int
+) -> Argument:
+    """The table of all products' rows or columns: a record for each tile, of `size`-long fields.
 
-
-def _dealt(lines: np.ndarray, size: int, lanes: int) -> np.ndarray:
-    """Rows or columns, tile by tile and field by field, in their order in shared memory.
-
-    A thread stores its lines there as vectors. Dealing them out like cards lets neighbouring
-    threads read neighbours. Offsets count from the lowest, and `out` is -1 in lines that only fill
-    up.
+    A tile's lines are in their order in shared memory, where a thread stores its own as vectors.
+    Dealing them out like cards lets neighbouring threads read neighbours. Offsets count from the
+    product's lowest, and `out` is -1 in the lines that only fill up a tile.
     """
-    filled = np.pad(lines, ((0, -len(lines) % size), (0, 0)), mode="edge")
-    filled[:, ::2] -= lines[:, ::2].min(axis=0)
-    filled[len(lines) :, 2] = -1
-    width = min(size // lanes, VECTOR)
-    by_tile = filled.reshape(-1, size // (width * lanes), width, lanes, 3)
-    return by_tile.transpose(0, 4, 1, 3, 2).reshape(-1, 3, size)
+    width, tiles = min(size // gatherers, VECTOR), []
+    for lines in all_lines:
+        count = len(lines.out)
+        filled = mapped(partial(np.pad, pad_width=(0, -count % size), mode="edge"), lines)
+        filled.offset[:] -= lines.offset.min()
+        filled.out[:] -= lines.out.min()
+        filled.out[count:] = -1
+        dealt = [each.reshape(-1, size // (width * gatherers), width, gatherers) for each in filled]
+        tiles.append(np.stack([each.swapaxes(2, 3) for each in dealt], axis=1))
+    return plan.table(np.concatenate(tiles))
+
+
+def _entry_table(plan: Plan, all_terms: Sequence[Term], depth: int) -> Argument:
+    """The table of all products' terms: an Entry for the left operand, then one for the right."""
+    # A task gathers the step after its last, so each product ends with an idle one. The last
+    # product has two, since entries are read a step before that.
+    fillers = [-len(each.code) % depth + depth for each in all_terms]
+    fillers[-1] += depth
+    pairs = zip(all_terms, fillers, strict=True)
+    terms = joined([mapped(partial(np.pad, pad_width=(0, count)), each) for each, count in pairs])
+    entries = *Entry(terms.left, terms.code), *Entry(terms.right, terms.code)
+    return plan.records(entries, terms.code.dtype)
 
 
 def _tasks(
-    tile: Tile, job: Correlation, products: Sequence[Product], split: parts.Parts, rounds: int
-) -> np.ndarray:
-    """For each round and group, its TASK_FIELDS. Groups that share rows run at the same time."""
-    tasks, places, first, index = [], [], Extent(0, 0, 0), split.job.index_type
+    tile: Tile,
+    job: Correlation,
+    products: Sequence[Product],
+    partials: parts.Parts,
+    turn: int,
+    rounds: int,
+) -> Task:
+    """The tasks of round `turn`, in an order that runs those which share rows at the same time."""
+    tasks, ranks, first = [], [], Extent(0, 0, 0)
     for each in products:
-        counts = _counts(tile, Extent(*map(len, each[:3])))
-        turn, part, group, row, column = np.indices(
-            (rounds, split.number, job.groups, counts.rows, counts.columns), sparse=True
+        counts = _counts(tile, each.extent)
+        grid = partials.number, job.groups, counts.rows, counts.columns
+        part, group, row, column = np.indices(grid, sparse=True)
+        piece, pieces = part * rounds + turn, partials.number * rounds
+        start, end = piece * counts.terms // pieces, (piece + 1) * counts.terms // pieces
+        corner = int(each.rows.out.min()) + int(each.columns.out.min())
+        task = Task(
+            row_tile=first.rows + row,
+            column_tile=first.columns + column,
+            first_term=(first.terms + start) * tile.depth,
+            steps=end - start,
+            guard=each.guard,
+            left=group * job.image.strides[0] + each.rows.offset.min(),
+            right=group * job.weights.strides[0] + each.columns.offset.min(),
+            out=group * job.out.strides[0] + part * partials.step + corner,
+            bias=group * job.filters * job.epilogue.bias_stride,
         )
-        piece = part * rounds + turn
-        start, end = ((piece + i) * counts.terms // (split.number * rounds) for i in (0, 1))
-        (left, _, row_out), (right, _, column_out) = each.rows.min(axis=0), each.columns.min(axis=0)
-        fields = np.broadcast_arrays(
-            first.rows + row,
-            first.columns + column,
-            (first.terms + start) * tile.depth,
-            end - start,
-            each.guard,
-            group * job.image.strides[0] + left,
-            group * job.weights.strides[0] + right,
-            group * job.out.strides[0] + part * split.step + row_out + column_out,
-            group * job.filters * job.epilogue.bias_stride,
-            (part * job.groups + group) + row / counts.rows,
-        )
-        records = np.stack(fields[:-1], axis=-1, dtype=index)
-        tasks.append(records.reshape(rounds, -1, len(TASK_FIELDS)))
-        places.append(fields[-1][0].ravel())
+        tasks.append(mapped(partial(np.asarray, dtype=partials.job.index_type), task))
+        ranks.append(np.broadcast_to(part * job.groups + group + row / counts.rows, grid).ravel())
         first = Extent(*map(sum, zip(first, counts, (0, 0, 1), strict=True)))
-    return np.concatenate(tasks, axis=1)[:, np.argsort(np.concatenate(places), kind="stable")]
+    order = np.argsort(np.concatenate(ranks), kind="stable")
+    return mapped(lambda field: field[order], joined(tasks))
 
 
 def _gathers_along_terms(tile: Tile, lines: np.ndarray, terms: np.ndarray) -> bool:
@@ -301,4 +342,4 @@ def _gathers_along_terms(tile: Tile, lines: np.ndarray, terms: np.ndarray) -> bo
         offsets = np.add.outer(lines[:line_count], terms[: WARP // line_count])
         return len(np.unique((offsets - offsets.min(initial=0)) // 8))
 
-    return sectors(WARP // tile.depth) < sectors(min(tile.lanes, WARP))
+    return sectors(WARP // tile.depth) < sectors(min(tile.gatherers, WARP))

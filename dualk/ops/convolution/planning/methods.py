@@ -1,4 +1,8 @@
-"""From a back end's ways to do a correlation to its variants of the two ops."""
+"""The variants of conv2d and conv2d_backward, made from a back end's list of methods.
+
+A method computes one correlation. The forward pass is one of those, and the backward pass up to
+three, each of which may go to a different method.
+"""
 
 from __future__ import annotations
 
@@ -12,26 +16,38 @@ from dualk.arrays.layout import ArrayLayout, axis_order, dense_strides
 from dualk.dispatch.plans import Operand, Plan, Scratch, Variant
 from dualk.ops.convolution import conv2d, conv2d_backward
 from dualk.ops.convolution.planning.correlation import Correlation, forward, gradients
+from dualk.ops.convolution.planning.records import Field, mapped
 from dualk.runtime.device import Device
 from dualk.runtime.memory import ALIGNMENT
 
 MakeKernel = Callable[..., Any]
-"""Gives one of a back end's kernels for some constants."""
+"""A back end's function that gives one of its kernels for some constants."""
 THREADS = 128
+"""The size of a thread group, in the kernels that have no tile to set it."""
 
 
 class Method(NamedTuple):
-    """One way to do a correlation, in any direction that it serves."""
+    """One way to compute a correlation, in any direction that it supports."""
 
     name: str
     add: Callable[[Plan, Correlation], None]
     """Adds the launches to a plan. Its scratch space is its own only until they end."""
     supports: Callable[[Correlation, Device], bool] = lambda correlation, device: True
     prefers: Callable[[Correlation, Device], bool] = lambda correlation, device: True
-    """The default is the first method that serves and suits."""
+    """The default is the first method that both supports and prefers a correlation."""
+
+
+class SlopeAxis(NamedTuple):
+    """An axis of the upstream gradient, with the strides of the slope kernel's two inputs."""
+
+    length: Field
+    grad_y: Field
+    y: Field
 
 
 def forward_variants(methods: Sequence[Method]) -> list[Variant]:
+    """The variants of conv2d: one for each method."""
+
     def plan_with(method: Method, problem: conv2d.Problem, device: Device) -> Plan:
         plan = Plan(device)
         method.add(plan, forward(problem, device.max_allocation))
@@ -47,8 +63,9 @@ def forward_variants(methods: Sequence[Method]) -> list[Variant]:
 
 
 def backward_variants(methods: Sequence[Method], slope_kernel: MakeKernel) -> list[Variant]:
-    """A method's variant uses it for every gradient that it supports, and the default for the rest.
+    """The variants of conv2d_backward: one for each method, and "mixed".
 
+    A method's variant uses it for every gradient that it supports, and the default for the rest.
     "mixed" gives each gradient its default, where those differ.
     """
 
@@ -94,7 +111,10 @@ def backward_variants(methods: Sequence[Method], slope_kernel: MakeKernel) -> li
 def _wanted(
     problem: conv2d_backward.Problem, device: Device, sloped: Scratch | None = None
 ) -> list[Correlation]:
-    """With the layouts that they will have in the plan, so that rules give the same answers."""
+    """The correlations of the wanted gradients. `sloped` is what `_add_slope` returned.
+
+    They have the layouts of the plan even without it, so that the rules give the same answers.
+    """
     view, taken = problem.grad_y, 0
     if problem.activation is not None:
         view = _slope_view(problem)
@@ -104,16 +124,20 @@ def _wanted(
 
 
 def _slope_view(problem: conv2d_backward.Problem) -> ArrayLayout:
+    """The layout of the upstream gradient after `_add_slope`: dense, and in `y`'s order."""
     y = problem.y
     assert y is not None
     return y._replace(strides=dense_strides(y.shape, axis_order(y.strides)), misalignment=0)
 
 
 def _add_slope(plan: Plan, problem: conv2d_backward.Problem, make_kernel: MakeKernel) -> Scratch:
-    """Put `grad_y` times the activation's slope in scratch space, densely and in `y`'s order."""
+    """Add the launch that puts `grad_y` times the activation's slope in scratch space."""
     grad_y, y = problem.grad_y, problem.y
     assert y is not None
-    axes = [(y.shape[i], grad_y.strides[i], y.strides[i]) for i in axis_order(y.strides)[::-1]]
+    order = axis_order(y.strides)[::-1]
+    axes = mapped(
+        lambda field: np.take(field, order), SlopeAxis(y.shape, grad_y.strides, y.strides)
+    )
     sloped = plan.scratch(y.size, y.dtype)
     threads = min(THREADS, plan.device.max_threads)
     plan.launch(
@@ -123,7 +147,7 @@ def _add_slope(plan: Plan, problem: conv2d_backward.Problem, make_kernel: MakeKe
         Operand("grad_y", y.dtype),
         Operand("y", y.dtype),
         sloped,
-        plan.table(np.array(axes, np.int64)),
+        plan.records(axes, np.int64),
         np.int64(y.size),
     )
     return sloped

@@ -1,8 +1,9 @@
-"""A correlation on a CPU: blocks of 6 pixels by 16 lanes, summed in vector registers.
+"""The method for CPUs: blocks of 6 pixels by 16 lanes, summed in vector registers.
 
 The lanes are 16 filters or, where a group has few, one filter of 16 groups. The weights are first
-packed into panels that hold the lanes of each term side by side, and the image is copied with its
-padding, so that the inner loop has no test. The terms are gathered through `product`'s tables.
+packed into panels, each of which holds the 16 lanes of every term side by side. The image is copied
+with its padding, so that the inner loop has no test. The terms are gathered through `product`'s
+tables, and the rows are computed, since a table of them could outgrow the image.
 """
 
 from __future__ import annotations
@@ -19,8 +20,9 @@ from dualk.dispatch.plans import Plan
 from dualk.ops.convolution.planning.correlation import Correlation, Tensor, Window
 from dualk.ops.convolution.planning.methods import MakeKernel, Method
 from dualk.ops.convolution.planning.parts import LONGEST_CHAIN
-from dualk.ops.convolution.planning.phases import Phases, has_few_phases, phases_of
-from dualk.ops.convolution.planning.product import columns_of, extent, terms_of
+from dualk.ops.convolution.planning.phases import PhaseSet, has_few_phases, phases_of
+from dualk.ops.convolution.planning.product import Column, columns_of, extent, terms_of
+from dualk.ops.convolution.planning.records import Field, broadcast, mapped
 from dualk.runtime.device import Device
 from dualk.runtime.memory import ALIGNMENT
 
@@ -28,33 +30,64 @@ LANES = 16
 BLOCK_ROWS = 6
 """Twelve 256-bit sums, two vectors of weights and a pixel fill AVX2's sixteen registers."""
 TASK_ROWS = 16 * BLOCK_ROWS
-CHUNK = LONGEST_CHAIN
-"""Terms at a time: their panel stays in the first cache while a task's rows pass by."""
-CHUNKS_IN_A_SUBTOTAL = 64
-_MOST_TERMS = 96 * CHUNKS_IN_A_SUBTOTAL * CHUNK
-_BYTES_TO_MAKE_A_BLOCK = 1024
+CHAIN = LONGEST_CHAIN
+"""The terms taken at a time. Their weights stay in the L1 cache while a task's rows pass by."""
+CHAINS_IN_A_SUBTOTAL = 64
+_MOST_TERMS = 96 * CHAINS_IN_A_SUBTOTAL * CHAIN
+_BYTES_TO_LIST_A_PANEL = 1024
 _TASKS_FOR_A_CORE = 4
 
 
-class Packing(NamedTuple):
-    """How a job's operands are laid out for the kernel."""
+class PanelHead(NamedTuple):
+    """The start of a panel's record. A Column follows, with a value for each lane in its fields."""
 
-    phases: list[Phases]
+    image: Field
+    """The offset of the first pixel that the panel's weights meet."""
+    lanes: Field
+    """How many are in use. The others repeat the last that is."""
+
+
+class RowAxis(NamedTuple):
+    """An axis of the product's rows, with its strides in the image and in the output."""
+
+    length: Field
+    image: Field
+    out: Field
+
+
+class PadAxis(NamedTuple):
+    """An axis of the padded copy of the image."""
+
+    length: Field
+    step: Field
+    """The image's stride."""
+    first: Field
+    size: Field
+    """Where the image starts in the copy, and its own length."""
+
+
+class Packing(NamedTuple):
+    """The layout of a correlation's operands in scratch space."""
+
+    phases: list[PhaseSet]
     by_group: bool
     """Whether the lanes are groups."""
     spans: tuple[range, range]
     """The positions that are read down and across, padding included."""
     image_shape: Shape | None
-    """Of the copy, with its lanes as a last axis; None if the image is read as it is."""
+    """The shape of the copy, with its lanes last; None if the image is read where it lies."""
 
-    def blocks(self, phases: Phases) -> int:
+    def panel_count(self, phases: PhaseSet) -> int:
+        """The number of panels of a phase set."""
         groups, columns = phases.job.groups, extent(phases, False).columns
         return -(-groups // LANES) * columns if self.by_group else groups * -(-columns // LANES)
 
     @property
     def panel_elements(self) -> int:
-        """The phases run one after another, in the same space."""
-        return max(self.blocks(each) * extent(each, False).terms * LANES for each in self.phases)
+        """The room for the panels. Phase sets run one after another, in the same space."""
+        return max(
+            self.panel_count(each) * extent(each, False).terms * LANES for each in self.phases
+        )
 
     @property
     def scratch_elements(self) -> int:
@@ -62,6 +95,7 @@ class Packing(NamedTuple):
 
 
 def method(make_kernel: MakeKernel) -> Method:
+    """The method "panels"."""
     return Method(
         "panels", partial(_add, make_kernel), _supports, lambda job, device: device.kind == "cpu"
     )
@@ -82,6 +116,7 @@ def _packing(job: Correlation) -> Packing:
 
 
 def _span(windows: list[Window]) -> range:
+    """The positions that some windows read, with the whole image."""
     used = [window for window in windows if window.taps]
     ends = (window.position(window.outputs - 1, window.taps - 1) + 1 for window in used)
     return range(min([0, *(window.start for window in used)]), max([windows[0].size, *ends]))
@@ -93,7 +128,7 @@ def _supports(job: Correlation, device: Device) -> bool:
     if job.channels * job.down.taps * job.across.taps > _MOST_TERMS or not has_few_phases(job):
         return False
     packing = _packing(job)
-    if _BYTES_TO_MAKE_A_BLOCK * sum(map(packing.blocks, packing.phases)) > job.table_allowance:
+    if _BYTES_TO_LIST_A_PANEL * sum(map(packing.panel_count, packing.phases)) > job.table_allowance:
         return False
     # Two alignments of scratch space are allowed for.
     nbytes = packing.scratch_elements * accumulator(job.dtype).itemsize + 2 * ALIGNMENT
@@ -105,7 +140,7 @@ def _add(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
     index = max(job.index_type, index_type(packing.scratch_elements))
     kernel = partial(make_kernel, job.dtype, index, packing.by_group)
     image = job.image if packing.image_shape is None else _add_padding(kernel, plan, job, packing)
-    panels = plan.scratch(packing.panel_elements, accumulator(job.dtype))
+    packed = plan.scratch(packing.panel_elements, accumulator(job.dtype))
     for phases in packing.phases:
         windows = (phases.job.down, phases.job.across)
         down, across = (
@@ -115,12 +150,14 @@ def _add(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
         padded = phases.job._replace(image=image, down=down, across=across)
         columns, terms = columns_of(phases), terms_of(padded)
         rows = extent(phases, False).rows
-        blocks = plan.table(_blocks(padded, columns, packing.by_group).astype(index))
-        lefts, rights = (plan.table(terms[:, field].astype(index)) for field in (0, 2))
-        count, length = packing.blocks(phases), index.type(len(terms))
+        panel_table = plan.table(_panel_table(padded, columns, packing.by_group, index))
+        lefts, rights = (plan.table(each.astype(index)) for each in (terms.left, terms.right))
+        count, length = packing.panel_count(phases), index.type(len(terms.code))
         if length:
-            weights, chunks = job.weights.argument(plan), -(-len(terms) // CHUNK)
-            plan.launch(kernel("pack"), count * chunks, 1, weights, panels, blocks, rights, length)
+            weights, chains = job.weights.argument(plan), -(-len(terms.code) // CHAIN)
+            plan.launch(
+                kernel("pack"), count * chains, 1, weights, packed, panel_table, rights, length
+            )
         tasks_wanted = -(-_TASKS_FOR_A_CORE * plan.device.compute_units // count)
         task_rows = min(-(-rows // (tasks_wanted * BLOCK_ROWS)) * BLOCK_ROWS, TASK_ROWS)
         plan.launch(
@@ -128,29 +165,30 @@ def _add(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
             count * -(-rows // task_rows),
             1,
             image.argument(plan),
-            panels,
+            packed,
             job.out.argument(plan),
             *job.epilogue.arguments(plan, job.dtype),
-            blocks,
-            plan.table(_row_axes(padded).astype(index)),
+            panel_table,
+            plan.records(_row_axes(padded), index),
             lefts,
             *map(index.type, (count, rows, task_rows, length)),
         )
 
 
-def _row_axes(job: Correlation) -> np.ndarray:
-    """The three axes of the rows, fastest first: a length, and its steps in the image and out."""
+def _row_axes(job: Correlation) -> RowAxis:
+    """The three axes of the rows, the fastest first."""
     image, out = job.image.strides, job.out.strides
-    axes = [
-        (job.batch, image[1], out[1]),
-        (job.down.outputs, job.down.stride * image[3], out[3]),
-        (job.across.outputs, job.across.stride * image[4], out[4]),
-    ]
-    return np.array(axes)[axis_order((image[1], image[3], image[4]))[::-1]]
+    axes = RowAxis(
+        length=(job.batch, job.down.outputs, job.across.outputs),
+        image=(image[1], job.down.stride * image[3], job.across.stride * image[4]),
+        out=(out[1], out[3], out[4]),
+    )
+    order = axis_order((image[1], image[3], image[4]))[::-1]
+    return mapped(lambda field: np.take(field, order), axes)
 
 
 def _add_padding(kernel: MakeKernel, plan: Plan, job: Correlation, packing: Packing) -> Tensor:
-    """Copy the image into scratch space, in the order of its own memory."""
+    """Add the launch that copies the image with its padding, in the order of its own memory."""
     assert packing.image_shape is not None
     *shape, lanes = packing.image_shape
     steps = (job.image.strides[0] * lanes, *job.image.strides[1:])
@@ -158,34 +196,37 @@ def _add_padding(kernel: MakeKernel, plan: Plan, job: Correlation, packing: Pack
     sizes = (shape[0], *job.image_shape[1:])
     # Groups come first whatever their stride, and axes of one element are never innermost.
     order = sorted(axis_order(steps), key=lambda axis: (axis > 0, shape[axis] > 1))
-    axes = np.array([shape, steps, firsts, sizes], np.int64).T[order]
+    axes = mapped(lambda field: np.take(field, order), PadAxis(shape, steps, firsts, sizes))
     copy = plan.scratch(math.prod(packing.image_shape), accumulator(job.dtype))
     plan.launch(
         kernel("pad"),
-        math.prod(axes[:-2, 0].tolist()),
+        math.prod(axes.length[:-2].tolist()),
         1,
         job.image.argument(plan),
         copy,
-        plan.table(axes),
+        plan.records(axes, np.int64),
         *map(np.int64, (job.groups, job.image.strides[0])),
     )
     return Tensor(copy, tuple(lanes * step for step in dense_strides(tuple(shape), order)))
 
 
-def _blocks(job: Correlation, columns: np.ndarray, by_group: bool) -> np.ndarray:
-    """For each block: its image's offset, its lanes in use, and its lanes' weights, bias and out.
-
-    Lanes that are not in use repeat the last one that is.
-    """
-    steps = [job.weights.strides[0], job.filters * job.epilogue.bias_stride, job.out.strides[0]]
-    places = np.arange(job.groups)[:, None, None] * np.array(steps) + columns
-    if by_group:
-        places = places.swapaxes(0, 1)
-    others, length, _ = places.shape
-    starts = np.arange(0, length, LANES)
-    lanes = places[:, np.minimum(starts[:, None] + np.arange(LANES), length - 1)]
-    other, start = np.meshgrid(np.arange(others), starts, indexing="ij")
-    images = (start // LANES if by_group else other) * job.image.strides[0]
-    images += job.down.start * job.image.strides[3] + job.across.start * job.image.strides[4]
-    heads = np.column_stack([images.ravel(), np.minimum(length - start, LANES).ravel()])
-    return np.hstack([heads, lanes.swapaxes(2, 3).reshape(len(heads), -1)])
+def _panel_table(job: Correlation, columns: Column, by_group: bool, index: np.dtype) -> np.ndarray:
+    """The record of each panel: a PanelHead, and a Column with 16 values in each field."""
+    group = np.arange(job.groups)[:, None]
+    columns = Column(
+        offset=group * job.weights.strides[0] + columns.offset,
+        bias=group * job.filters * job.epilogue.bias_stride + columns.bias,
+        out=group * job.out.strides[0] + columns.out,
+    )
+    # The lanes run along the last axis.
+    columns = mapped(np.transpose, columns) if by_group else columns
+    others, length = columns.out.shape
+    other, start = np.arange(others)[:, None], np.arange(0, length, LANES)
+    corner = job.down.start * job.image.strides[3] + job.across.start * job.image.strides[4]
+    head = PanelHead(
+        image=(start // LANES if by_group else other) * job.image.strides[0] + corner,
+        lanes=np.minimum(length - start, LANES) + 0 * other,
+    )
+    lanes = np.minimum(start[:, None] + np.arange(LANES), length - 1)
+    fields = [*(each[..., None] for each in broadcast(head)), *(each[:, lanes] for each in columns)]
+    return np.concatenate(fields, axis=-1, dtype=index)

@@ -1,4 +1,7 @@
-"""Long sums, cut into parts that a second kernel adds up in a fixed order."""
+"""Long sums, cut into parts (split-K) that a second kernel, `total`, adds up in a fixed order.
+
+Parts keep a device busy where there are few outputs, and keep the chains of additions short.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ from dualk.dispatch.plans import Plan
 from dualk.ops.axes import simplify
 from dualk.ops.convolution.planning.correlation import Correlation, Epilogue, Tensor
 from dualk.ops.convolution.planning.methods import THREADS, MakeKernel
+from dualk.ops.convolution.planning.records import Field, mapped
 from dualk.runtime.device import Device
 
 LONGEST_CHAIN = 256
@@ -26,17 +30,27 @@ _THREADS_TO_FILL_A_UNIT = 1024
 
 
 class Parts(NamedTuple):
+    """Scratch space for the partial sums of a correlation."""
+
     job: Correlation
-    """Writes plain sums to the first part."""
+    """The correlation with that space for its output, and with no epilogue."""
     number: int
     step: int
-    """From one part of a sum to the next, in elements."""
+    """The elements from one part of a sum to the next."""
     spacing: int
-    """From one sum to the next."""
+    """The elements from one sum to the next."""
+
+
+class TotalAxis(NamedTuple):
+    """An axis of the sums, with the strides of the output and of the bias."""
+
+    length: Field
+    out: Field
+    bias: Field
 
 
 def most_parts(job: Correlation) -> int:
-    """How many copies of the output fit in the scratch space."""
+    """The number of copies of the output that fit in the scratch space, or 1 if none does."""
     size = math.prod(job.out_shape)
     fitting = job.scratch_allowance // (size * accumulator(job.dtype).itemsize)
     return max(min(fitting, _MOST_PARTS, 2**30 // size), 1)
@@ -59,7 +73,7 @@ def reserve(plan: Plan, job: Correlation, count: int, *, interleaved: bool = Fal
 
 
 def add_total(make_kernel: MakeKernel, plan: Plan, job: Correlation, parts: Parts) -> None:
-    """Add up the parts, and finish the job with its epilogue."""
+    """Add the launch that sums the parts and applies the correlation's epilogue."""
     bias, size = job.epilogue.bias_stride, math.prod(job.out_shape)
     axes = simplify(
         job.out_shape, (parts.job.out.strides, job.out.strides, (job.filters * bias, 0, bias, 0, 0))
@@ -83,7 +97,7 @@ def add_total(make_kernel: MakeKernel, plan: Plan, job: Correlation, parts: Part
         parts.job.out.argument(plan),
         job.out.argument(plan),
         *job.epilogue.arguments(plan, job.dtype),
-        plan.table(np.array([axes.shape, *axes.strides[1:]], np.int64).T[::-1]),
+        plan.records(mapped(np.flip, TotalAxis(axes.shape, *axes.strides[1:])), np.int64),
         *map(np.int64, (size, parts.step, parts.spacing)),
         *map(np.int32, (len(axes.shape), parts.number, width, sharers)),
     )

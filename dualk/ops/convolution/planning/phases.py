@@ -1,7 +1,8 @@
-"""The input gradient of a strided layer, without its zeros.
+"""The polyphase components, or phases, of a strided layer's input gradient.
 
 With a stride of 2, even pixels meet only every other tap, and odd pixels the rest. Each such phase
-is an ordinary correlation with fewer taps.
+is an ordinary correlation with fewer taps, so no zero between the upstream pixels is multiplied.
+Any other correlation is its own single phase.
 """
 
 from __future__ import annotations
@@ -20,11 +21,11 @@ _FEW_PHASES, _FEW_COLUMNS = 64, 1 << 16
 _MOST_WINDOWS = 64
 
 
-class Phases(NamedTuple):
+class PhaseSet(NamedTuple):
     """Phases that read the same pixels, with other weights and for other outputs."""
 
     job: Correlation
-    """With no spread, and a positive dilation."""
+    """What they have in common. It has no spread, and a positive dilation."""
     weights_starts: tuple[np.ndarray, np.ndarray]
     out_starts: tuple[np.ndarray, np.ndarray]
     """A phase's offset is one of the first array (down) plus one of the second (across)."""
@@ -35,13 +36,14 @@ class Phases(NamedTuple):
 
     @property
     def weights_offsets(self) -> np.ndarray:
-        return np.add.outer(*self.weights_starts).ravel()
+        return np.ravel(np.add.outer(*self.weights_starts))
 
     @property
     def out_offsets(self) -> np.ndarray:
-        return np.add.outer(*self.out_starts).ravel()
+        return np.ravel(np.add.outer(*self.out_starts))
 
     def each(self) -> list[Correlation]:
+        """The correlation of each phase."""
         job = self.job
         return [
             job._replace(weights=job.weights.moved(weights), out=job.out.moved(out))
@@ -50,6 +52,8 @@ class Phases(NamedTuple):
 
 
 class _AxisPhases(NamedTuple):
+    """The phases along one axis that have the same window, and where each of them starts."""
+
     window: Window
     first_taps: np.ndarray
     first_outputs: np.ndarray
@@ -71,8 +75,11 @@ def has_few_phases(job: Correlation) -> bool:
     return windows <= _MOST_WINDOWS and (phases <= _FEW_PHASES or phases * job.filters <= columns)
 
 
-def phases_of(job: Correlation) -> list[Phases]:
-    """Together they write each output once. A phase with no taps has sums of nothing."""
+def phases_of(job: Correlation) -> list[PhaseSet]:
+    """All the phases of a correlation, which together write each output once.
+
+    A phase with no taps has sums of nothing.
+    """
     found = []
     for down, across in itertools.product(_along(job.down), _along(job.across)):
         *outer, row, column = job.weights.strides
@@ -86,17 +93,21 @@ def phases_of(job: Correlation) -> list[Phases]:
         )
         out_starts = row * down.first_outputs, column * across.first_outputs
         phase = job._replace(down=down.window, across=across.window, weights=weights, out=out)
-        found.append(Phases(phase, weights_starts, out_starts))
+        found.append(PhaseSet(phase, weights_starts, out_starts))
     return found
 
 
 def _spread(window: Window) -> int:
-    """One pixel has any spread. With the longest, each output is a phase with at most one tap."""
+    """The spread by which a window is divided into phases.
+
+    One pixel has any spread. With the longest, each output is a phase with at most one tap.
+    """
     return window.reach(0) if window.size == 1 else window.spread
 
 
 @lru_cache(maxsize=64)
 def _along(window: Window) -> list[_AxisPhases]:
+    """The phases of one axis, gathered by their windows."""
     if window.dilation > 0:
         return [_AxisPhases(window, np.zeros(1, int), np.zeros(1, int), 1, 1)]
     spread = _spread(window)

@@ -19,30 +19,68 @@ import numpy as np
 
 from dualk.arrays.layout import axis_order
 from dualk.ops.convolution.planning.correlation import Correlation, Window
-from dualk.ops.convolution.planning.phases import Phases
+from dualk.ops.convolution.planning.phases import PhaseSet
+from dualk.ops.convolution.planning.records import Field, Record
 
 REAL_TERM = 1 << 30
-"""Is in the code of every term, and not in those that only fill up the last step."""
+"""A bit in the code of every term, which those that only fill up the last step lack."""
 
 
 class Extent(NamedTuple):
+    """The size of a product, or its number of tiles and steps."""
+
     rows: int
     columns: int
     terms: int
 
 
+class Row(NamedTuple):
+    """A row of the product: its offsets in the left operand and the output, and its code."""
+
+    offset: Field
+    code: Field
+    out: Field
+
+
+class Column(NamedTuple):
+    """A column of the product: its offsets in the right operand, the bias and the output."""
+
+    offset: Field
+    bias: Field
+    out: Field
+
+
+class Term(NamedTuple):
+    """A term of the product's sums: its offsets in the two operands, and its code."""
+
+    left: Field
+    code: Field
+    right: Field
+
+
+class Entry(NamedTuple):
+    """What a kernel needs of a term to load from one operand."""
+
+    offset: Field
+    code: Field
+
+
 class Product(NamedTuple):
-    rows: np.ndarray
-    """(offset, code, out) for each."""
-    columns: np.ndarray
-    """(offset, bias, out)"""
-    terms: np.ndarray
-    """(left, code, right)"""
+    """The tables of one matrix product. They hold the offsets of the first group."""
+
+    rows: Row
+    columns: Column
+    terms: Term
     guard: int
     """The bits that the sum of a row's code and a term's has, unless they meet in the padding."""
 
+    @property
+    def extent(self) -> Extent:
+        return Extent(len(self.rows.out), len(self.columns.out), len(self.terms.code))
 
-def extent(phases: Phases, transposed: bool) -> Extent:
+
+def extent(phases: PhaseSet, transposed: bool) -> Extent:
+    """The size of a phase set's product, found without making its tables."""
     job = phases.job
     rows = job.batch * job.down.outputs * job.across.outputs
     columns = job.filters * phases.number
@@ -51,11 +89,11 @@ def extent(phases: Phases, transposed: bool) -> Extent:
 
 
 def has_codes(job: Correlation) -> bool:
-    """Whether the codes fit: they do up to about 8,000 taps."""
+    """Whether the codes fit in 32 bits, as they do up to about 8,000 taps."""
     return 1 << 2 * (_field_bits(job.down) + _field_bits(job.across)) <= REAL_TERM
 
 
-def is_transposed(job: Correlation, all_phases: Sequence[Phases]) -> bool:
+def is_transposed(job: Correlation, all_phases: Sequence[PhaseSet]) -> bool:
     """Whether to make the weights the left operand, so that the output runs along the rows.
 
     Only the left operand can have padding, and only columns a bias, which gradients lack.
@@ -68,75 +106,85 @@ def is_transposed(job: Correlation, all_phases: Sequence[Phases]) -> bool:
 
 
 def _least_step(job: Correlation, axes: Sequence[int]) -> float:
+    """The output's shortest stride among these axes."""
     steps = (abs(job.out.strides[axis]) for axis in axes if job.out_shape[axis] > 1)
     return min(steps, default=math.inf)
 
 
-def product(phases: Phases, transposed: bool) -> Product:
-    """For the first group. Rows and terms are in the order of the image's memory."""
+def product(phases: PhaseSet, transposed: bool) -> Product:
+    """The product of a phase set. Its rows and terms are in the order of the image's memory."""
     job = phases.job
     rows, columns, terms = rows_of(job), columns_of(phases), terms_of(job)
     if transposed:
-        rows, columns, terms = columns, rows, terms[:, ::-1]
+        # There is no padding and no bias, so the fields that change their meaning are all 0.
+        rows, columns = Row(*columns), Column(*rows)
+        terms = terms._replace(left=terms.right, right=terms.left)
     down, across = _field_bits(job.down), _field_bits(job.across)
     return Product(rows, columns, terms, REAL_TERM | _guard(down) | _guard(across) << 2 * down)
 
 
-def rows_of(job: Correlation) -> np.ndarray:
+def rows_of(job: Correlation) -> Row:
+    """A row for each image and output pixel."""
     down, across, image, out = job.down, job.across, job.image.strides, job.out.strides
     (u_codes, _), (v_codes, _) = _codes(down, 0), _codes(across, 2 * _field_bits(down))
     n, u, v = map(np.arange, (job.batch, down.outputs, across.outputs))
-    # Of spectra, the image is the one operand that does not hold its parts together.
+    # Of spectra, the image is the one operand that does not hold re and im together.
     order = out if job.direction == "spectra" else image
     return _combinations(
         job.index_type,
-        (order[1], n * image[1], 0, n * out[1]),
-        (order[3], down.position(u, 0) * image[3], u_codes, u * out[3]),
-        (order[4], across.position(v, 0) * image[4], v_codes, v * out[4]),
+        (order[1], Row(n * image[1], 0, n * out[1])),
+        (order[3], Row(down.position(u, 0) * image[3], u_codes, u * out[3])),
+        (order[4], Row(across.position(v, 0) * image[4], v_codes, v * out[4])),
     )
 
 
-def columns_of(phases: Phases) -> np.ndarray:
+def columns_of(phases: PhaseSet) -> Column:
+    """A column for each filter and phase."""
     job = phases.job
     f, weights, out = np.arange(job.filters), job.weights.strides, job.out.strides
     (weights_down, weights_across), (out_down, out_across) = phases[1:]
     return _combinations(
         job.index_type,
-        (out[2], f * weights[1], f * job.epilogue.bias_stride, f * out[2]),
-        (out[4], weights_down, 0, out_down),
-        (out[4], weights_across, 0, out_across),
+        (out[2], Column(f * weights[1], f * job.epilogue.bias_stride, f * out[2])),
+        (out[4], Column(weights_down, 0, out_down)),
+        (out[4], Column(weights_across, 0, out_across)),
     )
 
 
-def terms_of(job: Correlation) -> np.ndarray:
+def terms_of(job: Correlation) -> Term:
+    """A term for each channel and tap."""
     down, across, image, weights = job.down, job.across, job.image.strides, job.weights.strides
     (_, r_codes), (_, s_codes) = _codes(down, 0), _codes(across, 2 * _field_bits(down))
     c, r, s = map(np.arange, (job.channels, down.taps, across.taps))
     order = weights if job.direction == "spectra" else image
     return _combinations(
         job.index_type,
-        (order[2], c * image[2], REAL_TERM, c * weights[2]),
-        (order[3], r * down.dilation * image[3], r_codes, r * weights[3]),
-        (order[4], s * across.dilation * image[4], s_codes, s * weights[4]),
+        (order[2], Term(c * image[2], REAL_TERM, c * weights[2])),
+        (order[3], Term(r * down.dilation * image[3], r_codes, r * weights[3])),
+        (order[4], Term(s * across.dilation * image[4], s_codes, s * weights[4])),
     )
 
 
-def _combinations(index: np.dtype, *axes: tuple[int | np.ndarray, ...]) -> np.ndarray:
-    """The sums of three fields over all axes. An axis is a stride to sort by, and its fields."""
-    table = np.zeros((1, 3), index)
-    for axis in axis_order(tuple(int(axis[0]) for axis in axes)):
-        fields = np.stack(np.broadcast_arrays(*axes[axis][1:]), axis=1, dtype=index)
-        table = (table[:, None] + fields).reshape(-1, 3)
-    return table
+def _combinations(index: np.dtype, *axes: tuple[int, Record]) -> Record:
+    """A record for each place on a grid: the sum of one record from each axis.
+
+    Each axis comes with a stride, and that with the shortest varies fastest.
+    """
+    ordered = [axes[axis][1] for axis in axis_order(tuple(stride for stride, _ in axes))]
+    fields = [np.zeros(1, index)] * len(ordered[0])
+    for records in ordered:
+        pairs = zip(fields, np.broadcast_arrays(*records), strict=True)
+        fields = [np.add.outer(outer, inner.astype(index)).ravel() for outer, inner in pairs]
+    return type(ordered[0])(*fields)
 
 
 def _guard(bits: int) -> int:
-    """The top bit of each of two fields."""
+    """The guard of one axis: the top bit of each of its two bit fields."""
     return (1 << bits >> 1) * (1 + (1 << bits))
 
 
 def _field_bits(window: Window) -> int:
-    """0 if no tap ever leaves the image."""
+    """The width of one bit field in an axis's codes, which is 0 if no tap leaves the image."""
     last = window.position(window.outputs - 1, window.taps - 1)
     if not window.taps or (window.start >= 0 and last < window.size):
         return 0
@@ -146,9 +194,9 @@ def _field_bits(window: Window) -> int:
 def _codes(window: Window, shift: int) -> tuple[Any, Any]:
     """A code for each output, and one for each tap.
 
-    An output has the taps `low <= tap < high` on the image. The sum of the codes has two fields,
-    `half + tap - low` and `half + high - 1 - tap`, whose top bits say so. If there are fewer
-    outputs than taps, the two change places.
+    An output has the taps `low <= tap < high` on the image. The sum of the codes has two bit
+    fields, `half + tap - low` and `half + high - 1 - tap`, whose top bits say so. If
+    there are fewer outputs than taps, the two change places.
     """
     bits = _field_bits(window)
     if not bits:

@@ -1,4 +1,8 @@
-"""A thread for each output, with 64-bit indices and no shared memory: it serves everything."""
+"""The method of last resort: a thread for each output.
+
+It has 64-bit indices, and needs no shared memory, no scratch space and no table that grows with the
+layer. So it supports every correlation.
+"""
 
 from __future__ import annotations
 
@@ -12,10 +16,24 @@ from dualk.arrays.layout import axis_order
 from dualk.dispatch.plans import Plan
 from dualk.ops.convolution.planning.correlation import Correlation, Window
 from dualk.ops.convolution.planning.methods import THREADS, MakeKernel, Method
+from dualk.ops.convolution.planning.records import Field, mapped
+
+
+class OutputAxis(NamedTuple):
+    """An axis of the output: its length, and what a step along it adds to each of the others."""
+
+    length: Field
+    out: Field
+    image: Field
+    weights: Field
+    bias: Field
+    down: Field
+    across: Field
+    """These two are positions in the image."""
 
 
 class Walk(NamedTuple):
-    """How to visit, along one axis, only the taps that lie on a pixel."""
+    """The constants with which a thread visits, along one axis, only the taps on a pixel."""
 
     taps: int
     size: int
@@ -26,10 +44,10 @@ class Walk(NamedTuple):
     common: int
     """The greatest common divisor of the dilation and the spread."""
     inverse: int
-    """Taps that move the position on by `common`, modulo the spread."""
+    """The number of taps that move the position on by `common`, modulo the spread."""
     tap_step: int
     pixel_step: int
-    """From one tap on a pixel to the next."""
+    """These two lead from one tap on a pixel to the next."""
     image: int
     weights: int
     """The operands' strides."""
@@ -44,6 +62,7 @@ def _walk(window: Window, image: int, weights: int) -> Walk:
 
 
 def method(make_kernel: MakeKernel) -> Method:
+    """The method "simple"."""
     return Method("simple", partial(_add, make_kernel))
 
 
@@ -60,18 +79,17 @@ def _add(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
         job = job._replace(weights=last._replace(strides=(*outer, -row, -column)))
     image, weights = job.image.strides, job.weights.strides
     bias = job.epilogue.bias_stride
-    # A row for each axis of the output: its length, and what a step along it adds to each of these.
-    steps = [
-        job.out_shape,
-        job.out.strides,
-        (image[0], image[1], 0, 0, 0),
-        (weights[0], 0, weights[1], 0, 0),
-        (job.filters * bias, 0, bias, 0, 0),
-        (0, 0, 0, down.stride, 0),
-        (0, 0, 0, 0, across.stride),
-    ]
-    axes = np.array(steps, np.int64).T[axis_order(job.out.strides)[::-1]]
-    windows = _walk(down, image[3], weights[3]), _walk(across, image[4], weights[4])
+    axes = OutputAxis(
+        length=job.out_shape,
+        out=job.out.strides,
+        image=(image[0], image[1], 0, 0, 0),
+        weights=(weights[0], 0, weights[1], 0, 0),
+        bias=(job.filters * bias, 0, bias, 0, 0),
+        down=(0, 0, 0, down.stride, 0),
+        across=(0, 0, 0, 0, across.stride),
+    )
+    order = axis_order(job.out.strides)[::-1]
+    walks = _walk(down, image[3], weights[3]), _walk(across, image[4], weights[4])
     size = math.prod(job.out_shape)
     threads = min(THREADS, plan.device.max_threads)
     plan.launch(
@@ -79,7 +97,7 @@ def _add(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
         -(-size // threads),
         threads,
         *job.arguments(plan),
-        plan.table(axes),
-        *(plan.table(np.array(window, np.int64)) for window in windows),
+        plan.records(mapped(lambda field: np.take(field, order), axes), np.int64),
+        *(plan.records(walk, np.int64) for walk in walks),
         *map(np.int64, (size, job.channels, image[2], weights[2])),
     )

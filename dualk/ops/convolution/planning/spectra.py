@@ -1,7 +1,8 @@
-"""How a correlation is cut into square tiles, and where their spectra lie.
+"""The square tiles of the method "fft", and the layout of their spectra.
 
-A tile of the image overlaps the next by a filter, and gives a tile of the output. For a weight
-gradient it is the taps that are cut, and the tiles' products add up like those of channels.
+A tile of the image overlaps the next by a filter, and gives a tile of the output (overlap-save).
+For a weight gradient it is the taps that are tiled, and the tiles' products add up like those of
+channels.
 """
 
 from __future__ import annotations
@@ -14,21 +15,34 @@ import numpy as np
 from dualk.arrays.layout import Shape
 from dualk.dispatch.plans import Scratch
 from dualk.ops.convolution.planning.correlation import Correlation, Epilogue, Tensor, Window
-
-PLANE_FIELDS = ("offset", "top", "bottom", "left", "right", "bias")
-"""Where a tile's corner is, and which of its rows and columns exist."""
+from dualk.ops.convolution.planning.records import Field, broadcast
 
 
-class Transform(NamedTuple):
-    """What the two kernels are compiled for."""
+class Plane(NamedTuple):
+    """One tile of one channel of an operand, which is what one transform takes or gives."""
+
+    offset: Field
+    """That of its corner, which may lie outside the operand."""
+    top: Field
+    bottom: Field
+    left: Field
+    right: Field
+    """The rows and the columns of it that exist, as half-open ranges."""
+    bias: Field
+    """The offset of its channel's bias."""
+
+
+class FftConfig(NamedTuple):
+    """The constants that the forward and the inverse transform are compiled for."""
 
     size: int
+    """The side of a tile."""
     planes: int
-    """Tiles for one group of threads. Their spectra are neighbours in memory."""
+    """The planes of one thread group. Their spectra are neighbours in memory."""
 
     @property
     def threads(self) -> int:
-        """One for each row of each spectrum: the other rows mirror these."""
+        """A thread for each row in the upper half of a spectrum, which the lower half mirrors."""
         return self.planes * (self.size // 2 + 1)
 
     @property
@@ -40,30 +54,33 @@ class Transform(NamedTuple):
         return 2 * self.threads * (self.size + 1)
 
 
-class Cut(NamedTuple):
-    """Along one axis, tiles take `length` outputs each, or for a weight gradient as many taps."""
+class Tiling(NamedTuple):
+    """The tiles of one axis. Each takes `length` outputs or, in a weight gradient, taps."""
 
     tiles: int
     length: int
 
 
 class Planes(NamedTuple):
-    """PLANE_FIELDS for (group, outer, tile down, tile across, inner). Images are the outer axis."""
+    """The planes of the three operands.
 
-    image: np.ndarray
-    weights: np.ndarray
-    out: np.ndarray
+    Each field's axes are (group, outer, tile down, tile across, inner). Images are the outer axis.
+    """
+
+    image: Plane
+    weights: Plane
+    out: Plane
 
 
-def cut(window: Window, size: int, is_over_taps: bool) -> Cut | None:
-    """None if tiles of this size would be mostly overlap."""
+def tiling(window: Window, size: int, is_over_taps: bool) -> Tiling | None:
+    """The tiling of one axis, or None if tiles of this size would be mostly overlap."""
     long, short = (window.taps, window.outputs) if is_over_taps else (window.outputs, window.taps)
     # What wraps round the tile does no harm if it is padding that lands on padding.
     wrapped = long + short - 1 - size
     if max(long, short, window.size - window.start) <= size and wrapped <= max(-window.start, 0):
-        return Cut(1, long)
+        return Tiling(1, long)
     length = size - short + 1
-    return Cut(-(-long // length), length) if 2 * length > size else None
+    return Tiling(-(-long // length), length) if 2 * length > size else None
 
 
 def product(
@@ -71,8 +88,8 @@ def product(
 ) -> Correlation:
     """The complex matrix product at each frequency, as (re, im, -re) correlated with (re, im).
 
-    The weights' spectra are (part, frequency, plane), and the others (frequency, plane, part). The
-    result is the conjugate of the output's.
+    The weights' spectra are (component, frequency, plane), and the others (frequency, plane,
+    component). The result is the conjugate of the output's.
     """
     image, weights, out = spectra
     batch, filters, channels = tiles, job.filters, job.channels
@@ -102,8 +119,9 @@ Span = tuple[np.ndarray, int]
 """Where the tiles of an axis start, and the most cells that each takes."""
 
 
-def planes(job: Correlation, size: int, cuts: Sequence[Cut]) -> Planes:
-    tiled = [(np.arange(each.tiles) * each.length, each.length) for each in cuts]
+def planes(job: Correlation, size: int, tilings: Sequence[Tiling]) -> Planes:
+    """The planes of a correlation with these tilings."""
+    tiled = [(np.arange(each.tiles) * each.length, each.length) for each in tilings]
     read = [(job.down.start + tiled[0][0], size), (job.across.start + tiled[1][0], size)]
     whole = [(np.zeros(1, int), size)] * 2
     if job.direction != "w":
@@ -123,13 +141,19 @@ def planes(job: Correlation, size: int, cuts: Sequence[Cut]) -> Planes:
     )
 
 
-def _table(tensor: Tensor, shape: Shape, spans: Sequence[Span], bias_stride: int = 0) -> np.ndarray:
+def _table(tensor: Tensor, shape: Shape, spans: Sequence[Span], bias_stride: int = 0) -> Plane:
+    """The planes of one operand."""
     counts = *shape[:2], *(len(starts) for starts, _ in spans), shape[2]
     group, outer, row, column, inner = np.indices(counts, sparse=True)
     offset = group * tensor.strides[0] + outer * tensor.strides[1] + inner * tensor.strides[2]
-    bounds = []
-    for axis, tile, (starts, cells) in zip((3, 4), (row, column), spans, strict=True):
-        offset = offset + starts[tile] * tensor.strides[axis]
-        bounds += [np.clip(edge - starts[tile], 0, cells) for edge in (0, shape[axis])]
-    bias = (group * shape[2] + inner) * bias_stride
-    return np.stack(np.broadcast_arrays(offset, *bounds, bias), axis=-1)
+    (tops, height), (lefts, width) = spans
+    top, left = tops[row], lefts[column]
+    plane = Plane(
+        offset=offset + top * tensor.strides[3] + left * tensor.strides[4],
+        top=np.clip(-top, 0, height),
+        bottom=np.clip(shape[3] - top, 0, height),
+        left=np.clip(-left, 0, width),
+        right=np.clip(shape[4] - left, 0, width),
+        bias=(group * shape[2] + inner) * bias_stride,
+    )
+    return broadcast(plane)

@@ -1,15 +1,16 @@
-"""Few filters in each group: a thread computes a few neighbouring strips of outputs.
+"""The method for few filters in each group: a thread computes a few strips of outputs.
 
-It loads each column of pixels under a block of taps once, and slides down it in registers. Nothing
-is shared, so any image fits, and neighbouring threads take neighbours in memory in any layout.
-Sums with few outputs, such as the gradients of weights, are dealt out over many threads.
+A strip is up to eight outputs, one below another. A thread loads each column of pixels under a
+block of taps once, and slides down it in registers. Nothing is shared, so any image fits, and
+neighbouring threads take neighbours in memory in any layout. Sums with few outputs, such as the
+gradients of weights, are dealt out over many threads.
 """
 
 from __future__ import annotations
 
 import math
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,17 +18,12 @@ from dualk.dispatch.plans import Plan
 from dualk.ops.convolution.planning import parts
 from dualk.ops.convolution.planning.correlation import Correlation, Window
 from dualk.ops.convolution.planning.methods import THREADS, MakeKernel, Method
-from dualk.ops.convolution.planning.phases import Phases, has_few_phases, phases_of
+from dualk.ops.convolution.planning.phases import PhaseSet, has_few_phases, phases_of
+from dualk.ops.convolution.planning.records import Field, joined, mapped
 from dualk.runtime.device import Device
 
-ORIGIN_FIELDS = (
-    *("image", "weights", "out", "bias"),
-    *("top", "left", "rows", "columns"),
-    *("channels", "taps_down", "taps_across", "unused"),
-)
-"""Where a thread starts: its offsets, its position, and the outputs and terms from there on."""
 SPEED = 0.3
-"""Its share of a GPU's peak."""
+"""The kernel's share of a GPU's peak."""
 _LONGEST = 8
 _MOST_FILTERS = 16
 _MOST_SUMS = 64
@@ -35,36 +31,42 @@ _SECTOR = 8
 _LONGEST_AXIS = 4096
 _BYTES_TO_MAKE_AN_ORIGIN = 96
 _WORTH_PAIRS = 9
-"""Weights in a block. With fewer, memory is the limit, and whole lines of it matter more."""
+"""The weights in a block from which two strips pay. With fewer, memory is the limit."""
 _THREADS_TO_FILL_A_UNIT = 1024
 
 
-class Strip(NamedTuple):
-    """What the kernel is compiled for."""
+class StripsConfig(NamedTuple):
+    """The constants that the kernel is compiled for."""
 
     filters: int
     outputs: int
+    """The length of a strip."""
     taps: int
-    """Down one block."""
+    """The height of a block of taps."""
     stride: int
     dilation: int
-    """These two count the pixels that a thread loads, which lie `Steps.row_gap` apart."""
+    """These two count the pixels that a thread loads, which lie `row_gap` apart."""
     width: int
-    """Strips side by side."""
+    """The number of a thread's strips, which lie side by side."""
     taps_across: int
-    """In one block. Strip i meets column i + j of the thread's pixels with tap j."""
+    """The width of a block. Strip i meets column i + j of the thread's pixels with tap j."""
     is_ragged: bool
     """Whether a block may lack some taps."""
-    is_blocked: bool = False
+    has_subtotals: bool = False
     """Whether sums are so long that they are set aside after each chain of terms."""
 
     @property
     def pixels(self) -> int:
+        """The height of a column of pixels that a thread loads."""
         return (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
 
-class Steps(NamedTuple):
-    """The kernel's scalars. Sums run over `c`, `r` and `s`, and a thread moves on by their gaps."""
+class StripsArguments(NamedTuple):
+    """The kernel's scalar arguments.
+
+    A sum runs over channels `c` and taps `r` and `s`, and a thread moves along each by its gap. The
+    last eleven are strides, named after their operand and axis.
+    """
 
     threads: int
     inner_origins: int
@@ -91,8 +93,30 @@ class Steps(NamedTuple):
     bias_f: int
 
 
+class Origin(NamedTuple):
+    """Where a thread starts. It is the sum of a record from each of two short tables."""
+
+    image: Field = 0
+    weights: Field = 0
+    out: Field = 0
+    bias: Field = 0
+    """These four are offsets in the operands."""
+    top: Field = 0
+    left: Field = 0
+    """The position of its first pixel, which may lie in the padding."""
+    rows: Field = 0
+    columns: Field = 0
+    """The outputs from its first to the edge of the output."""
+    channels: Field = 0
+    taps_down: Field = 0
+    taps_across: Field = 0
+    """The terms from its first to the end of each axis of the sum."""
+    unused: Field = 0
+    """Fills up the third vector of four fields."""
+
+
 class Shares(NamedTuple):
-    """How many threads share a sum, along each of its axes."""
+    """A count for each axis of a sum: of the threads that share it, or of its blocks."""
 
     c: int = 1
     r: int = 1
@@ -103,11 +127,14 @@ class _Axis(NamedTuple):
     """One axis of the grid of threads."""
 
     length: int
-    step: np.ndarray | None
-    """What a step along it adds to a thread's origin. None is for the axis of the phases."""
+    step: Origin
+    """What a step along it adds to a thread's origin."""
+    is_phases: bool = False
+    """Whether it runs over the phases, whose origins are listed one by one."""
 
 
 def method(make_kernel: MakeKernel, total_kernel: MakeKernel) -> Method:
+    """The method "strips"."""
     return Method("strips", partial(_add, make_kernel, total_kernel), _supports, _prefers)
 
 
@@ -117,18 +144,18 @@ def _supports(job: Correlation, device: Device) -> bool:
         return False
     if not has_few_phases(job):
         return False
-    strip = _strip(job)
-    shares = _shares(job, strip, device)
-    origins = sum(math.prod(axis.length for axis in axes) for axes in _axes(job, strip, shares))
+    config = _config(job)
+    shares = _shares(job, config, device)
+    origins = sum(math.prod(axis.length for axis in axes) for axes in _axes(job, config, shares))
     return (
-        _chain(job, strip, shares) <= parts.LONGEST_PART
+        _chain(job, config, shares) <= parts.LONGEST_PART
         and _BYTES_TO_MAKE_AN_ORIGIN * origins <= job.table_allowance
         and (shares == Shares() or parts.can_add_parts(job, device))
     )
 
 
 def _prefers(job: Correlation, device: Device) -> bool:
-    """Where a tile of the matrix product would be mostly empty."""
+    """Whether a tile of the matrix product would be mostly empty."""
     largest = _largest(job)
     rows = job.batch * largest.down.outputs * largest.across.outputs
     columns = job.filters * max(phases.number for phases in phases_of(job))
@@ -136,7 +163,7 @@ def _prefers(job: Correlation, device: Device) -> bool:
 
 
 def cost(job: Correlation, device: Device) -> float:
-    """In the unit of `gemm`'s model; infinite where it would not be the default."""
+    """The time in the unit of `gemm`'s model, which is infinite where it is not preferred."""
     if not (_supports(job, device) and _prefers(job, device)):
         return math.inf
     terms = math.prod(job.weights_shape[2:]) / (job.down.spread * job.across.spread)
@@ -161,8 +188,8 @@ def _is_over_pixels(job: Correlation) -> bool:
     return job.direction in ("w", "bias")
 
 
-def _strip(job: Correlation) -> Strip:
-    """The size of the layer's filters is worth a compile. That of its images is not."""
+def _config(job: Correlation) -> StripsConfig:
+    """The config, which depends on the size of the layer's filters but not of its images."""
     down, across = _largest(job).down, _largest(job).across
     filters = next(count for count in (4, 3, 2, 1) if job.filters % count == 0)
     shares_columns = across.stride == across.dilation
@@ -185,7 +212,7 @@ def _strip(job: Correlation) -> Strip:
         is_ragged = any(j.down.taps % taps or j.across.taps % taps_across for j in jobs)
     if 1 in (outputs, taps):
         stride = dilation = 1
-    return Strip(filters, outputs, taps, stride, dilation, width, taps_across, is_ragged)
+    return StripsConfig(filters, outputs, taps, stride, dilation, width, taps_across, is_ragged)
 
 
 def _even_share(count: int, most: int = _LONGEST) -> int:
@@ -193,29 +220,32 @@ def _even_share(count: int, most: int = _LONGEST) -> int:
     return -(-count // -(-count // most))
 
 
-def _blocks(job: Correlation, strip: Strip) -> Shares:
+def _blocks(job: Correlation, config: StripsConfig) -> Shares:
     """The lengths of a sum's axes, with the taps counted in blocks."""
     down, across = _largest(job).down, _largest(job).across
-    return Shares(job.channels, -(-down.taps // strip.taps), -(-across.taps // strip.taps_across))
+    return Shares(job.channels, -(-down.taps // config.taps), -(-across.taps // config.taps_across))
 
 
-def _chain(job: Correlation, strip: Strip, shares: Shares) -> int:
-    pairs = zip(_blocks(job, strip), shares, strict=True)
-    return strip.taps * strip.taps_across * math.prod(-(-count // share) for count, share in pairs)
+def _chain(job: Correlation, config: StripsConfig, shares: Shares) -> int:
+    """The number of terms that one thread adds up for an output."""
+    pairs = zip(_blocks(job, config), shares, strict=True)
+    return (
+        config.taps * config.taps_across * math.prod(-(-count // share) for count, share in pairs)
+    )
 
 
-def _shares(job: Correlation, strip: Strip, device: Device) -> Shares:
-    """Enough to keep sums accurate and, where there are few outputs, to fill the device."""
-    wanted = -(-2 * _chain(job, strip, Shares()) // parts.LONGEST_PART)
+def _shares(job: Correlation, config: StripsConfig, device: Device) -> Shares:
+    """The threads on one sum: enough for accuracy and, with few outputs, to fill the device."""
+    wanted = -(-2 * _chain(job, config, Shares()) // parts.LONGEST_PART)
     if _is_over_pixels(job):
-        threads = math.prod(job.out_shape) / (strip.outputs * strip.filters * strip.width)
+        threads = math.prod(job.out_shape) / (config.outputs * config.filters * config.width)
         wanted = max(wanted, math.ceil(device.compute_units * _THREADS_TO_FILL_A_UNIT / threads))
     elif wanted <= 2:
         # Neighbouring pixels that are many channels apart are better read across the channels.
         *_, channel_step, _, pixel_step = map(abs, job.image.strides)
         is_deep = channel_step == 1 and min(job.channels, pixel_step) >= 4 * _SECTOR
         return Shares(c=min(_SECTOR, parts.most_parts(job)) if is_deep else 1)
-    room, blocks, shares = parts.most_parts(job), _blocks(job, strip), {}
+    room, blocks, shares = parts.most_parts(job), _blocks(job, config), {}
     for axis in "scr":
         count = getattr(blocks, axis)
         # Threads that go across together read neighbours, so there are never only a few.
@@ -226,39 +256,41 @@ def _shares(job: Correlation, strip: Strip, device: Device) -> Shares:
 
 
 def _add(make_kernel: MakeKernel, total_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
-    strip = _strip(job)
-    shares = _shares(job, strip, plan.device)
-    is_long = _chain(job, strip, shares) > parts.LONGEST_CHAIN
-    strip = strip._replace(is_blocked=job.needs_short_chains and is_long)
+    config = _config(job)
+    shares = _shares(job, config, plan.device)
+    is_long = _chain(job, config, shares) > parts.LONGEST_CHAIN
+    config = config._replace(has_subtotals=job.needs_short_chains and is_long)
     count = math.prod(shares)
-    split = parts.reserve(plan, job, count, interleaved=True) if count > 1 else None
-    target = split.job if split else job
+    partials = parts.reserve(plan, job, count, interleaved=True) if count > 1 else None
+    target = partials.job if partials else job
     index, threads = target.index_type, min(THREADS, plan.device.max_threads)
-    inner, outer = (_origins(target, axes) for axes in _axes(target, strip, shares))
-    steps = _steps(_largest(target), strip, shares, len(inner), len(outer))
+    inner, outer = (_origins(target, axes) for axes in _axes(target, config, shares))
+    arguments = _arguments(_largest(target), config, shares, len(inner), len(outer))
     # Four fields are one vector, and neighbouring threads' vectors are neighbours.
     tables = (table.reshape(len(table), -1, 4).swapaxes(0, 1) for table in (inner, outer))
     plan.launch(
-        make_kernel(job.dtype, target.out.pointer.dtype, target.epilogue.activation, index, strip),
-        -(-steps.threads // threads),
+        make_kernel(job.dtype, target.out.pointer.dtype, target.epilogue.activation, index, config),
+        -(-arguments.threads // threads),
         threads,
         *target.arguments(plan),
         *(plan.table(table.astype(index, order="C")) for table in tables),
-        *map(index.type, steps),
+        *map(index.type, arguments),
     )
-    if split:
-        parts.add_total(total_kernel, plan, job, split)
+    if partials:
+        parts.add_total(total_kernel, plan, job, partials)
 
 
-def _axes(whole: Correlation, strip: Strip, shares: Shares) -> tuple[list[_Axis], list[_Axis]]:
+def _axes(
+    whole: Correlation, config: StripsConfig, shares: Shares
+) -> tuple[list[_Axis], list[_Axis]]:
     """The axes of the grid, fastest first, in two lists whose tables of origins are short."""
     job = _largest(whole)
     image, weights, out = job.image.strides, job.weights.strides, job.out.strides
     down, across, bias = job.down, job.across, job.epilogue.bias_stride
 
     def axis(length: int, scale: int = 1, share: int = 0, **steps: int) -> _Axis:
-        step = [scale * steps.get(name, 0) + share * (name == "out") for name in ORIGIN_FIELDS]
-        return _Axis(-(-length // scale), np.array(step))
+        step = mapped(lambda field: scale * field, Origin(**steps))
+        return _Axis(-(-length // scale), step._replace(out=step.out + share))
 
     def halves(length: int, scale: int, **steps: int) -> list[_Axis]:
         """Two short axes for a long one. Threads past its end find no outputs left."""
@@ -272,10 +304,10 @@ def _axes(whole: Correlation, strip: Strip, shares: Shares) -> tuple[list[_Axis]
         return [axis(run, scale, **steps), axis(length, run, **steps)]
 
     def distance(axis: _Axis) -> tuple[int, int]:
-        """Between the memory of neighbours, in the image or in the other array of pixels."""
-        step = dict(zip(ORIGIN_FIELDS, axis.step * (axis.length > 1), strict=True))
-        pixels = step["image"] + step["top"] * image[3] + step["left"] * image[4]
-        other = step["weights" if _is_over_pixels(job) else "out"]
+        """The key to sort by: how far apart in memory neighbouring threads' pixels are."""
+        step = axis.step if axis.length > 1 else Origin()
+        pixels = step.image + step.top * image[3] + step.left * image[4]
+        other = step.weights if _is_over_pixels(job) else step.out
         return max(abs(pixels), abs(other)), -axis.length
 
     r_steps = {"top": down.dilation, "weights": weights[3], "taps_down": -1}
@@ -285,27 +317,27 @@ def _axes(whole: Correlation, strip: Strip, shares: Shares) -> tuple[list[_Axis]
             job.groups, 1, image=image[0], weights=weights[0], out=out[0], bias=job.filters * bias
         ),
         *factors(job.batch, 1, image=image[1], out=out[1]),
-        *factors(job.filters, strip.filters, weights=weights[1], out=out[2], bias=bias),
-        *halves(down.outputs, strip.outputs, top=down.stride, out=out[3], rows=-1),
-        *halves(across.outputs, strip.width, left=across.stride, out=out[4], columns=-1),
+        *factors(job.filters, config.filters, weights=weights[1], out=out[2], bias=bias),
+        *halves(down.outputs, config.outputs, top=down.stride, out=out[3], rows=-1),
+        *halves(across.outputs, config.width, left=across.stride, out=out[4], columns=-1),
         axis(shares.c, 1, shares.r * shares.s, image=image[2], weights=weights[2], channels=-1),
-        axis(shares.r * strip.taps, strip.taps, shares.s, **r_steps),
-        axis(shares.s * strip.taps_across, strip.taps_across, 1, **s_steps),
+        axis(shares.r * config.taps, config.taps, shares.s, **r_steps),
+        axis(shares.s * config.taps_across, config.taps_across, 1, **s_steps),
     ]
     axes.sort(key=distance)
-    # Phases read the same pixels, so they run close together, though not within a warp.
+    # PhaseSet read the same pixels, so they run close together, though not within a warp.
     sizes = np.cumprod([each.length for each in axes])
-    phases = _Axis(sum(each.number for each in phases_of(whole)), None)
+    phases = _Axis(sum(each.number for each in phases_of(whole)), Origin(), is_phases=True)
     axes.insert(int(np.searchsorted(sizes, THREADS)) + 1, phases)
     lengths = [each.length for each in axes]
     cut = min(range(1, len(axes)), key=lambda i: math.prod(lengths[:i]) + math.prod(lengths[i:]))
     return axes[:cut], axes[cut:]
 
 
-def _starts(phases: Phases, index: np.dtype) -> np.ndarray:
+def _phase_origins(phases: PhaseSet) -> Origin:
+    """The origin of each phase of a set."""
     down, across = phases.job.down, phases.job.across
-    return _fields(
-        index,
+    return Origin(
         weights=phases.weights_offsets,
         out=phases.out_offsets,
         top=down.start,
@@ -318,42 +350,47 @@ def _starts(phases: Phases, index: np.dtype) -> np.ndarray:
     )
 
 
-def _fields(index: np.dtype, **values: Any) -> np.ndarray:
-    return np.stack(
-        np.broadcast_arrays(*(values.get(name, 0) for name in ORIGIN_FIELDS)), axis=-1, dtype=index
-    )
-
-
 def _origins(job: Correlation, axes: list[_Axis]) -> np.ndarray:
-    """The ORIGIN_FIELDS of each place on these axes. The first axis varies fastest."""
-    table = np.zeros((1, len(ORIGIN_FIELDS)), job.index_type)
-    for length, step in axes:
-        if step is None:
-            along = np.vstack([_starts(each, table.dtype) for each in phases_of(job)])
+    """The table of origins on these axes, of which the first varies fastest: (origin, field)."""
+    table = np.zeros((1, len(Origin._fields)), job.index_type)
+    for axis in axes:
+        if axis.is_phases:
+            origins = joined(list(map(_phase_origins, phases_of(job))))
+            along = np.stack(origins, axis=-1, dtype=table.dtype)
         else:
-            along = np.arange(length, dtype=table.dtype)[:, None] * step.astype(table.dtype)
-        table = (along[:, None] + table).reshape(-1, len(ORIGIN_FIELDS))
+            step = np.array(axis.step).astype(table.dtype)
+            along = np.arange(axis.length, dtype=table.dtype)[:, None] * step
+        table = (along[:, None] + table).reshape(-1, len(Origin._fields))
     return table
 
 
-def _steps(job: Correlation, strip: Strip, shares: Shares, inner: int, outer: int) -> Steps:
+def _arguments(
+    job: Correlation, config: StripsConfig, shares: Shares, inner: int, outer: int
+) -> StripsArguments:
     down, across = job.down, job.across
-    values = (
-        inner * outer,
-        inner,
-        outer,
-        down.size,
-        across.size,
-        shares.c,
-        shares.r * strip.taps,
-        shares.s * strip.taps_across,
-        down.stride // strip.stride if strip.outputs > 1 else down.dilation,
-        across.stride if strip.width > 1 else across.dilation,
-        down.dilation,
-        across.dilation,
-        *job.image.strides[2:],
-        *job.weights.strides[1:],
-        *job.out.strides[2:],
-        job.epilogue.bias_stride,
+    image, weights, out = job.image.strides, job.weights.strides, job.out.strides
+    return StripsArguments(
+        threads=inner * outer,
+        inner_origins=inner,
+        outer_origins=outer,
+        height=down.size,
+        width=across.size,
+        c_gap=shares.c,
+        r_gap=shares.r * config.taps,
+        s_gap=shares.s * config.taps_across,
+        row_gap=down.stride // config.stride if config.outputs > 1 else down.dilation,
+        column_gap=across.stride if config.width > 1 else across.dilation,
+        dilation_down=down.dilation,
+        dilation_across=across.dilation,
+        image_c=image[2],
+        image_row=image[3],
+        image_column=image[4],
+        weights_f=weights[1],
+        weights_c=weights[2],
+        weights_r=weights[3],
+        weights_s=weights[4],
+        out_f=out[2],
+        out_u=out[3],
+        out_v=out[4],
+        bias_f=job.epilogue.bias_stride,
     )
-    return Steps._make(values)

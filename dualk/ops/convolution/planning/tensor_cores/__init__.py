@@ -1,4 +1,8 @@
-"""The implicit matrix product on NVIDIA's tensor cores. See docs/tensor_cores.md."""
+"""The methods "mma" and "wgmma": the implicit matrix product on NVIDIA's tensor cores.
+
+`schedule` picks a `config` by the model in `timing`, among those whose vectors the operands allow
+(`vectors`), and `tables` makes what the kernel reads. docs/tensor_cores.md draws the tiles.
+"""
 
 from __future__ import annotations
 
@@ -15,19 +19,21 @@ from dualk.ops.convolution.planning.correlation import Correlation
 from dualk.ops.convolution.planning.methods import MakeKernel, Method
 from dualk.ops.convolution.planning.product import Product
 from dualk.ops.convolution.planning.tensor_cores import schedule, vectors
-from dualk.ops.convolution.planning.tensor_cores.design import TEAM, Design
+from dualk.ops.convolution.planning.tensor_cores.config import WARPGROUP, TensorConfig
 from dualk.ops.convolution.planning.tensor_cores.tables import tabulate
 from dualk.runtime.device import Device
 
 
 class Kernels(NamedTuple):
+    """The back end's makers of the three kernels."""
+
     product: MakeKernel
     pack: MakeKernel
     total: MakeKernel
 
 
 def methods(names: Sequence[str], *kernels: MakeKernel) -> list[Method]:
-    """Each is named after its instruction."""
+    """A method for each of the named instructions."""
     return [
         Method(
             name,
@@ -44,7 +50,7 @@ def _supports(name: str, job: Correlation, device: Device) -> bool:
 
 
 def _prefers(name: str, job: Correlation, device: Device) -> bool:
-    """`wgmma`, where it supports, is the faster instruction."""
+    """Whether it has the faster instruction, and the model expects it to beat the other methods."""
     found = schedule.best(job, device)
     if name != ("wgmma" if "wgmma" in found else "mma") or name not in found:
         return False
@@ -54,44 +60,54 @@ def _prefers(name: str, job: Correlation, device: Device) -> bool:
 def _add(name: str, kernels: Kernels, plan: Plan, job: Correlation) -> None:
     chosen, job = schedule.best(job, plan.device)[name], schedule.oriented(job)
     is_whole = chosen.parts == 1
-    split = parts.Parts(job, 1, 0, 1) if is_whole else parts.reserve(plan, job, chosen.parts)
-    products = schedule.products_of(split.job)
-    design = _with_writes(chosen.design, split.job, products)
-    made = tabulate(design, split, products)
-    columns = plan.table(made.columns)
-    left, right, *epilogue = split.job.arguments(plan)
-    if design.copies is None:
-        packed = plan.scratch(len(made.pack_tasks) * design.tile_words, np.uint32)
-        pack_tables = plan.table(made.pack_tasks), columns, plan.table(made.pack_terms)
-        pack = kernels.pack(design.arithmetic, design.tile.columns)
-        plan.launch(pack, len(made.pack_tasks), TEAM, right, packed, *pack_tables)
+    partials = parts.Parts(job, 1, 0, 1) if is_whole else parts.reserve(plan, job, chosen.parts)
+    products = schedule.products_of(partials.job)
+    config = _with_writes(chosen.config, partials.job, products)
+    made = tabulate(config, partials, products)
+    columns = plan.records(made.columns, np.int32)
+    left, right, *epilogue = partials.job.arguments(plan)
+    if config.copies is None:
+        tiles = len(made.pack_tasks.step)
+        packed = plan.scratch(tiles * config.tile_words, np.uint32)
+        pack_tables = plan.records(made.pack_tasks, np.int32), columns, plan.table(made.pack_terms)
+        pack = kernels.pack(config.arithmetic, config.tile.columns)
+        plan.launch(pack, tiles, WARPGROUP, right, packed, *pack_tables)
         right = packed
 
-    groups = len(made.tasks)
-    arguments: list[Argument] = [left, right, *epilogue, plan.table(made.tasks)]
-    arguments += plan.table(made.rows), columns, plan.table(made.entries)
-    if design.kernel == "piped":
+    groups = len(made.tasks.out)
+    arguments: list[Argument] = [left, right, *epilogue, plan.records(made.tasks, np.int32)]
+    arguments += plan.records(made.rows, np.int32), columns, plan.records(made.entries, np.int32)
+    if config.kernel == "piped":
         arguments.append(np.int32(groups))
-        groups = _lasting_groups(groups, plan.device.compute_units * design.resident, len(products))
-    kernel = kernels.product(job.dtype, split.job.epilogue.activation, design)
-    plan.launch(kernel, groups, design.threads, *arguments, *map(np.int32, chosen.source))
+        groups = _lasting_groups(groups, plan.device.compute_units * config.resident, len(products))
+    kernel = kernels.product(job.dtype, partials.job.epilogue.activation, config)
+    plan.launch(kernel, groups, config.threads, *arguments, *map(np.int32, chosen.right_layout))
     if not is_whole:
-        parts.add_total(kernels.total, plan, job, split)
+        parts.add_total(kernels.total, plan, job, partials)
 
 
 def _lasting_groups(tasks: int, room: int, products: int) -> int:
-    """Groups that take turns at the tasks. Each gets its share of every product, long or short."""
+    """The number of persistent thread groups, which take turns at the tasks.
+
+    It has no factor in common with the number of products, so each group gets its share of every
+    product, long or short.
+    """
     if tasks <= room:
         return tasks
     return next(count for count in range(room, 0, -1) if math.gcd(count, products) == 1)
 
 
-def _with_writes(design: Design, job: Correlation, products: Sequence[Product]) -> Design:
-    """Stores of vectors need a thread's rows to be neighbours, or the columns to be dealt out."""
-    design = design._replace(out=job.out.pointer.dtype)
-    by_rows, by_columns = design._replace(writes="rows"), design._replace(writes="columns")
-    if design.row_gap == 1 and vectors.writes(job, products, "rows", by_rows.row_run):
+def _with_writes(
+    config: TensorConfig, job: Correlation, products: Sequence[Product]
+) -> TensorConfig:
+    """The config with the output's type, and with stores of vectors where they are possible.
+
+    They need a thread's rows to be neighbours, or the columns to be dealt out.
+    """
+    config = config._replace(out=job.out.pointer.dtype)
+    by_rows, by_columns = config._replace(writes="rows"), config._replace(writes="columns")
+    if config.row_gap == 1 and vectors.writes(job, products, "rows", by_rows.row_run):
         return by_rows
     run = by_columns.column_run
-    can_deal = design.copies is None and design.tile.columns % (4 * run) == 0
-    return by_columns if can_deal and vectors.writes(job, products, "columns", run) else design
+    can_deal = config.copies is None and config.tile.columns % (4 * run) == 0
+    return by_columns if can_deal and vectors.writes(job, products, "columns", run) else config

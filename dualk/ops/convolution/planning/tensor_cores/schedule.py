@@ -1,4 +1,7 @@
-"""Which kernel and which tile, how many parts, and how long that takes."""
+"""The choice of a kernel, a tile and a number of parts for tensor cores.
+
+Every config that the operands and the device allow is priced by `timing`, and the cheapest wins.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +18,12 @@ from dualk.ops.convolution.planning.correlation import Correlation, Window
 from dualk.ops.convolution.planning.phases import has_few_phases, phases_of
 from dualk.ops.convolution.planning.product import Extent, Product, extent, product
 from dualk.ops.convolution.planning.tensor_cores import timing, vectors
-from dualk.ops.convolution.planning.tensor_cores.design import (
+from dualk.ops.convolution.planning.tensor_cores.config import (
     CHUNK,
     Arithmetic,
     Axis,
-    Design,
-    Source,
+    RightLayout,
+    TensorConfig,
     Tile,
 )
 from dualk.ops.convolution.planning.tensor_cores.tables import counts
@@ -34,7 +37,7 @@ TILES = {
     "wgmma": [*_NARROW, (1, 1, 64), (1, 1, 128), *_WIDE],
     "piped": [(1, 2, 64), (3, 1, 64), (2, 2, 64), *_WIDE, (2, 2, 128)],
 }
-"""Teams, slabs and columns."""
+"""Each kernel's tiles, as warpgroups, bands and columns."""
 _PIPED_READS = {"split": [], "tf32": ["terms"], "f16": ["terms", "rows"], "bf16": ["terms", "rows"]}
 """Operands in shared memory cannot be split, and only those of 16 bits can be transposed."""
 LONGEST_PART = 32768
@@ -47,14 +50,16 @@ _HOPPERS_SHARED_WORDS = 226 << 8
 
 
 class Schedule(NamedTuple):
+    """A way to run a correlation, and its time in `gemm`'s model."""
+
     cost: float
-    design: Design
+    config: TensorConfig
     parts: int
-    source: Source
+    right_layout: RightLayout
 
 
 def oriented(job: Correlation) -> Correlation:
-    """Puts the smaller operand on the right, to be packed, in a 1×1 layer's weight gradient."""
+    """The job with its smaller operand on the right, if it is a 1×1 layer's weight gradient."""
     down, across = job.down, job.across
     is_smaller = job.direction == "w" and job.batch < job.filters
     if not (is_smaller and _arithmetic(job) == "split" and _is_plain(down) and _is_plain(across)):
@@ -72,36 +77,40 @@ def oriented(job: Correlation) -> Correlation:
 
 
 def _is_plain(window: Window) -> bool:
-    """Whether it has one output, and no padding."""
+    """Whether a window has one output, and no padding."""
     last = window.position(0, window.taps - 1)
     return window.outputs == 1 and window.start == 0 and last < window.size
 
 
 def products_of(job: Correlation) -> list[Product]:
+    """The product of each phase set."""
     return [product(phases, transposed=False) for phases in phases_of(job)]
 
 
 @lru_cache(maxsize=64)
 def best(job: Correlation, device: Device) -> dict[str, Schedule]:
-    """For each instruction that can serve."""
-    if device.capability < (8, 0) or not _can_serve(job := oriented(job)):
+    """The fastest schedule of each instruction that supports the job."""
+    if device.capability < (8, 0) or not _is_supported(job := oriented(job)):
         return {}
     products = products_of(job)
-    sizes = [Extent(*map(len, each[:3])) for each in products]
+    sizes = [each.extent for each in products]
     # Weights are small, and better packed. The upstream gradient may be large.
     is_in_place = job.direction == "w" and _arithmetic(job) != "split"
-    copies, source = vectors.copies(job, products[0]) if is_in_place else (None, Source())
-    spread = timing.spread(job, max(products, key=lambda each: len(each.terms)))
+    copies, right_layout = (
+        vectors.copies(job, products[0]) if is_in_place else (None, RightLayout())
+    )
+    cache_lines = timing.cache_lines(job, max(products, key=lambda each: each.extent.terms))
     found: dict[str, Schedule] = {}
-    for design in _designs(job, device, products, copies):
-        name = "mma" if design.kernel == "mma" else "wgmma"
-        for cost, count in _choices(design, job, device, sizes, spread):
+    for config in _configs(job, device, products, copies):
+        name = "mma" if config.kernel == "mma" else "wgmma"
+        for cost, count in _choices(config, job, device, sizes, cache_lines):
             if name not in found or cost < found[name].cost:
-                found[name] = Schedule(cost, design, count, source)
+                found[name] = Schedule(cost, config, count, right_layout)
     return found
 
 
-def _can_serve(job: Correlation) -> bool:
+def _is_supported(job: Correlation) -> bool:
+    """Whether tensor cores can take the job at all."""
     if job.is_empty or job.direction == "bias" or job.dtype == np.float64:
         return False
     if not has_few_phases(job):
@@ -122,71 +131,76 @@ def _arithmetic(job: Correlation) -> Arithmetic:
     return "bf16" if job.dtype == BFLOAT16 else "f16"
 
 
-def _designs(
+def _configs(
     job: Correlation, device: Device, products: Sequence[Product], copies: Axis | None
-) -> Iterator[Design]:
+) -> Iterator[TensorConfig]:
+    """Every config that the operands and the device allow."""
     can_read = cache(partial(vectors.reads, job, products))
     is_hopper = (device.backend, device.capability) == ("cuda", (9, 0))
     for kernel in ("mma", "wgmma", "piped") if is_hopper else ("mma",):
         for tile in map(Tile._make, TILES[kernel]):
-            design = Design(kernel, _arithmetic(job), tile, None, copies)
-            chunk = CHUNK * design.per_word
+            config = TensorConfig(kernel, _arithmetic(job), tile, None, copies)
+            chunk = CHUNK * config.per_word
             # In registers, vectors of terms come in an order that only packing can match.
             if (copies is None or kernel == "piped") and can_read("terms", chunk):
-                design = design._replace(reads="terms")
-            elif can_read("rows", chunk if kernel == "piped" else 2 * tile.slabs):
-                design = design._replace(reads="rows")
-            if kernel == "piped" and design.reads not in _PIPED_READS[design.arithmetic]:
+                config = config._replace(reads="terms")
+            elif can_read("rows", chunk if kernel == "piped" else 2 * tile.bands):
+                config = config._replace(reads="rows")
+            if kernel == "piped" and config.reads not in _PIPED_READS[config.arithmetic]:
                 continue
-            if (fitted := _fitted(design, device)).resident:
+            if (fitted := _fitted(config, device)).resident:
                 yield fitted
 
 
-def _fitted(design: Design, device: Device) -> Design:
-    """With the stages and the groups that fit on a compute unit, which may be none."""
-    if design.kernel == "piped":
-        resident = 2 if design.tile.teams == 1 else 1
-        stages = _HOPPERS_SHARED_WORDS // resident // (design.stage_words + 2 * design.tile.columns)
-        return design._replace(stages=min(stages, _MOST_STAGES), resident=resident)
-    if (registers := _registers(design)) > _MOST_REGISTERS:
-        return design._replace(resident=0)
-    resident, room = _REGISTERS // (design.threads * registers), device.local_memory // 4
-    if design.kernel == "wgmma":
+def _fitted(config: TensorConfig, device: Device) -> TensorConfig:
+    """The config with as many stages and resident groups as fit, which may be no group."""
+    if config.kernel == "piped":
+        resident = 2 if config.tile.warpgroups == 1 else 1
+        stages = _HOPPERS_SHARED_WORDS // resident // (config.stage_words + 2 * config.tile.columns)
+        return config._replace(stages=min(stages, _MOST_STAGES), resident=resident)
+    if (registers := _registers(config)) > _MOST_REGISTERS:
+        return config._replace(resident=0)
+    resident, room = _REGISTERS // (config.threads * registers), device.local_memory // 4
+    if config.kernel == "wgmma":
         # Shared memory is taken from the L1 cache, which the left operand needs.
         room = 3 * _HOPPERS_SHARED_WORDS // 4 // max(resident, 1)
-    if (deeper := design._replace(stages=3)).shared_words <= room:
-        design = deeper
-    return design._replace(resident=resident if design.shared_words <= room else 0)
+    if (deeper := config._replace(stages=3)).shared_words <= room:
+        config = deeper
+    return config._replace(resident=resident if config.shared_words <= room else 0)
 
 
-def _registers(design: Design) -> int:
-    """About what a thread needs that gathers: for each slab, and as many others as were seen."""
-    sums, loads = design.tile.columns // 2, 16 * (design.per_word if design.reads is None else 1)
-    if design.kernel == "wgmma":
-        sums, others = sums * design.planes, 10 if design.arithmetic == "split" else 28
+def _registers(config: TensorConfig) -> int:
+    """An estimate of a gathering thread's registers: those of its bands, and others as seen."""
+    sums, loads = config.tile.columns // 2, 16 * (config.per_word if config.reads is None else 1)
+    if config.kernel == "wgmma":
+        sums, others = sums * config.components, 10 if config.arithmetic == "split" else 28
     else:
-        others = {"terms": 28, "rows": 44}.get(str(design.reads), 56)
-    return design.tile.slabs * (sums + loads + 16 * design.planes + 6) + others
+        others = {"terms": 28, "rows": 44}.get(str(config.reads), 56)
+    return config.tile.bands * (sums + loads + 16 * config.components + 6) + others
 
 
 def _choices(
-    design: Design, job: Correlation, device: Device, sizes: Sequence[Extent], spread: float
+    config: TensorConfig,
+    job: Correlation,
+    device: Device,
+    sizes: Sequence[Extent],
+    cache_lines: float,
 ) -> Iterator[tuple[float, int]]:
-    """The least cost and its number of parts, unless the scratch space would be too large."""
-    all_counts = [counts(design, size) for size in sizes]
+    """A config's least cost and its number of parts, or nothing if the scratch space is short."""
+    all_counts = [counts(config, size) for size in sizes]
     tiles = job.groups * sum(down * across for down, across, _ in all_counts)
     steps = job.groups * sum(map(math.prod, all_counts)) / tiles
     longest = max(each.terms for each in all_counts)
-    packed_tiles = 0 if design.copies else job.groups * sum(a * b for _, a, b in all_counts)
-    packed = 4 * packed_tiles * design.tile_words
+    packed_tiles = 0 if config.copies else job.groups * sum(a * b for _, a, b in all_counts)
+    packed = 4 * packed_tiles * config.tile_words
     room = min(job.scratch_allowance, 2**32) - packed - ALIGNMENT
     fitting = min(room // (4 * math.prod(job.out_shape)), parts.most_parts(job))
     # A split sum is rounded once a step.
-    most_steps = parts.LONGEST_CHAIN if job.needs_short_chains else LONGEST_PART // design.depth
-    fewest = -(-longest // min(most_steps, LONGEST_PART // design.depth))
-    useful = min(4 * device.compute_units * design.resident // tiles, longest)
+    most_steps = parts.LONGEST_CHAIN if job.needs_short_chains else LONGEST_PART // config.depth
+    fewest = -(-longest // min(most_steps, LONGEST_PART // config.depth))
+    useful = min(4 * device.compute_units * config.resident // tiles, longest)
     choices = np.arange(fewest, max(min(max(useful, fewest), fitting), 1) + 1)
     if room >= 0 and len(choices):
-        work = timing.Work(tiles, steps, packed, spread, len(sizes))
-        costs = timing.costs(design, job, device, work, choices)
+        work = timing.Work(tiles, steps, packed, cache_lines, len(sizes))
+        costs = timing.costs(config, job, device, work, choices)
         yield costs.min(), int(choices[costs.argmin()])

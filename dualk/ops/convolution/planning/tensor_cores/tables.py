@@ -1,110 +1,153 @@
-"""The tables that the kernels read, with all of a correlation's products one after another."""
+"""The tables that the kernels for tensor cores read.
+
+A correlation's products lie one after another in each table, filled up to whole tiles and steps.
+The order within a tile is free, and is chosen to let threads move vectors.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from dualk.ops.convolution.planning.correlation import Correlation
 from dualk.ops.convolution.planning.parts import Parts
-from dualk.ops.convolution.planning.product import Extent, Product
-from dualk.ops.convolution.planning.tensor_cores.design import BATCH, CHUNK, NOTHING, Design
+from dualk.ops.convolution.planning.product import Column, Entry, Extent, Product, Row, Term
+from dualk.ops.convolution.planning.records import (
+    Field,
+    joined,
+    mapped,
+)
+from dualk.ops.convolution.planning.tensor_cores.config import BATCH, CHUNK, NOTHING, TensorConfig
 from dualk.ops.sizes import ceil_div
 
+Lines = TypeVar("Lines", Row, Column)
 
-class Tables(NamedTuple):
-    tasks: np.ndarray
-    """TASK_FIELDS for each group of threads."""
-    rows: np.ndarray
-    """(offset, code, out)"""
-    columns: np.ndarray
-    """(offset, bias, out), in the order of a tile's lines."""
-    entries: np.ndarray
-    """(offset, code) for each load from a row of the left operand."""
-    pack_tasks: np.ndarray
-    """PACK_FIELDS for each packed tile."""
+
+class Task(NamedTuple):
+    """The work of one thread group: some steps of the sums of one tile."""
+
+    row: Field
+    column: Field
+    step: Field
+    """The first of each, as places in the tables of rows, of columns and of entries."""
+    steps: Field
+    guard: Field
+    left: Field
+    right: Field
+    out: Field
+    bias: Field
+    """These four are added to the offsets in the tables."""
+
+
+class PackTask(NamedTuple):
+    """One tile of the right operand to pack: its first column, its step, and its group's offset."""
+
+    column: Field
+    step: Field
+    right: Field
+
+
+class HostTables(NamedTuple):
+    """All the tables of one correlation, before they go to the device."""
+
+    tasks: Task
+    rows: Row
+    columns: Column
+    """They are in the order of a tile's lines."""
+    entries: Entry
+    """There is one for each load from a row of the left operand."""
+    pack_tasks: PackTask
     pack_terms: np.ndarray
-    """Offsets in the right operand, in the order of a line."""
+    """The terms' offsets in the right operand, in the order of a line."""
 
 
-def counts(design: Design, size: Extent) -> Extent:
-    """Tiles down, tiles across, and steps."""
-    return Extent(*map(ceil_div, size, (design.tile.rows, design.tile.columns, design.depth)))
+def counts(config: TensorConfig, size: Extent) -> Extent:
+    """The numbers of tiles down, of tiles across, and of steps."""
+    return Extent(*map(ceil_div, size, (config.tile.rows, config.tile.columns, config.depth)))
 
 
-def tabulate(design: Design, split: Parts, products: Sequence[Product]) -> Tables:
-    job, tile = split.job, design.tile
-    pieces, places, first, packed = [], [], Extent(0, 0, 0), 0
+def tabulate(config: TensorConfig, partials: Parts, products: Sequence[Product]) -> HostTables:
+    """The tables of some products, whose sums go to `partials`."""
+    job, tile = partials.job, config.tile
+    pieces, ranks, first, packed = [], [], Extent(0, 0, 0), 0
     for each in products:
-        down, across, steps = counts(design, Extent(*map(len, each[:3])))
-        part, group, row, column = np.indices((split.number, job.groups, down, across), sparse=True)
-        start, end = ((part + i) * steps // split.number for i in (0, 1))
+        down, across, steps = counts(config, each.extent)
+        grid = partials.number, job.groups, down, across
+        part, group, row, column = np.indices(grid, sparse=True)
+        start, end = part * steps // partials.number, (part + 1) * steps // partials.number
         right = group * job.weights.strides[0]
-        if design.copies is None:
-            right = (packed + (group * across + column) * steps + start) * design.tile_words
-        tasks = _records(
-            first.rows + row * tile.rows,
-            first.columns + column * tile.columns,
-            first.terms + start,
-            end - start,
-            each.guard,
-            group * job.image.strides[0],
-            right,
-            group * job.out.strides[0] + part * split.step,
-            group * job.filters * job.epilogue.bias_stride,
+        if config.copies is None:
+            right = (packed + (group * across + column) * steps + start) * config.tile_words
+        tasks = Task(
+            row=first.rows + row * tile.rows,
+            column=first.columns + column * tile.columns,
+            step=first.terms + start,
+            steps=end - start,
+            guard=each.guard,
+            left=group * job.image.strides[0],
+            right=right,
+            out=group * job.out.strides[0] + part * partials.step,
+            bias=group * job.filters * job.epilogue.bias_stride,
         )
-        # Groups that share rows run at the same time.
-        places.append(_records(part * job.groups + group + row / down + 0 * column).ravel())
+        # Tasks that share rows run at the same time.
+        ranks.append(np.broadcast_to(part * job.groups + group + row / down, grid).ravel())
         group, column, step = np.indices((job.groups, across, steps), sparse=True)
-        pack_tasks = _records(
-            first.columns + column * tile.columns,
-            first.terms + step,
-            group * job.weights.strides[0],
+        pack_tasks = PackTask(
+            column=first.columns + column * tile.columns,
+            step=first.terms + step,
+            right=group * job.weights.strides[0],
         )
-        rows, columns = _filled(each.rows, tile.rows), _columns(design, each.columns)
-        entries, pack_terms = _terms(design, job, each.terms)
-        pieces.append(Tables(tasks, rows, columns, entries, pack_tasks, pack_terms))
-        first = Extent(first.rows + len(rows), first.columns + len(columns), first.terms + steps)
-        packed += len(pack_tasks)
-    whole = Tables(*(np.concatenate(each, dtype=np.int32) for each in zip(*pieces, strict=True)))
+        rows, columns = _filled(each.rows, tile.rows), _dealt_columns(config, each.columns)
+        entries, pack_terms = _terms(config, job, each.terms)
+        pieces.append(HostTables(tasks, rows, columns, entries, pack_tasks, pack_terms))
+        sizes = len(rows.out), len(columns.out), steps
+        first = Extent(*map(sum, zip(first, sizes, strict=True)))
+        packed += job.groups * across * steps
+    order = np.argsort(np.concatenate(ranks), kind="stable")
     # Kernels load the entries of later steps, even after the last.
-    return whole._replace(
-        tasks=whole.tasks[np.argsort(np.concatenate(places), kind="stable")],
-        entries=np.pad(whole.entries, ((0, BATCH * design.entries), (0, 0))),
+    idle = Entry(np.zeros(BATCH * config.entries, np.int32), np.int32(0))
+    return HostTables(
+        mapped(lambda field: field[order], joined([each.tasks for each in pieces])),
+        joined([each.rows for each in pieces]),
+        joined([each.columns for each in pieces]),
+        joined([*(each.entries for each in pieces), idle]),
+        joined([each.pack_tasks for each in pieces]),
+        np.concatenate([each.pack_terms for each in pieces]),
     )
 
 
-def _records(*fields: np.ndarray | int) -> np.ndarray:
-    return np.stack(np.broadcast_arrays(*fields), axis=-1).reshape(-1, len(fields))
+def _filled(lines: Lines, size: int) -> Lines:
+    """Rows or columns for whole tiles. The extra ones read as the first do, and write nothing."""
+    count = len(lines.out)
+    filled = mapped(lambda field: np.append(field, np.resize(field[:size], -count % size)), lines)
+    filled.out[count:] = NOTHING
+    return filled
 
 
-def _filled(lines: np.ndarray, size: int) -> np.ndarray:
-    """Whole tiles. What fills them up reads what the first lines do, and writes nothing."""
-    filler = np.resize(lines[:size], (-len(lines) % size, 3))
-    filler[:, 2] = NOTHING
-    return np.concatenate([lines, filler])
+def _dealt_columns(config: TensorConfig, columns: Column) -> Column:
+    """The columns in an order that gives each thread a run of neighbours.
+
+    Four threads take turns at pairs of a tile's lines.
+    """
+    pairs = max(config.column_run // 2, 1)
+    filled = _filled(columns, config.tile.columns)
+    return mapped(lambda field: field.reshape(-1, 4, pairs, 2).swapaxes(1, 2).ravel(), filled)
 
 
-def _columns(design: Design, columns: np.ndarray) -> np.ndarray:
-    """Four threads take turns at pairs of lines. Each is dealt a run of neighbouring columns."""
-    filled = _filled(columns, design.tile.columns)
-    pairs = max(design.column_run // 2, 1)
-    return filled.reshape(-1, 4, pairs, 2, 3).swapaxes(1, 2).reshape(-1, 3)
-
-
-def _terms(design: Design, job: Correlation, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The entries, and the terms to pack."""
-    depth, channels = design.depth, job.channels
-    if job.image.strides[2] == 1 and channels % depth == 0 and design.copies is None:
+def _terms(config: TensorConfig, job: Correlation, terms: Term) -> tuple[Entry, np.ndarray]:
+    """The left operand's entries and the right operand's offsets, for whole steps."""
+    depth, channels, count = config.depth, job.channels, len(terms.code)
+    if job.image.strides[2] == 1 and channels % depth == 0 and config.copies is None:
         # All the taps of some channels, one after another, find their pixels in the L1 cache.
-        terms = terms.reshape(-1, channels // depth, depth, 3).swapaxes(0, 1).reshape(-1, 3)
-    terms = np.concatenate(
-        [terms, np.tile(np.array([0, 0, NOTHING], np.int32), (-len(terms) % depth, 1))]
-    )
-    right = terms[:, 2]
-    if design.reads == "terms" and design.kernel != "piped":
+        by_tap = -1, channels // depth, depth
+        terms = mapped(lambda field: field.reshape(by_tap).swapaxes(0, 1).ravel(), terms)
+    left, code, right = mapped(partial(np.pad, pad_width=(0, -count % depth)), terms)
+    right[count:] = NOTHING
+    if config.reads == "terms" and config.kernel != "piped":
         # Four threads take turns at the words of a line, and each loads a chunk of neighbours.
-        right = right.reshape(-1, 4, CHUNK, design.per_word).swapaxes(1, 2).ravel()
-    return terms[:: depth // design.entries, :2], right
+        right = right.reshape(-1, 4, CHUNK, config.per_word).swapaxes(1, 2).ravel()
+    terms_in_a_load = depth // config.entries
+    return Entry(left[::terms_in_a_load], code[::terms_in_a_load]), right

@@ -1,4 +1,8 @@
-"""A model of the kernels' time, fitted on an H200. It counts in cycles of a compute unit."""
+"""A model of the time of the kernels for tensor cores, fitted on an H200.
+
+It counts what the busiest compute unit does, at so many cycles each, and overlaps that with the
+time of the memory traffic.
+"""
 
 from __future__ import annotations
 
@@ -10,33 +14,35 @@ import numpy as np
 from dualk.ops.convolution.planning import gemm
 from dualk.ops.convolution.planning.correlation import Correlation
 from dualk.ops.convolution.planning.product import Product
-from dualk.ops.convolution.planning.tensor_cores.design import LINE, Design
+from dualk.ops.convolution.planning.tensor_cores.config import LINE, TensorConfig
 from dualk.runtime.device import Device
 
 _CYCLE = 150
-"""In the unit of `gemm`'s model."""
+"""One cycle, in the unit of `gemm`'s model."""
 _BYTES_A_CYCLE, _BYTES_A_CYCLE_ALONE = 18, 30
-"""From memory, for each unit when all are busy, and at most."""
+"""A compute unit's bandwidth from memory when all are busy, and at most."""
 _FAST_TENSOR_CORES = {(8, 0), (9, 0), (10, 0), (10, 3)}
 _SLOWDOWN_ELSEWHERE = 4
 """In graphics cards, TF32 is only as fast as float32."""
 
 
 class Work(NamedTuple):
+    """The size of a correlation, for one config."""
+
     tiles: int
     steps: float
-    """Of an average tile."""
+    """Those of an average tile."""
     packed_bytes: int
-    spread: float
-    """The lines of cache that a warp touches when it reads single elements."""
+    cache_lines: float
+    """Those that a warp touches when it reads single elements."""
     products: int
 
 
 class Rates(NamedTuple):
-    """Cycles for each of the `amounts`."""
+    """A number for each thing that takes time: its cycles, or how often it happens."""
 
     column: float
-    """One step of 64 rows by one column, in one plane."""
+    """One step of 64 rows by one column, in one component."""
     element: float
     """One step of 64 rows that are read by the element."""
     cache_line: float
@@ -50,9 +56,9 @@ class Rates(NamedTuple):
     copied_line: float
     """More for that, if it is not packed."""
     wait: float
-    """Of each step, which other groups on the unit can fill."""
+    """The latency of each step, which other thread groups on the unit can fill."""
     start: float
-    """Of each task, likewise."""
+    """The latency of each task, likewise."""
     output: float
     """To write 64 bytes."""
     gaps: float
@@ -66,32 +72,34 @@ RATES = {
 }
 
 
-def spread(job: Correlation, product: Product) -> float:
-    """Over the first reads: of eight rows, and a term for each of four threads."""
+def cache_lines(job: Correlation, product: Product) -> float:
+    """The mean cache lines in a warp's first reads, each of eight rows and four terms."""
     apart = 4 // job.dtype.itemsize
-    terms = np.resize(product.terms[: 64 * apart : apart, 0], (16, 4, 1))
-    lines = (terms + product.rows[:8, 0]).reshape(16, -1) * job.dtype.itemsize // 128
+    terms = np.resize(product.terms.left[: 64 * apart : apart], (16, 4, 1))
+    lines = (terms + product.rows.offset[:8]).reshape(16, -1) * job.dtype.itemsize // 128
     return float(np.mean([len(np.unique(each)) for each in lines]))
 
 
-def amounts(design: Design, job: Correlation, units: int, work: Work, parts: np.ndarray) -> Rates:
-    """What the busiest compute unit does."""
+def amounts(
+    config: TensorConfig, job: Correlation, units: int, work: Work, parts: np.ndarray
+) -> Rates:
+    """How often the busiest compute unit does each thing, for each number of parts."""
     tasks = -(-work.tiles * parts // units)
-    waves, steps = -(-tasks // design.resident), np.ceil(work.steps / parts)
-    slabs, lines = design.tile.rows // 64, design.tile.columns * design.planes
-    slab_steps = tasks * steps * slabs
-    reads = slab_steps * design.per_word * (design.reads is None)
+    waves, steps = -(-tasks // config.resident), np.ceil(work.steps / parts)
+    bands, lines = config.tile.rows // 64, config.tile.columns * config.components
+    slab_steps = tasks * steps * bands
+    reads = slab_steps * config.per_word * (config.reads is None)
     # Registers get 16-bit rows in short vectors, and so in twice as many.
-    vectors = design.per_word if design.row_gap == 1 else int(design.reads is not None)
-    writes = tasks * slabs * design.tile.columns * np.where(parts > 1, 4, job.dtype.itemsize)
+    vectors = config.per_word if config.row_gap == 1 else int(config.reads is not None)
+    writes = tasks * bands * config.tile.columns * np.where(parts > 1, 4, job.dtype.itemsize)
     return Rates(
         slab_steps * lines,
         reads,
-        reads * work.spread,
+        reads * work.cache_lines,
         slab_steps * vectors,
-        slab_steps * (design.planes - 1),
+        slab_steps * (config.components - 1),
         tasks * steps * lines,
-        tasks * steps * design.tile_words // LINE * bool(design.copies),
+        tasks * steps * config.tile_words // LINE * bool(config.copies),
         waves * steps,
         waves,
         writes,
@@ -100,13 +108,13 @@ def amounts(design: Design, job: Correlation, units: int, work: Work, parts: np.
 
 
 def costs(
-    design: Design, job: Correlation, device: Device, work: Work, parts: np.ndarray
+    config: TensorConfig, job: Correlation, device: Device, work: Work, parts: np.ndarray
 ) -> np.ndarray:
-    """For each number of parts, in the unit of `gemm`'s model."""
-    rates, units = RATES[design.kernel], device.compute_units
+    """The time for each number of parts, in the unit of `gemm`'s model."""
+    rates, units = RATES[config.kernel], device.compute_units
     if device.capability not in _FAST_TENSOR_CORES:
         rates = rates._replace(column=rates.column * _SLOWDOWN_ELSEWHERE)
-    busy = np.dot(rates, amounts(design, job, units, work, parts))
+    busy = np.dot(rates, amounts(config, job, units, work, parts))
     # Arithmetic and memory overlap, but not in full.
     cycles = (busy**4 + memory_cycles(job, units, work, parts) ** 4) ** 0.25
     # The kernels before and after: one packs, and one adds up the parts.
@@ -114,12 +122,15 @@ def costs(
     packing = math.prod(job.weights_shape) * job.dtype.itemsize + work.packed_bytes
     adding = 3 * (parts + 1) * math.prod(job.out_shape)
     cycles += (is_packed * packing + is_cut * adding) / (_BYTES_A_CYCLE * units)
-    return cycles * _CYCLE + (int(is_packed) + is_cut) * gemm.launch_cost(device)
+    launches = int(is_packed) + is_cut
+    return np.asarray(cycles * _CYCLE + launches * gemm.launch_cost(device))
 
 
 def memory_cycles(job: Correlation, units: int, work: Work, parts: np.ndarray) -> np.ndarray:
+    """The time to move the operands to and from memory."""
     image, weights, out = map(math.prod, (job.image_shape, job.weights_shape, job.out_shape))
     right = work.packed_bytes or weights * job.dtype.itemsize
     nbytes, tasks = (image + out) * job.dtype.itemsize + right, work.tiles * parts
     share = -(-tasks // units) / tasks
-    return nbytes * np.maximum(share / _BYTES_A_CYCLE_ALONE, 1 / (units * _BYTES_A_CYCLE))
+    cycles_a_byte = np.maximum(share / _BYTES_A_CYCLE_ALONE, 1 / (units * _BYTES_A_CYCLE))
+    return np.asarray(nbytes * cycles_a_byte)

@@ -1,4 +1,8 @@
-"""Along which axes a product's operands can be moved as vectors. Its tables tell."""
+"""The axes along which a product's operands can be moved as vectors.
+
+The answers come from the product's tables, so they hold for any layout: a vector is a run of
+consecutive offsets that starts at a multiple of its length.
+"""
 
 from __future__ import annotations
 
@@ -9,52 +13,54 @@ import numpy as np
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.ops.convolution.planning.correlation import Correlation, Tensor
 from dualk.ops.convolution.planning.product import Product
-from dualk.ops.convolution.planning.tensor_cores.design import Axis, Source
-
-OFFSET, CODE, OUT = range(3)
-RIGHT = 2
-"""A term has its offset in the right operand where the others have theirs in the output."""
+from dualk.ops.convolution.planning.tensor_cores.config import Axis, RightLayout
 
 
 def reads(job: Correlation, products: Sequence[Product], axis: Axis, width: int) -> bool:
+    """Whether the left operand can be read along `axis` in vectors of `width` elements."""
+
     def fits(each: Product) -> bool:
-        along, across = (each.rows, each.terms) if axis == "rows" else (each.terms, each.rows)
+        rows, terms = each.rows.offset, each.terms.left
+        along, across = (rows, terms) if axis == "rows" else (terms, rows)
         # A vector must be in the padding as a whole, or not at all.
-        is_whole = _steps_by(along[:, CODE], 0, width)
-        return is_whole and _are_vectors(along[:, OFFSET], across[:, OFFSET], width)
+        codes = each.rows.code if axis == "rows" else each.terms.code
+        return _steps_by(codes, 0, width) and _are_vectors(along, across, width)
 
     return _is_aligned(job, job.image, width) and all(map(fits, products))
 
 
 def writes(job: Correlation, products: Sequence[Product], axis: Axis, width: int) -> bool:
+    """Whether the output can be stored along `axis` in vectors of `width` elements."""
+
     def fits(each: Product) -> bool:
         along, across = (each.rows, each.columns) if axis == "rows" else (each.columns, each.rows)
-        return _are_vectors(along[:, OUT], across[:, OUT], width)
+        return _are_vectors(along.out, across.out, width)
 
     return _is_aligned(job, job.out, width) and all(map(fits, products))
 
 
-def copies(job: Correlation, product: Product) -> tuple[Axis | None, Source]:
-    """How to copy the right operand from where it lies, if it can be."""
-    columns, terms = product.columns[:, OFFSET], product.terms[:, RIGHT]
+def copies(job: Correlation, product: Product) -> tuple[Axis | None, RightLayout]:
+    """The axis along which the right operand can be copied as it lies, if any, and its layout."""
+    columns, terms = product.columns.offset, product.terms.right
     width = VECTOR_BYTES // job.dtype.itemsize
     if min(len(columns), len(terms)) < width or not _is_aligned(job, job.weights, width):
-        return None, Source()
+        return None, RightLayout()
     k, step = np.arange(len(terms)), terms[1]
     run = int(np.argmax(terms != k * step)) or len(terms)
     gap = terms[run] - run * step if run < len(terms) else 0
-    source = Source(len(columns), len(terms), columns[1], step, run, gap)
+    right_layout = RightLayout(len(columns), len(terms), columns[1], step, run, gap)
     if np.array_equal(terms, k * step + k // run * gap):
         if _are_vectors(terms, columns, width):
-            return "terms", source
+            return "terms", right_layout
         # Tensor cores transpose only 16-bit elements.
         if job.dtype.itemsize == 2 and not gap and _are_vectors(columns, terms, width):
-            return "columns", source
-    return None, Source()
+            return "columns", right_layout
+    return None, RightLayout()
 
 
 def _is_aligned(job: Correlation, tensor: Tensor, width: int) -> bool:
-    return tensor.start % width == 0 and (job.groups == 1 or tensor.strides[0] % width == 0)
+    """Whether every group of a tensor starts at a multiple of `width` elements."""
+    return tensor.misalignment % width == 0 and (job.groups == 1 or tensor.strides[0] % width == 0)
 
 
 def _are_vectors(along: np.ndarray, across: np.ndarray, width: int) -> bool:

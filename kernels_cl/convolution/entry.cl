@@ -1,0 +1,10 @@
+// A term's entry for one operand, which is loaded as one vector and then read by its fields' names.
+
+RECORD(Entry, INDEX);
+typedef JOIN(INDEX, 2) EntryVector;
+
+INLINE Entry as_entry(EntryVector vector)
+{
+    const union { EntryVector vector; Entry entry; } both = {vector};
+    return both.entry;
+}
