@@ -13,6 +13,7 @@ import numpy as np
 import dualk
 from dualk import ops
 
+from . import conv2d
 from .common import SMALL
 from .libraries import Call, Dualk
 
@@ -74,10 +75,27 @@ def nested_loop(library: Dualk, scale: float) -> Call:
     return call
 
 
+def huge_stride(library: Dualk, scale: float) -> Call:
+    """The input gradient of a 1×1 filter with a stride of 3,000: 36 MB, nearly all zeros."""
+    side = round(3000 * math.sqrt(scale))
+    grad_y, w = (dualk.zeros((1, 1, 1, 1), device=library.device) for _ in range(2))
+    out = dualk.zeros((1, 1, side, side), device=library.device), None, None
+    return partial(ops.conv2d_backward, grad_y, out[0].shape, w, stride=side, wrt="x", out=out)
+
+
+def one_channel(direction: str, library: Dualk, scale: float) -> Call:
+    """A 3×3 filter on one 4000 × 4000 channel."""
+    image = 1, 1, *[round(4000 * math.sqrt(scale))] * 2
+    arrays = (dualk.zeros(shape, device=library.device) for shape in (image, (1, 1, 3, 3), image))
+    return conv2d.dualk_call(direction, conv2d.Operands(*arrays), padding=1)
+
+
 CALLS: dict[str, Callable[[Dualk, float], Call]] = {
     "gather": gather,
     "diagonals": diagonals,
     "prefixes": prefixes,
     "shifts": shifts,
     "nested_loop": nested_loop,
+    "huge_stride": huge_stride,
+    **{f"one_channel_{each}": partial(one_channel, each) for each in conv2d.RESULT_OF},
 }
