@@ -3,8 +3,4 @@
 RECORD(Entry, INDEX);
 typedef JOIN(INDEX, 2) EntryVector;
 
-INLINE Entry as_entry(EntryVector vector)
-{
-    const union { EntryVector vector; Entry entry; } both = {vector};
-    return both.entry;
-}
+INLINE Entry as_entry(EntryVector vector) { return (Entry){vector.x, vector.y}; }

@@ -15,11 +15,6 @@ typedef struct {
     Column columns;
 } Panel;
 
-// A row of the product: its offsets in the image and in the output.
-typedef struct {
-    INDEX image, out;
-} Offsets;
-
 #if BY_GROUP
 #define PIXEL(p) vload16(0, p)
 #define PIXEL_LANES 16
@@ -87,17 +82,18 @@ KERNEL pack(POINTER(T, weights), POINTER(REAL, packed), POINTER(Panel, panel_tab
 #ifdef KERNEL_multiply
 #define SUBTOTAL (CHAINS_IN_A_SUBTOTAL * CHAIN)
 
-// The offsets of `count` rows from `first` on, a run along the fastest axis at a time.
-INLINE void find_rows(Offsets *rows, __global const RowAxis *axes, INDEX first, int count)
+// The offsets, in the image and in the output, of `count` rows from `first` on.
+INLINE void find_rows(INDEX *images, INDEX *outs, __global const RowAxis *axes, INDEX first,
+                      int count)
 {
     INDEX i = first % axes[0].length, j = first / axes[0].length % axes[1].length;
     INDEX k = first / axes[0].length / axes[1].length;
-    for (int row = 0; row < count; i = 0) {
-        const Offsets start = {j * axes[1].image + k * axes[2].image,
-                               j * axes[1].out + k * axes[2].out};
-        for (; i < axes[0].length && row < count; i++, row++)
-            rows[row] = (Offsets){start.image + i * axes[0].image, start.out + i * axes[0].out};
-        if (++j == axes[1].length)
+    for (int row = 0; row < count; row++) {
+        images[row] = i * axes[0].image + j * axes[1].image + k * axes[2].image;
+        outs[row] = i * axes[0].out + j * axes[1].out + k * axes[2].out;
+        if (++i == axes[0].length)
+            i = 0, j++;
+        if (j == axes[1].length)
             j = 0, k++;
     }
 }
@@ -119,8 +115,8 @@ KERNEL multiply(POINTER(REAL, image), POINTER(REAL, packed), EPILOGUE_PARAMETERS
     __global const Panel *panel = panel_table + number;
     __global const REAL *panel_weights = packed + number * length * 16;
     const int count = min((long)task_rows, row_count - first_row);
-    Offsets rows[TASK_ROWS];
-    find_rows(rows, row_axes, first_row, count);
+    INDEX row_images[TASK_ROWS], row_outs[TASK_ROWS];
+    find_rows(row_images, row_outs, row_axes, first_row, count);
 
     // Each level is short: terms add up in chains, chains in `totals`, and those in `earlier`.
     Lanes totals[TASK_ROWS], earlier[TASK_ROWS];
@@ -132,7 +128,7 @@ KERNEL multiply(POINTER(REAL, image), POINTER(REAL, packed), EPILOGUE_PARAMETERS
             __global const REAL *pixels[BLOCK_ROWS];
             Lanes sums[BLOCK_ROWS];
             UNROLL for (int i = 0; i < BLOCK_ROWS; i++) {
-                pixels[i] = image + panel->head.image + rows[min(row + i, count - 1)].image;
+                pixels[i] = image + panel->head.image + row_images[min(row + i, count - 1)];
                 sums[i] = 0;
             }
             for (long k = first; k < end; k++) {
@@ -156,7 +152,7 @@ KERNEL multiply(POINTER(REAL, image), POINTER(REAL, packed), EPILOGUE_PARAMETERS
         __global OUT *target = out + panel->columns.out[lane];
         const REAL shift = LOAD(T, bias, panel->columns.bias[lane]);
         for (int row = 0; row < count; row++)
-            finish(target + rows[row].out, results[row * 16 + lane], alpha, beta, shift);
+            finish(target + row_outs[row], results[row * 16 + lane], alpha, beta, shift);
     }
 }
 #endif

@@ -5,6 +5,7 @@
 #include "convolution/summation.cl"
 
 #define INDEX4 JOIN(INDEX, 4)
+#define ELEMENTS(vector) vector.x, vector.y, vector.z, vector.w
 #define PIXELS ((OUTPUTS - 1) * STRIDE + (TAPS - 1) * DILATION + 1)
 
 RECORD(Origin, INDEX);
@@ -29,10 +30,11 @@ KERNEL strips(CORRELATION_PARAMETERS, POINTER(INDEX4, inner), POINTER(INDEX4, ou
     const INDEX me = get_global_id(0), high = me / inner_origins, low = me - high * inner_origins;
     if (me >= threads)
         return;
-    Origin origin;
-    UNROLL for (int i = 0; i < sizeof(Origin) / sizeof(INDEX4); i++)
-        vstore4(inner[i * inner_origins + low] + outer[i * outer_origins + high], i,
-                (INDEX *)&origin);
+    // Mesa's rusticl loses vectors that are stored over a struct, so it is filled by value.
+    INDEX4 vectors[3];
+    UNROLL for (int i = 0; i < 3; i++)
+        vectors[i] = inner[i * inner_origins + low] + outer[i * outer_origins + high];
+    const Origin origin = {ELEMENTS(vectors[0]), ELEMENTS(vectors[1]), ELEMENTS(vectors[2])};
     REAL sums[WIDTH * FILTERS * OUTPUTS];
     UNROLL for (int i = 0; i < WIDTH * FILTERS * OUTPUTS; i++)
         sums[i] = 0;
