@@ -86,15 +86,18 @@ KERNEL pack(POINTER(T, weights), POINTER(REAL, packed), POINTER(Panel, panel_tab
 INLINE void find_rows(INDEX *images, INDEX *outs, __global const RowAxis *axes, INDEX first,
                       int count)
 {
-    INDEX i = first % axes[0].length, j = first / axes[0].length % axes[1].length;
-    INDEX k = first / axes[0].length / axes[1].length;
-    for (int row = 0; row < count; row++) {
-        images[row] = i * axes[0].image + j * axes[1].image + k * axes[2].image;
-        outs[row] = i * axes[0].out + j * axes[1].out + k * axes[2].out;
-        if (++i == axes[0].length)
-            i = 0, j++;
-        if (j == axes[1].length)
-            j = 0, k++;
+    const INDEX length = axes[0].length, image_step = axes[0].image, out_step = axes[0].out;
+    // A run along the fastest axis at a time.
+    for (int row = 0, run; row < count; row += run) {
+        const INDEX outer = (first + row) / length, i = first + row - outer * length;
+        const INDEX k = outer / axes[1].length, j = outer - k * axes[1].length;
+        const INDEX image = i * image_step + j * axes[1].image + k * axes[2].image;
+        const INDEX out = i * out_step + j * axes[1].out + k * axes[2].out;
+        run = min(length - i, (INDEX)(count - row));
+        for (int n = 0; n < run; n++) {
+            images[row + n] = image + n * image_step;
+            outs[row + n] = out + n * out_step;
+        }
     }
 }
 
