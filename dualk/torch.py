@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import compress
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ Lengths = int | Sequence[int]
 
 
 # Dynamo would trace into the planners, and turn their NumPy into PyTorch.
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def conv2d(
     input: Tensor,
     weight: Tensor,
@@ -32,7 +32,15 @@ def conv2d(
     *,
     precision: str = "full",
 ) -> Tensor:
-    """As `torch.nn.functional.conv2d`, but TF32 is used only with `precision="tf32"`."""
+    """A 2-D convolution with autograd, in place of `torch.nn.functional.conv2d`.
+
+    Parameters
+    ----------
+    input, weight, bias, stride, padding, dilation, groups
+        As in PyTorch.
+    precision : {"full", "tf32"}, default "full"
+        TF32 is used only if this says so, whatever PyTorch's own settings are.
+    """
     for name, tensor in ("input", input), ("weight", weight), ("bias", bias):
         if not isinstance(tensor, Tensor) and (name != "bias" or tensor is not None):
             raise TypeError(f"{name} must be a Tensor, not {type(tensor).__name__}")
@@ -42,31 +50,39 @@ def conv2d(
         raise TypeError(f"input must be on the CPU or a CUDA device, not on {input.device}")
     options = _Options(_frozen(stride), _frozen(padding), _frozen(dilation), groups, precision)
     if input.ndim == 3:
-        return _Convolve.apply(*_autocast(input[None], weight, bias), options)[0]
-    return _Convolve.apply(*_autocast(input, weight, bias), options)
+        return _convolve(*_autocast(input[None], weight, bias), options)[0]
+    return _convolve(*_autocast(input, weight, bias), options)
 
 
 class Conv2d(torch.nn.Conv2d):
-    """As `torch.nn.Conv2d`, with the same parameters and state, and a `precision`."""
+    """A layer like `torch.nn.Conv2d`, with the same arguments and state, and a `precision`."""
 
     def __init__(self, *args: Any, precision: str = "full", **kwargs: Any):
         super().__init__(*args, **kwargs)
         self.precision = precision
 
     def forward(self, input: Tensor) -> Tensor:
-        padding = self.padding
+        padding: Lengths | str = self.padding
         if self.padding_mode != "zeros":
             margins, padding = self._reversed_padding_repeated_twice, 0
             input = torch.nn.functional.pad(input, margins, self.padding_mode)
         geometry = self.stride, padding, self.dilation, self.groups
-        return conv2d(input, self.weight, self.bias, *geometry, precision=self.precision)
+        y: Tensor = conv2d(input, self.weight, self.bias, *geometry, precision=self.precision)
+        return y
 
 
 def convert(model: torch.nn.Module, *, precision: str = "full") -> torch.nn.Module:
-    """Turn each plain `torch.nn.Conv2d` of `model` into a `Conv2d`, in place, and return it."""
+    """Turn each plain `torch.nn.Conv2d` of a model into a `Conv2d`.
+
+    Parameters
+    ----------
+    model : torch.nn.Module
+        It is changed in place, keeps its parameters, and is returned.
+    precision : {"full", "tf32"}, default "full"
+    """
     for module in model.modules():
         if type(module) in (torch.nn.Conv2d, Conv2d):
-            module.__class__, module.precision = Conv2d, precision
+            module.__class__, vars(module)["precision"] = Conv2d, precision
     return model
 
 
@@ -89,13 +105,13 @@ class _Convolve(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
-        differentiate = _Differentiate.apply if torch.is_grad_enabled() else _gradients
+        differentiate = _differentiate if torch.is_grad_enabled() else _gradients
         (x, w), wanted = ctx.saved_tensors, ctx.needs_input_grad[:3]
         return *differentiate(grad_y, x, w, wanted, ctx.options), None
 
 
 class _Differentiate(torch.autograd.Function):
-    """The gradients are bilinear, so their own gradients are convolutions again."""
+    """The gradients as a function. They are bilinear, so their own are convolutions again."""
 
     @staticmethod
     def forward(
@@ -112,17 +128,21 @@ class _Differentiate(torch.autograd.Function):
         grad_y, x, w = ctx.saved_tensors
         along_x = torch.zeros_like(x) if along_x is None else along_x
         along_w = torch.zeros_like(w) if along_w is None else along_w
-        of_grad_y = _Convolve.apply(along_x, w, along_bias, ctx.options)
-        of_grad_y = of_grad_y + _Convolve.apply(x, along_w, None, ctx.options)
+        of_grad_y = _convolve(along_x, w, along_bias, ctx.options)
+        of_grad_y = of_grad_y + _convolve(x, along_w, None, ctx.options)
         wanted = *ctx.needs_input_grad[1:3], False
-        of_x, of_w, _ = _Differentiate.apply(grad_y, along_x, along_w, wanted, ctx.options)
+        of_x, of_w, _ = _differentiate(grad_y, along_x, along_w, wanted, ctx.options)
         return of_grad_y, of_x, of_w, None, None
+
+
+_convolve: Callable[..., Tensor] = _Convolve.apply
+_differentiate: Callable[..., tuple[Tensor | None, ...]] = _Differentiate.apply
 
 
 def _gradients(
     grad_y: Tensor, x: Tensor, w: Tensor, wanted: tuple[bool, ...], options: _Options
 ) -> tuple[Tensor | None, ...]:
-    """Of x, w and bias."""
+    """The gradients of x, w and bias."""
     out = (
         torch.empty_like(x) if wanted[0] else None,
         torch.empty_like(w) if wanted[1] else None,
@@ -139,7 +159,7 @@ def _output_shape(x: torch.Size, w: torch.Size, options: _Options) -> tuple[int,
 
 
 def _frozen(lengths: Any) -> Any:
-    """Hashable. PyTorch also takes a sequence of one value for both axes."""
+    """Lengths that can be hashed. PyTorch also takes a sequence of one value for both axes."""
     if isinstance(lengths, tuple | list):
         return lengths[0] if len(lengths) == 1 else tuple(lengths)
     return lengths
@@ -155,7 +175,7 @@ def _autocast(*tensors: Any) -> Sequence[Tensor | None]:
 
 
 def _memory_format(*tensors: Tensor) -> torch.memory_format:
-    """PyTorch's rule: channels last, if any operand is plainly so."""
+    """The output's format, by PyTorch's rule: channels last, if any operand is plainly so."""
     for tensor in tensors:
         if tensor.is_contiguous(memory_format=torch.channels_last) and not tensor.is_contiguous():
             return torch.channels_last

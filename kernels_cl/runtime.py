@@ -165,7 +165,7 @@ class OpenCLDevice(Device):
     def has_passed(self, marker: Any, wait: bool) -> bool:
         if wait:
             marker.wait()
-        return marker.command_execution_status <= cl.command_execution_status.COMPLETE
+        return bool(marker.command_execution_status <= cl.command_execution_status.COMPLETE)
 
     def shut_down(self) -> None:
         """A CPU's buffers are NumPy's memory, which must outlive the kernels."""

@@ -11,7 +11,7 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from contextlib import suppress
 
 from dualk.runtime import children, kernel_cache
@@ -33,7 +33,11 @@ def precompile(jobs: Sequence[CompileJob]) -> None:
     missing = [job for job in jobs if not kernel_cache.holds(cache_key(*job))]
     if len(missing) < _FEWEST_KERNELS:
         return
-    with ThreadPoolExecutor(min(len(missing), _cores()) - 1) as pool:
+    # While Python exits, it refuses to start a pool.
+    with (
+        suppress(RuntimeError),
+        futures.ThreadPoolExecutor(min(len(missing), _cores()) - 1) as pool,
+    ):
         pool.map(_compile_elsewhere, missing[1:])
         compile_kernel(*missing[0])
 

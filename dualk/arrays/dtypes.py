@@ -1,7 +1,7 @@
 """The element types that dualk holds."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import ml_dtypes
 import numpy as np
@@ -22,6 +22,11 @@ float_limits: Callable[[np.dtype], Any] = ml_dtypes.finfo
 _NATIVE = {order: each for each in ALL for order in (each, each.newbyteorder())}
 
 
+class _HasDtype(Protocol):
+    @property
+    def dtype(self) -> np.dtype: ...
+
+
 def kind(dtype: np.dtype) -> str:
     """NumPy's letter for it, but "f" for bfloat16 too."""
     return "f" if dtype.kind == "V" and dtype in _NATIVE else dtype.kind
@@ -38,7 +43,7 @@ def supported(dtype: DTypeLike, device: Device, name: str) -> np.dtype:
     return native
 
 
-def common_float(operands: Mapping[str, Any]) -> np.dtype:
+def common_float(operands: Mapping[str, _HasDtype | None]) -> np.dtype:
     """The dtype of the first of some arrays, by name, which all that are not None must have."""
     (first, dtype), *others = ((name, a.dtype) for name, a in operands.items() if a is not None)
     if kind(dtype) != "f":

@@ -103,7 +103,7 @@ class Layout(Frozen):
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        return self.shapes.prod(axis=1)
+        return np.asarray(self.shapes.prod(axis=1))
 
     @cached_property
     def extents(self) -> tuple[np.ndarray, np.ndarray]:

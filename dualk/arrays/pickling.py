@@ -89,5 +89,5 @@ def _home(description: tuple[str, str, int]) -> Device:
 
 
 # Set from here, since the loaders need the classes.
-Array.__reduce__ = lambda self: (load_array, (array_state(self),))  # type: ignore[method-assign]
-Ragged.__reduce__ = lambda self: (load_ragged, (ragged_state(self),))  # type: ignore[method-assign]
+Array.__reduce__ = lambda self: (load_array, (array_state(self),))  # type: ignore[method-assign, arg-type]
+Ragged.__reduce__ = lambda self: (load_ragged, (ragged_state(self),))  # type: ignore[method-assign, arg-type]

@@ -136,7 +136,7 @@ class Ragged:
     def addresses(self) -> np.ndarray:
         """The address of each item's first element."""
         bases = np.array([base.address for base in self.bases], np.int64)
-        return bases[self.layout.buffers] + self.layout.offsets * self.dtype.itemsize
+        return np.asarray(bases[self.layout.buffers] + self.layout.offsets * self.dtype.itemsize)
 
     @cached_property
     def item_bounds(self) -> tuple[np.ndarray, np.ndarray]:

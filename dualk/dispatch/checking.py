@@ -21,8 +21,8 @@ def wrong_elements(actual: np.ndarray, expected: np.ndarray, allowed: Any = None
     """
     if allowed is None:
         bits = f"u{actual.itemsize}"
-        return actual.view(bits) != expected.view(bits)
+        return np.asarray(actual.view(bits) != expected.view(bits))
     with np.errstate(all="ignore"):
         near = np.abs(actual.astype(np.float64) - expected) <= allowed
     same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-    return ~(same | (near & np.isfinite(expected)))
+    return np.asarray(~(same | (near & np.isfinite(expected))))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dualk.runtime.device import Binder, Command, Device, Parameter, Slot, chain, filled
+from dualk.runtime.device import Binder, Command, Device, Parameter, Slot, filled
 from dualk.runtime.memory import ALIGNMENT, NULL, Block, DevicePointer
 
 
@@ -125,7 +125,7 @@ class Plan:
     def load(self) -> None:
         """Compile the kernels, and learn what they take from a call. This ends the planning."""
         positions: dict[Input, int] = {}
-        self._binders = [self._load(launch, positions) for launch in self.launches]
+        self._binder = self.device.link([self._load(each, positions) for each in self.launches])
         self.inputs = [*positions]
 
     def workspace(self) -> Block | None:
@@ -144,8 +144,7 @@ class Plan:
 
     def bind(self, values: Sequence[Any], workspace: Block | None) -> Command:
         """The command that runs it on a stream, for the values of its inputs and a workspace."""
-        bound = *values, workspace and workspace.pointer
-        return chain([binder(bound) for binder in self._binders])
+        return self._binder((*values, workspace and workspace.pointer))
 
     def _load(self, launch: Launch, positions: dict[Input, int]) -> Binder:
         kernel, grid, threads, given = launch

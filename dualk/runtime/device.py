@@ -202,6 +202,10 @@ class Device(ABC):
         if stream is not self.last_stream:
             self.submit(lambda own: self._order(own, stream))
 
+    def link(self, binders: Sequence[Binder]) -> Binder:
+        """One binder for the launches of a plan, which run in order."""
+        return lambda values: chain([binder(values) for binder in binders])
+
     def capture(self, command: Command) -> Command:
         """A command that does the same, and starts sooner if it is run often: a CUDA graph."""
         return command

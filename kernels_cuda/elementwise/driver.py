@@ -7,7 +7,7 @@ from dualk.dispatch.plans import Variant
 from dualk.ops.elementwise.planning.rectangles import Rectangle, is_aligned_run, plan_rectangle
 from dualk.ops.elementwise.problem import Problem
 from dualk.runtime.device import Device
-from kernels_cuda.runtime import copy_rectangle, fill_rectangle
+from kernels_cuda.commands import copy_rectangle, fill_rectangle
 
 _LARGEST_COPY = 32 << 20
 

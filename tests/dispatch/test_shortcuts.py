@@ -8,6 +8,7 @@ import pytest
 
 import dualk
 from dualk import dispatch, ops
+from tests.helpers.interchange import keep_busy
 
 
 @pytest.fixture
@@ -90,8 +91,10 @@ def test_the_workspace_may_move_between_calls(accelerator, checks):
 
 def test_new_arrays_of_a_known_layout_are_not_checked(accelerator, checks):
     w = dualk.asarray(np.ones((2, 1, 1, 1), np.float32), device=accelerator)
-    images = [dualk.asarray(np.full((1, 1, 3, 3), n, "f4"), device=accelerator) for n in range(6)]
+    images = [dualk.asarray(np.full((1, 1, 3, 3), n, "f4"), device=accelerator) for n in range(30)]
     dispatch.forget_plans()
+    keep_busy(accelerator)
+    checks.reset_mock()
     ys = [ops.conv2d(x, w) for x in images]
     gradients = [ops.conv2d_backward(y, x, w) for y, x in zip(ys, images, strict=True)]
     assert checks.call_count == 2

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar, Unpack, overload
 
 import numpy as np
@@ -274,7 +274,7 @@ def _results(transform: Any, **call: Any) -> dict[str, np.ndarray]:
     """The new value of each output, with `transform` applied to every factor of every term."""
     layer, beta = call["layer"], transform(float(call["beta"]))
     upstream = transform(before_activation(call["activation"], call["grad_y"], call["y"]))
-    gradients = {
+    gradients: dict[str, Callable[[], Any]] = {
         "grad_x": lambda: input_gradient(layer, upstream, transform(call["w"])),
         "grad_w": lambda: weight_gradient(layer, upstream, transform(call["x"])),
         "grad_bias": lambda: upstream.sum(axis=(0, 2, 3)),

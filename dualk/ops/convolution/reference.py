@@ -38,9 +38,9 @@ def weight_gradient(layer: Layer, grad_y: np.ndarray, x: np.ndarray) -> np.ndarr
 
 def activate(activation: str | None, z: np.ndarray) -> np.ndarray:
     if activation == "relu":
-        return np.maximum(z, 0)
+        return np.asarray(np.maximum(z, 0))
     if activation == "sigmoid":
-        return 1 / (1 + np.exp(-z))
+        return np.asarray(1 / (1 + np.exp(-z)))
     return np.tanh(z) if activation == "tanh" else z
 
 
@@ -52,14 +52,14 @@ def before_activation(activation: str | None, grad_y: np.ndarray, y: Any) -> np.
     y = y.astype(np.float64)
     if activation == "relu":
         return np.where(y <= 0, 0, grad_y)
-    return grad_y * (1 - y) * (1 + y if activation == "tanh" else y)
+    return np.asarray(grad_y * (1 - y) * (1 + y if activation == "tanh" else y))
 
 
 def with_spread(magnitude: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """With 1,000 outputs or more, accuracy is that of the whole, and errors may spread evenly."""
     if sums.size < 1000:
         return magnitude
-    return magnitude + np.sqrt(np.mean(np.where(np.isfinite(sums), sums, 0) ** 2))
+    return np.asarray(magnitude + np.sqrt(np.mean(np.where(np.isfinite(sums), sums, 0) ** 2)))
 
 
 def allowed_error(
@@ -73,7 +73,7 @@ def allowed_error(
     # An activation is good to a few units in the last place of the type that it is computed in.
     units = 1 if dtype in dtypes.NARROW_FLOATS else 4
     rounding = units * float(limits.eps) * np.abs(result) + float(limits.smallest_subnormal)
-    return relative * magnitude + rounding
+    return np.asarray(relative * magnitude + rounding)
 
 
 def _by_pixel(layer: Layer, array: np.ndarray) -> np.ndarray:

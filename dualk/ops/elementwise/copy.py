@@ -127,7 +127,7 @@ def _diagonal(triangle: Any, k: Any) -> int:
         raise TypeError(f"k must be an integer, not {type(k).__name__}") from None
     if k and triangle is None:
         raise ValueError(f"k is {k}, which means nothing without a triangle")
-    return k
+    return int(k)
 
 
 def _triangle_of(src: Operand, sign: int, k: int) -> tuple[Operand, Triangle]:

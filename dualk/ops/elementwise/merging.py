@@ -115,7 +115,7 @@ def _part(items: tuple[_Item, ...], inc: bool, triangle: Triangle | None = None)
 def _fits(scale: Any, dtype: np.dtype) -> bool:
     wide = np.frombuffer(scale, dtypes.accumulator(dtype))
     with np.errstate(over="ignore"):
-        return wide.astype(dtype).astype(wide.dtype).tobytes() == scale
+        return bool(wide.astype(dtype).astype(wide.dtype).tobytes() == scale)
 
 
 def _is_large(item: _Item) -> bool:

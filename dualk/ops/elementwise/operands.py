@@ -74,7 +74,8 @@ def source(
     if not isinstance(value, Array) and not (is_many(value) and len(value)):
         value = convert(name, [] if is_many(value) else value, dst.dtype)
         if not value.ndim:
-            return value[()]
+            scalar: np.generic = value[()]
+            return scalar
     return stage.input(name, value)
 
 

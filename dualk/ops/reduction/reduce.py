@@ -111,7 +111,7 @@ def reference(x: np.ndarray, op: str, axes: tuple[int, ...], out: np.ndarray) ->
     out[...] = _exact(x, op, axes, wide).reshape(out.shape)
 
 
-def _exact(x: np.ndarray, op: str, axes: tuple[int, ...], wide: np.dtype) -> np.ndarray:
+def _exact(x: np.ndarray, op: str, axes: tuple[int, ...], wide: np.dtype) -> Any:
     over: dict[str, Any] = {"axis": axes, "keepdims": True}
     if op in POSITIONS:
         return getattr(x, op)(axis=axes[0] if len(axes) == 1 else None, keepdims=True)
@@ -130,7 +130,7 @@ def _exact(x: np.ndarray, op: str, axes: tuple[int, ...], wide: np.dtype) -> np.
     return getattr(x, op)(**over)
 
 
-def _sum(x: np.ndarray, axes: tuple[int, ...], wide: np.dtype) -> np.ndarray:
+def _sum(x: np.ndarray, axes: tuple[int, ...], wide: np.dtype) -> Any:
     """NumPy adds as a tree only along a dense axis, and float64 terms have no wider dtype."""
     if wide != np.float64 or (x.dtype in dtypes.FLOATS and x.dtype != wide):
         return x.sum(axes, wide, keepdims=True)
