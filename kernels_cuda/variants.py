@@ -4,7 +4,16 @@ from collections.abc import Sequence
 from functools import partial
 
 from dualk.dispatch import Op, Variant
-from dualk.ops import conv2d, conv2d_backward, copy, elementwise_inc, multi_gemv, reduce, reset
+from dualk.ops import (
+    conv2d,
+    conv2d_backward,
+    copy,
+    elementwise_inc,
+    multi_gemv,
+    random,
+    reduce,
+    reset,
+)
 
 
 def _elementwise(by_driver: bool) -> Sequence[Variant]:
@@ -16,6 +25,12 @@ def _elementwise(by_driver: bool) -> Sequence[Variant]:
 
 def _gemv() -> Sequence[Variant]:
     from kernels_cuda.gemv import VARIANTS
+
+    return VARIANTS
+
+
+def _philox() -> Sequence[Variant]:
+    from kernels_cuda.philox import VARIANTS
 
     return VARIANTS
 
@@ -38,6 +53,7 @@ Op.of(reset).register("cuda", partial(_elementwise, by_driver=True))
 Op.of(copy).register("cuda", partial(_elementwise, by_driver=True))
 Op.of(elementwise_inc).register("cuda", partial(_elementwise, by_driver=False))
 Op.of(multi_gemv).register("cuda", _gemv)
+Op.of(random).register("cuda", _philox)
 Op.of(reduce).register("cuda", _reduction)
 Op.of(conv2d).register("cuda", partial(_convolution, is_forward=True))
 Op.of(conv2d_backward).register("cuda", partial(_convolution, is_forward=False))

@@ -15,6 +15,7 @@ __all__ = [
     "copy",
     "elementwise_inc",
     "multi_gemv",
+    "random",
     "reduce",
     "reset",
     "variants",
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from dualk.ops.elementwise.elementwise_inc import elementwise_inc
     from dualk.ops.elementwise.reset import reset
     from dualk.ops.gemv.multi_gemv import multi_gemv
+    from dualk.ops.philox.random import random
     from dualk.ops.reduction.reduce import reduce
 else:
     lazy.export_lazily(
@@ -38,6 +40,7 @@ else:
             "elementwise.elementwise_inc": "elementwise_inc",
             "elementwise.reset": "reset",
             "gemv.multi_gemv": "multi_gemv",
+            "philox.random": "random",
             "reduction.reduce": "reduce",
         },
     )

@@ -45,6 +45,7 @@ def jobs(batch: int) -> Iterator[Job]:
         lambda new: {"a": new(_SIDE, 1), "x": new(_SIDE), "y": new(_SIDE, _SIDE)},
     )
     yield Job(ops.multi_gemv, lambda new: {"A": new(_SIDE, _SIDE), "x": new(_SIDE)})
+    yield Job(ops.random, lambda new: {"out": new(_SIDE, _SIDE)})
     for axis in None, 0, 1:
         yield Job(ops.reduce, partial(_reduction, axis))
     for layer in LAYERS:

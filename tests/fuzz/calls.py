@@ -154,6 +154,15 @@ def reduce(draw):
     return arguments
 
 
+def random(draw):
+    out = draw.output(_shape(draw), _float(draw))
+    distribution = draw.compiled("law", "uniform", "normal")
+    dtype = draw.compiled("counter", np.dtype(np.int32), *dtypes.INTEGERS)
+    counter = draw.input((), dtype) if draw.chance(0.4) else draw.between(-(2**63), 2**64 - 1)
+    seed = draw.pick(0, 1, draw.between(0, 2**64 - 1))
+    return {"out": out, "distribution": distribution, "seed": seed, "counter": counter}
+
+
 def multi_gemv(draw):
     dtype = _float(draw)
     batch = draw.compiled("batch", (), (), (), (1,), (3,), (4,), (7,), (16,), (33,))
@@ -279,7 +288,16 @@ def conv2d_backward(draw):
 
 DRAWERS = {
     drawer.__name__: drawer
-    for drawer in (reset, copy, elementwise_inc, reduce, multi_gemv, conv2d, conv2d_backward)
+    for drawer in (
+        reset,
+        copy,
+        elementwise_inc,
+        reduce,
+        random,
+        multi_gemv,
+        conv2d,
+        conv2d_backward,
+    )
 }
 
 

@@ -61,7 +61,9 @@ def _run_recording(draw, device):
     All values are whole numbers, so the order of a sum does not show, and errors cannot grow.
     """
     cheap = [op for op in sorted(DRAWERS) if not op.startswith("conv2d")]
-    subjects = [*cheap, draw.compiled("further op", *cheap, *sorted(DRAWERS))]
+    # Random values are no whole numbers.
+    cheap.remove("random")
+    subjects = [*cheap, draw.compiled("further op", *cheap, *sorted({*DRAWERS} - {"random"}))]
     subjects = draw.shuffled(subjects)[: draw.between(1, len(subjects))]
     program = []
     for op in (draw.pick(*subjects) for _ in range(draw.between(2, 8))):

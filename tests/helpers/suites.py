@@ -10,6 +10,7 @@ from tests.ops.convolution import refusals as convolution_refusals
 from tests.ops.convolution import samples as convolution
 from tests.ops.elementwise import copy_samples, elementwise_inc_samples, reset_samples
 from tests.ops.gemv import samples as gemv
+from tests.ops.philox import samples as philox
 from tests.ops.reduction import samples as reduction
 
 _FLOAT32 = [np.dtype(np.float32)]
@@ -27,6 +28,7 @@ SUITES = {
     ),
     "multi_gemv": Suite(dtypes.FLOATS, gemv.SAMPLES, gemv.REFUSALS),
     "outer": outer_product.SUITE,
+    "random": Suite(dtypes.FLOATS, philox.SAMPLES, philox.REFUSALS),
     "reduce": Suite(dtypes.ALL, reduction.SAMPLES, reduction.REFUSALS),
     "reset": Suite(_FLOAT32, reset_samples.SAMPLES, reset_samples.REFUSALS),
 }

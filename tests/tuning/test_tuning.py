@@ -71,6 +71,7 @@ CALLS = {
     "copy": lambda new: (([new(6)], [new(6)]), {"inc": True}),
     "elementwise_inc": lambda new: ((new(4, 1), new(5), new(4, 5)), {}),
     "multi_gemv": lambda new: ((new(4, 5), new(5), new(4)), {"beta": 1}),
+    "random": lambda new: ((new(4, 5), "normal"), {"seed": 3}),
     "reduce": lambda new: ((new(4, 5),), {"axis": 0, "out": new(5)}),
     "conv2d": lambda new: ((new(1, 2, 5, 5), new(3, 2, 3, 3)), {"out": new(1, 3, 3, 3)}),
     "conv2d_backward": lambda new: (
