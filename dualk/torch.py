@@ -67,8 +67,8 @@ class Conv2d(torch.nn.Conv2d):
             margins, padding = self._reversed_padding_repeated_twice, 0
             input = torch.nn.functional.pad(input, margins, self.padding_mode)
         geometry = self.stride, padding, self.dilation, self.groups
-        y: Tensor = conv2d(input, self.weight, self.bias, *geometry, precision=self.precision)
-        return y
+        # Nothing may follow this call, or torch.compile would resume tracing with its result.
+        return conv2d(input, self.weight, self.bias, *geometry, precision=self.precision)  # type: ignore[no-any-return]
 
 
 def convert(model: torch.nn.Module, *, precision: str = "full") -> torch.nn.Module:

@@ -12,7 +12,7 @@ from typing import ClassVar
 from unittest import mock
 
 import dualk
-from dualk import dispatch
+from dualk import dispatch, ops
 
 from . import awkward, conv2d, libraries, moves, multi_gemv, reduce
 from .common import DEVICES, SMALL, Absent, Benchmark, Timed, among, require_op, tracker
@@ -20,6 +20,7 @@ from .libraries import Call, Dualk, back_to_back, device_named
 
 _CALLS = 100
 """Few enough to fit in a driver's queue, so that the host never waits for the device."""
+_RUNS = 1 if SMALL else 5
 _IMPORTS = 1 if SMALL else 5
 _AWKWARD = [f"{name} {scale}" for name in awkward.CALLS for scale in awkward.SCALES]
 
@@ -64,10 +65,35 @@ class RepeatedCall(Timed):
 
     def measure(self, case: str, device: str) -> float:
         library = Dualk(device)
-        run = back_to_back(_warm_call(library, case))(_CALLS)
-        times = timeit.repeat(run, setup=library.device.synchronize, number=1, repeat=5)
-        library.device.synchronize()
-        return statistics.median(times) / _CALLS
+        return _host_seconds(library, _warm_call(library, case))
+
+
+class NewArrays(Timed):
+    """The host's time for a call on arrays that it has not seen.
+
+    The layer is small, and the outputs are allocated. Each call's input lies at a new address.
+    """
+
+    op = "conv2d_backward"
+    params: ClassVar = [["conv2d", "both gradients"], DEVICES]
+    param_names: ClassVar = ["case", "device"]
+
+    def measure(self, case: str, device: str) -> float:
+        library = Dualk(device)
+        shape, w = (2, 32, 8, 8), library.normal((32, 32, 3, 3))
+        images = iter([*library.normal(((_RUNS + 1) * _CALLS, *shape))])
+        if case == "conv2d":
+            return _host_seconds(library, lambda: ops.conv2d(next(images), w, padding=1))
+        gradients = partial(ops.conv2d_backward, library.normal(shape), padding=1, wrt=("x", "w"))
+        return _host_seconds(library, lambda: gradients(next(images), w))
+
+
+def _host_seconds(library: Dualk, call: libraries.Call) -> float:
+    """The median of some runs, after one that warms up."""
+    run = back_to_back(call)(_CALLS)
+    times = timeit.repeat(run, setup=library.device.synchronize, number=1, repeat=_RUNS + 1)
+    library.device.synchronize()
+    return statistics.median(times[1:]) / _CALLS
 
 
 class Planning(Timed):
