@@ -7,6 +7,7 @@ import sys
 import tempfile
 import timeit
 import tracemalloc
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 from unittest import mock
