@@ -87,17 +87,18 @@ INLINE void find_rows(INDEX *images, INDEX *outs, __global const RowAxis *axes, 
                       int count)
 {
     const INDEX length = axes[0].length, image_step = axes[0].image, out_step = axes[0].out;
-    // A run along the fastest axis at a time.
-    for (int row = 0, run; row < count; row += run) {
-        const INDEX outer = (first + row) / length, i = first + row - outer * length;
-        const INDEX k = outer / axes[1].length, j = outer - k * axes[1].length;
-        const INDEX image = i * image_step + j * axes[1].image + k * axes[2].image;
-        const INDEX out = i * out_step + j * axes[1].out + k * axes[2].out;
-        run = min(length - i, (INDEX)(count - row));
-        for (int n = 0; n < run; n++) {
-            images[row + n] = image + n * image_step;
-            outs[row + n] = out + n * out_step;
+    // One flat loop: with a loop for each run along the fastest axis, Mesa's rusticl goes wrong.
+    INDEX i = length, image = 0, out = 0;
+    for (int row = 0; row < count; row++, i++) {
+        if (i == length) {
+            const INDEX outer = (first + row) / length, k = outer / axes[1].length;
+            const INDEX j = outer - k * axes[1].length;
+            i = first + row - outer * length;
+            image = j * axes[1].image + k * axes[2].image;
+            out = j * axes[1].out + k * axes[2].out;
         }
+        images[row] = image + i * image_step;
+        outs[row] = out + i * out_step;
     }
 }
 
