@@ -36,7 +36,14 @@ def _philox() -> Sequence[Variant]:
 
 
 def _reduction() -> Sequence[Variant]:
+    from dualk.ops.reduction.planning.items import for_one_array
     from kernels_cl.reduction import VARIANTS
+
+    return [*for_one_array(VARIANTS), *_reduction_of_items()]
+
+
+def _reduction_of_items() -> Sequence[Variant]:
+    from kernels_cl.reduction.items import VARIANTS
 
     return VARIANTS
 

@@ -64,6 +64,11 @@ def bits(dtype: np.dtype) -> np.dtype:
     return np.dtype(f"u{dtype.itemsize}")
 
 
+def passed_as(dtype: np.dtype) -> np.dtype:
+    """The type of a kernel's parameter for a scalar."""
+    return bits(dtype) if dtype.kind == "b" else accumulator(dtype)
+
+
 def index_type(largest: int) -> np.dtype:
     """The narrowest index for values up to `largest`, with room to step past them."""
     return np.dtype(np.int32 if largest < 2**31 - 2**24 else np.int64)

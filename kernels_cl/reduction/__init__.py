@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from dualk.arrays import dtypes
 from dualk.dispatch.plans import Plan, Variant
 from dualk.ops.reduction.planning.contract import Axis, Fold, Job, Loads
 from dualk.ops.reduction.planning.launches import Backend, Launches
@@ -14,6 +11,7 @@ from dualk.ops.reduction.problem import Problem
 from dualk.ops.sizes import ceil_div
 from dualk.runtime.device import Device
 from kernels_cl.compiler import Kernel
+from kernels_cl.reduction.states import macros_of
 
 _CPU_VECTOR = 16
 _CPU_ROWS = Loads(depth=16, width=4 * _CPU_VECTOR)
@@ -24,31 +22,15 @@ _CPU_GROUP_ELEMENTS = 1 << 15
 
 def _kernel(name: str, fold: Fold, loads: Loads, device: Device, threads: int) -> Kernel:
     on_cpu = name.startswith("cpu_")
-    far, shift = fold.scaling
-    suffix = "" if fold.value == np.float64 else "f"
-    powers = {"LARGE": far, "SMALL": -far, "UP": shift, "DOWN": -shift}
     return Kernel.of(
         "reduction/cpu.cl" if on_cpu else "reduction/gpu.cl",
         f"reduce_{name}",
         Job,
         Axis,
-        OP=fold.op.upper(),
-        ELEMENT=fold.element,
-        LOADED=dtypes.accumulator(fold.element),
-        VALUE=fold.value,
-        MASK=np.dtype(f"i{fold.value.itemsize}"),
-        INTEGER=fold.integer,
-        RESULT=fold.result,
-        PRECISE="double" if device.has_float64 else "float",
-        AS_TRUTH=fold.as_truth,
-        SCALED=fold.scaled,
-        TAGGED=fold.tagged,
+        **macros_of(fold, device, _CPU_VECTOR if on_cpu else None),
         DEPTH=loads.depth,
         WIDTH=loads.width,
-        PADDED=fold.value.itemsize != fold.integer.itemsize,
         AS_VECTOR=loads.as_vector,
-        VECTOR=_CPU_VECTOR if on_cpu else "",
-        **{macro: f"0x1p{exponent}{suffix}" for macro, exponent in powers.items()},
         **{f"KERNEL_{name}": 1},
     )
 

@@ -2,8 +2,6 @@
 // A core reads several distant streams faster than one, so each step takes from several.
 #include "reduction/steps.cl"
 
-#define IOTA ((Tags)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15))
-
 // Up to 16 elements, `stride` apart.
 INLINE Elements gather(__global const ELEMENT *source, INTEGER stride, int count, LOADED neutral)
 {
@@ -19,8 +17,6 @@ INLINE Elements gather(__global const ELEMENT *source, INTEGER stride, int count
 }
 
 #if defined(KERNEL_cpu_rows)
-#define MERGE_WITH(lanes) total = merge(total, state_of(total.value.lanes, total.tag.lanes))
-
 // The vectors of a run that start at `at`, `at + gap` and so on, before `stop`.
 INLINE State fold(__global const ELEMENT *run, int at, int stop, int gap, INTEGER stride,
                   int length, LOADED neutral)
@@ -60,10 +56,7 @@ KERNEL reduce_cpu_rows(POINTER(ELEMENT, x), PARAMETERS)
                 total = merge(total, state);
             }
         }
-        MERGE_WITH(s89abcdef01234567);
-        MERGE_WITH(s45670123cdef89ab);
-        MERGE_WITH(s23016745ab89efcd);
-        MERGE_WITH(s1032547698badcfe);
+        MERGE_ELEMENTS(total);
         EMIT(output, row, total.value.s0, total.tag.s0);
     }
 }

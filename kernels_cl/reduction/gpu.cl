@@ -35,28 +35,6 @@ INLINE void load(LOADED *into, __global const ELEMENT *source, bool is_there, LO
         result = nodes[2 * count - 2]; \
     }
 
-// Leaves in lane 0 the `count` totals of all lanes, whose work-items lie `spacing` apart.
-// A lane hands in its states only once, so one barrier a round is enough.
-#define MERGE_LANES(totals, count, spacing) \
-    __local VALUE handed_values[count * THREADS]; \
-    __local INTEGER handed_tags[TAGGED ? count * THREADS : 1]; \
-    for (int span = 1; span < lanes; span *= 2) { \
-        const int role = lane & (2 * span - 1); \
-        if (role == span) \
-            UNROLL for (int each = 0; each < count; each++) { \
-                handed_values[each * THREADS + me] = totals[each].value; \
-                if (TAGGED) \
-                    handed_tags[each * THREADS + me] = totals[each].tag; \
-            } \
-        barrier(CLK_LOCAL_MEM_FENCE); \
-        if (role == 0 && lane + span < lanes) \
-            UNROLL for (int each = 0; each < count; each++) { \
-                const int slot = each * THREADS + me + span * spacing; \
-                const State other = state_of(handed_values[slot], TAGGED ? handed_tags[slot] : 0); \
-                totals[each] = merge(totals[each], other); \
-            } \
-    }
-
 #if defined(KERNEL_rows)
 // Neighbouring lanes read a dense run as aligned vectors, and its two edges one by one.
 KERNEL reduce_rows(POINTER(ELEMENT, x), PARAMETERS)

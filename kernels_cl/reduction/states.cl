@@ -104,3 +104,34 @@ INLINE State merge(State a, State b)
 #else
 #define FINISH(value, tag, terms) (value)
 #endif
+
+// Leaves in lane 0 the `count` totals of all lanes, whose work-items lie `spacing` apart.
+// A lane hands in its states only once, so one barrier a round is enough.
+#define MERGE_LANES(totals, count, spacing) \
+    __local VALUE handed_values[count * THREADS]; \
+    __local INTEGER handed_tags[TAGGED ? count * THREADS : 1]; \
+    for (int span = 1; span < lanes; span *= 2) { \
+        const int role = lane & (2 * span - 1); \
+        if (role == span) \
+            UNROLL for (int each = 0; each < count; each++) { \
+                handed_values[each * THREADS + me] = totals[each].value; \
+                if (TAGGED) \
+                    handed_tags[each * THREADS + me] = totals[each].tag; \
+            } \
+        barrier(CLK_LOCAL_MEM_FENCE); \
+        if (role == 0 && lane + span < lanes) \
+            UNROLL for (int each = 0; each < count; each++) { \
+                const int slot = each * THREADS + me + span * spacing; \
+                const State other = state_of(handed_values[slot], TAGGED ? handed_tags[slot] : 0); \
+                totals[each] = merge(totals[each], other); \
+            } \
+    }
+
+// For vectors of 16: their elements' positions, and a merge that leaves the total in each element.
+#define IOTA ((Tags)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15))
+#define MERGE_WITH(state, order) state = merge(state, state_of(state.value.order, state.tag.order))
+#define MERGE_ELEMENTS(state) \
+    MERGE_WITH(state, s89abcdef01234567); \
+    MERGE_WITH(state, s45670123cdef89ab); \
+    MERGE_WITH(state, s23016745ab89efcd); \
+    MERGE_WITH(state, s1032547698badcfe)

@@ -11,7 +11,6 @@ from dualk.arrays import dtypes
 from dualk.arrays.array import Array
 from dualk.arrays.layout import ArrayLayout, Shape, axis_order
 from dualk.arrays.overlap import identical
-from dualk.dispatch.arguments import flag
 from dualk.dispatch.calls import Call
 from dualk.dispatch.staging import Stage
 
@@ -23,6 +22,8 @@ MOST_ELEMENTS = 1 << 46
 
 
 class Problem(NamedTuple):
+    """All that a plan for a single array depends on."""
+
     op: str
     x: ArrayLayout
     axes: tuple[int, ...]
@@ -37,6 +38,7 @@ class Problem(NamedTuple):
 
 
 def result_dtype(op: str, dtype: np.dtype) -> np.dtype:
+    """NumPy's dtype for a reduction of some dtype."""
     if op in POSITIONS:
         return np.dtype(np.int64)
     if op in ("any", "all"):
@@ -48,14 +50,16 @@ def result_dtype(op: str, dtype: np.dtype) -> np.dtype:
     return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
 
 
-def prepare(stage: Stage, x: Any, op: Any, axis: Any, keepdims: Any, out: Any) -> Call:
+def check_op(op: Any) -> None:
     if not isinstance(op, str):
         raise TypeError(f"op must be the name of a reduction, not {type(op).__name__}")
     if op not in OPS:
         raise ValueError(f"op {op!r} is not one of {', '.join(OPS)}")
-    keepdims = flag("keepdims", keepdims)
-    source = stage.input("x", x)
-    axes = _reduced_axes(op, axis, source.shape)
+
+
+def prepare_one(stage: Stage, source: Array, op: str, axis: Any, keepdims: bool, out: Any) -> Call:
+    """The call for a single array."""
+    axes = reduced_axes(op, axis, source.shape)
     if op in EXTREMES and not all(source.shape[each] for each in axes):
         raise ValueError(f"x {source.shape} is empty along axis {axis}, so it has no {op}")
     shown = [each for each in range(source.ndim) if keepdims or each not in axes]
@@ -74,7 +78,8 @@ def prepare(stage: Stage, x: Any, op: Any, axis: Any, keepdims: Any, out: Any) -
     return Call(problem, {"x": source, "op": op, "axes": axes, "out": result}, result)
 
 
-def _reduced_axes(op: str, axis: Any, shape: Shape) -> tuple[int, ...]:
+def reduced_axes(op: str, axis: Any, shape: Shape) -> tuple[int, ...]:
+    """A user's `axis`, checked and in ascending order."""
     if axis is None:
         return tuple(range(len(shape)))
     given = axis if isinstance(axis, tuple) and op not in POSITIONS else (axis,)

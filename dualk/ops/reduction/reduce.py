@@ -7,18 +7,20 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 
-from dualk.arrays import dtypes
 from dualk.arrays.array import Array
-from dualk.arrays.hints import ArrayLike, Output
-from dualk.dispatch.calls import Cost
+from dualk.arrays.hints import ArrayLike, ArraysLike, Outputs
+from dualk.arrays.ragged import Ragged
+from dualk.dispatch.arguments import flag, is_many
+from dualk.dispatch.calls import Call, Cost
 from dualk.dispatch.op import Op
+from dualk.dispatch.staging import Stage
 from dualk.dispatch.tuning_keys import by_layout, ignored
-from dualk.ops.reduction.problem import EXTREMES, POSITIONS, Problem, prepare
+from dualk.ops.reduction import items
+from dualk.ops.reduction import reference as single
+from dualk.ops.reduction.items import Extents, ItemsProblem, identity, prepare_items
+from dualk.ops.reduction.merging import MERGING
+from dualk.ops.reduction.problem import Problem, check_op, prepare_one
 from dualk.runtime.discovery import DeviceLike
-
-_SUM_ERROR = {np.dtype(np.float32): 2e-6, np.dtype(np.float64): 1e-13}
-"""As a share of the sum of magnitudes, by the dtype that accumulates."""
-
 
 Reduction = Literal["sum", "prod", "min", "max", "mean", "argmin", "argmax", "any", "all", "norm"]
 Axes = int | tuple[int, ...] | None
@@ -32,13 +34,13 @@ class _Options(TypedDict, total=False):
 
 @overload
 def reduce(
-    x: ArrayLike,
+    x: ArraysLike,
     op: Reduction = ...,
     axis: Axes = None,
     *,
-    out: Output,
+    out: Outputs,
     **options: Unpack[_Options],
-) -> Output: ...
+) -> Outputs: ...
 @overload
 def reduce(
     x: Array,
@@ -48,6 +50,15 @@ def reduce(
     out: None = None,
     **options: Unpack[_Options],
 ) -> Array: ...
+@overload
+def reduce(
+    x: Ragged,
+    op: Reduction = ...,
+    axis: Axes = None,
+    *,
+    out: None = None,
+    **options: Unpack[_Options],
+) -> Ragged: ...
 @overload
 def reduce(
     x: np.ndarray,
@@ -65,29 +76,30 @@ def reduce(
     *,
     out: None = None,
     **options: Unpack[_Options],
-) -> Array | np.ndarray: ...
+) -> Array | np.ndarray | Ragged | list[np.ndarray]: ...
 def reduce(
-    x: ArrayLike,
+    x: ArraysLike,
     op: Reduction = "sum",
     axis: Axes = None,
     *,
     keepdims: bool = False,
-    out: ArrayLike | None = None,
+    out: ArraysLike | None = None,
     device: DeviceLike = None,
     variant: str | None = None,
 ) -> object:
-    """Reduce an array over some axes, with NumPy's result and dtype.
+    """Reduce an array, or each of many, over some axes, with NumPy's result and dtype.
 
     Parameters
     ----------
-    x : array_like
+    x : array_like, Ragged or list of arrays
     op : {"sum", "prod", "min", "max", "mean", "argmin", "argmax", "any", "all", "norm"}
     axis : int or tuple of int, optional
         By default, all. "argmin" and "argmax" take one axis or all.
     keepdims : bool, default False
         Keep the reduced axes, with length 1.
-    out : array, optional
-        Of the result's shape and dtype. By default it is allocated.
+    out : array, Ragged or list of arrays, optional
+        Of the result's shape and dtype. By default it is allocated. For many arrays, it may also
+        be one array whose first axis numbers the results.
     device : Device or str, optional
         Where the call runs if no operand is on a device.
     variant : str, optional
@@ -95,8 +107,8 @@ def reduce(
 
     Returns
     -------
-    out : array
-        A NumPy array if `x` is on the host.
+    out : array, Ragged or list of arrays
+        A Ragged has the result of each item. NumPy arrays if `x` is on the host.
 
     Examples
     --------
@@ -106,55 +118,29 @@ def reduce(
     return REDUCE.run(x, op, axis, keepdims, out, device, variant)
 
 
-def reference(x: np.ndarray, op: str, axes: tuple[int, ...], out: np.ndarray) -> None:
-    wide = np.dtype(np.float64) if out.dtype in dtypes.FLOATS else out.dtype
-    out[...] = _exact(x, op, axes, wide).reshape(out.shape)
+def prepare(stage: Stage, x: Any, op: Any, axis: Any, keepdims: Any, out: Any) -> Call:
+    check_op(op)
+    keepdims = flag("keepdims", keepdims)
+    # An empty list has always been one array with no elements.
+    if not (isinstance(x, Ragged) or (is_many(x) and len(x))):
+        return prepare_one(stage, stage.input("x", x), op, axis, keepdims, out)
+    given = stage.inputs("x", x)
+    extents = Extents.of(op, axis, given.layout.ranks, given.layout.shapes)
+    return prepare_items(stage, identity(given.dtype), [given], extents, op, keepdims, out, True)
 
 
-def _exact(x: np.ndarray, op: str, axes: tuple[int, ...], wide: np.dtype) -> Any:
-    over: dict[str, Any] = {"axis": axes, "keepdims": True}
-    if op in POSITIONS:
-        return getattr(x, op)(axis=axes[0] if len(axes) == 1 else None, keepdims=True)
-    if op == "prod":
-        return x.prod(dtype=wide, **over)
-    if op == "sum":
-        return _sum(x, axes, wide)
-    if op == "mean":
-        return _sum(x, axes, wide) / math.prod(x.shape[axis] for axis in axes)
-    if op == "norm":
-        # Scaling by a power of two is exact, and keeps the squares in range.
-        sizes = np.abs(x, dtype=wide)
-        _, exponents = np.frexp(sizes.max(initial=0, where=np.isfinite(sizes), **over))
-        squares = np.square(np.ldexp(sizes, -exponents))
-        return np.ldexp(np.sqrt(_sum(squares, axes, wide)), exponents)
-    return getattr(x, op)(**over)
+def reference(**arguments: Any) -> None:
+    (items if "program" in arguments else single).reference(**arguments)
 
 
-def _sum(x: np.ndarray, axes: tuple[int, ...], wide: np.dtype) -> Any:
-    """NumPy adds as a tree only along a dense axis, and float64 terms have no wider dtype."""
-    if wide != np.float64 or (x.dtype in dtypes.FLOATS and x.dtype != wide):
-        return x.sum(axes, wide, keepdims=True)
-    kept = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
-    rows = np.moveaxis(x, axes, range(-len(axes), 0)).astype(wide, order="C", copy=False)
-    return rows.reshape(*kept, math.prod(x.shape[axis] for axis in axes)).sum(axis=-1)
+def tolerance(**arguments: Any) -> list[Any]:
+    allowed: list[Any] = (items if "program" in arguments else single).tolerance(**arguments)
+    return allowed
 
 
-def tolerance(x: np.ndarray, op: str, axes: tuple[int, ...], out: np.ndarray) -> list[Any]:
-    if out.dtype not in dtypes.FLOATS:
-        return [None]
-    if op in EXTREMES:
-        # Zeros of either sign tie, and so do all NaNs.
-        return [0]
-    wide, accumulator = np.dtype(np.float64), dtypes.accumulator(out.dtype)
-    share = _SUM_ERROR[accumulator]
-    if op == "prod":
-        share = x.size // max(out.size, 1) * float(np.finfo(accumulator).eps)
-    rounding = np.spacing(np.abs(_exact(x, op, axes, wide)).astype(out.dtype))
-    allowed = share * _exact(np.abs(x, dtype=wide), op, axes, wide) + rounding
-    return [allowed.reshape(out.shape)]
-
-
-def cost(problem: Problem) -> Cost:
+def cost(problem: Problem | ItemsProblem) -> Cost:
+    if isinstance(problem, ItemsProblem):
+        return items.cost(problem)
     x, out = problem.x, problem.out
     distinct = math.prod(n for n, stride in zip(x.shape, x.strides, strict=True) if stride or not n)
     flops = x.size * (2 if problem.op == "norm" else 1)
@@ -168,4 +154,5 @@ REDUCE = Op(
     cost=cost,
     tolerance=tolerance,
     tuning_key={"x": by_layout, "out": ignored},
+    merging=MERGING,
 )

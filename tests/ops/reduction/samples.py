@@ -136,6 +136,52 @@ SAMPLES = [
 ]
 
 
+def _of_items(name: str, op: str, dtype: str, make: Callable[[Sampler], dict[str, Any]]) -> Sample:
+    return Sample(
+        f"{op} of items, {name}", lambda s: {"op": op, **make(s)}, dtypes=[np.dtype(dtype)]
+    )
+
+
+SAMPLES += [
+    _of_items(
+        "any shapes",
+        "sum",
+        "f4",
+        lambda s: {"x": [s.random(*shape) for shape in [(), (0,), (5,), (3, 41), (1300,)]]},
+    ),
+    _of_items(
+        "down columns",
+        "sum",
+        "f4",
+        lambda s: {
+            "x": [s.random(300, 3), s.random(4, 40)[::-1], s.new_buffer().random(2, 0)],
+            "axis": 0,
+            "out": [s.poisoned(3), s.poisoned(80)[::-2], s.poisoned(0)],
+        },
+    ),
+    _of_items(
+        "a stack out",
+        "argmax",
+        "f4",
+        lambda s: {
+            "x": [_coarse(s, 1500)[::-1], _coarse(s, 70, 4)[:, 1:], _coarse(s, 6, 5).T],
+            "out": s.poisoned(3, dtype="i8"),
+        },
+    ),
+    _of_items(
+        "over their own ends",
+        "sum",
+        "f4",
+        lambda s: {
+            "x": [a := s.random(3, 4, 5), b := s.random(2, 9)],
+            "axis": -1,
+            "keepdims": True,
+            "out": [a[..., :1], b[..., 8:]],
+        },
+    ),
+]
+
+
 def _refusal(name: str, error: type[Exception], message: str, **arguments: Any) -> Refusal:
     """A call on an x of shape (2, 3), where a function stands for an array that it makes."""
 
@@ -157,7 +203,34 @@ REFUSALS = [
     _refusal("axes of argmax", TypeError, "an integer or None for argmax", op="argmax", axis=(0,)),
     _refusal("keepdims is text", TypeError, "keepdims must be True or False", keepdims="no"),
     _refusal("complex x", TypeError, "x has dtype complex", x=np.ones(3, complex)),
-    _refusal("many arrays", TypeError, "x must be one array", x=lambda s: [s.random(2)] * 2),
+    _refusal(
+        "an empty item",
+        ValueError,
+        "item 1 is empty along axis None, so it has no min",
+        op="min",
+        x=lambda s: [s.random(2), s.random(0)],
+    ),
+    _refusal(
+        "an item without the axis",
+        IndexError,
+        r"axis 1 is out of bounds for x \(2,\)",
+        axis=1,
+        x=lambda s: [s.random(2, 2), s.random(2)],
+    ),
+    _refusal(
+        "too few outputs",
+        ValueError,
+        "out has 1 items, and there are 2 results",
+        x=lambda s: [s.random(2)] * 2,
+        out=lambda s: s.random(1),
+    ),
+    _refusal(
+        "an output of another shape",
+        ValueError,
+        r"out\[1\] has shape \(1,\), but the result has shape \(\)",
+        x=lambda s: [s.random(2)] * 2,
+        out=lambda s: [s.random(), s.random(1)],
+    ),
     _refusal("max of nothing", ValueError, r"x \(0,\) is empty", op="max", x=lambda s: s.random(0)),
     _refusal(
         "argmin of empty rows",

@@ -13,7 +13,7 @@ import numpy as np
 
 from dualk.arrays import dtypes
 from dualk.arrays.layout import ArrayLayout
-from dualk.ops.reduction.problem import EXTREMES, POSITIONS, Problem
+from dualk.ops.reduction.problem import EXTREMES, POSITIONS, result_dtype
 
 
 class Fold(NamedTuple):
@@ -31,11 +31,11 @@ class Fold(NamedTuple):
     """Whether this is a norm whose squares could leave the range of `value`."""
 
     @classmethod
-    def of(cls, problem: Problem, has_float64: bool) -> Fold:
-        op, dtype = problem.op, problem.x.dtype
+    def of(cls, op: str, dtype: np.dtype, reach: int, has_float64: bool) -> Fold:
+        """The arithmetic for elements of a dtype, whose numbers and offsets go up to `reach`."""
         element, result = (
-            np.dtype(np.uint8) if view.dtype == bool else view.dtype
-            for view in (problem.x, problem.out)
+            np.dtype(np.uint8) if each.kind == "b" else each
+            for each in (dtype, result_dtype(op, dtype))
         )
         value = dtypes.accumulator(element if op in EXTREMES else result)
         may_overflow = op == "norm" and dtype in dtypes.FLOATS and dtype != np.float16
@@ -46,7 +46,7 @@ class Fold(NamedTuple):
             value = np.dtype(np.float64)
         elif value.itemsize < 4:
             value = np.dtype(np.int32)
-        integer = dtypes.index_type(max(_reach(problem.x), _reach(problem.out)))
+        integer = dtypes.index_type(reach)
         as_truth = op in ("any", "all") or dtype.kind == "b"
         scaled = may_overflow and value == dtypes.accumulator(dtype)
         return cls(op, element, value, integer, result, as_truth, scaled)
@@ -75,7 +75,7 @@ class Fold(NamedTuple):
         return (352, 688) if self.value == np.float64 else (44, 86)
 
 
-def _reach(view: ArrayLayout) -> int:
+def reach_of(view: ArrayLayout) -> int:
     """A bound on the numbers and the offsets of a view's elements."""
     steps = zip(view.shape, view.strides, strict=True)
     return max(view.size, sum((length - 1) * abs(stride) for length, stride in steps))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualk.dispatch.plans import Null, Operand, Plan, Scratch
-from dualk.ops.reduction.planning.contract import Axis, Fold, Job, Loads
+from dualk.ops.reduction.planning.contract import Axis, Fold, Job, Loads, reach_of
 from dualk.ops.reduction.planning.loops import arrange
 from dualk.ops.reduction.problem import Problem
 from dualk.ops.sizes import ceil_div, power_of_two_from, power_of_two_up_to
@@ -48,7 +48,8 @@ class Launches:
     """The plan of one problem, while it is being built."""
 
     def __init__(self, backend: Backend, problem: Problem, device: Device):
-        self.fold = fold = Fold.of(problem, device.has_float64)
+        reach = max(reach_of(problem.x), reach_of(problem.out))
+        self.fold = fold = Fold.of(problem.op, problem.x.dtype, reach, device.has_float64)
         self.loops = loops = arrange(problem)
         self.x = Operand("x", fold.element, offset=loops.x_offset * fold.element.itemsize)
         self.out = Operand("out", fold.result, offset=loops.out_offset * fold.result.itemsize)
