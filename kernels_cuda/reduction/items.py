@@ -37,6 +37,7 @@ _MOST_REGISTERS = 80
 def items(config: KernelConfig) -> Callable[..., None]:
     fold, threads, depth, arrays = config.fold, config.threads, config.depth, sum(config.are_arrays)
     value_type, integer, tagged, axis_size = fold.value, fold.integer, fold.tagged, arrays + 2
+    columns, nodes = arrays + 1, 2 * depth - 1
     lift, merge, finish = lifter(fold), merger(fold), finisher(fold)
     merge_lanes, advance = lane_merger(fold, 1, threads), _advancer(integer, arrays)
     read_chunk, state_of = _chunk_reader(config.are_arrays, integer, depth), _state_maker(config)
@@ -63,9 +64,9 @@ def items(config: KernelConfig) -> Callable[..., None]:
         is_busy = output < job.outputs
 
         # These hold an offset in each array, and then one in out or among the positions.
-        row, here = registers(integer, arrays + 1), registers(integer, arrays + 1)
-        strides = registers(integer, arrays + 1)
-        for each in unrolled(arrays + 1):
+        row, here = registers(integer, columns), registers(integer, columns)
+        strides = registers(integer, columns)
+        for each in unrolled(columns):
             row[each] = (job + _JOB_SIZE)[each] if each < arrays else job.out
             strides[each] = run[1 + each]
         advance(row, kept, output if is_busy else cast(integer, 0))
@@ -73,12 +74,12 @@ def items(config: KernelConfig) -> Callable[..., None]:
         nothing, no_tag = lift(neutral, int32(0))
         total, total_tag = registers(value_type, 1), registers(integer, 1)
         total[0], total_tag[0] = nothing, no_tag
-        found, found_tags = registers(value_type, 2 * depth), registers(integer, 2 * depth)
+        found, found_tags = registers(value_type, nodes), registers(integer, nodes)
         length, steps_in_run = run[0], job.steps_in_run
         step = cast(integer, part * job.steps_in_part)
         end = min(cast(integer, step + job.steps_in_part), job.steps)
         while step < end and is_busy:
-            for each in unrolled(arrays + 1):
+            for each in unrolled(columns):
                 here[each] = row[each] if each < arrays else 0
             which_run = cast(integer, 0)
             if step >= steps_in_run:
@@ -98,7 +99,7 @@ def items(config: KernelConfig) -> Callable[..., None]:
                 found[depth + node], found_tags[depth + node] = merge(
                     found[a], found_tags[a], found[b], found_tags[b]
                 )
-            root = 2 * depth - 2
+            root = nodes - 1
             total[0], total_tag[0] = merge(total[0], total_tag[0], found[root], found_tags[root])
             step = cast(integer, step + 1)
 
