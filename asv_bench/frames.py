@@ -23,6 +23,7 @@ NAMES = {
     "torch:cpu": "PyTorch on the CPU",
     "cupy": "CuPy",
     "numpy": "NumPy",
+    "scipy:cpu": "SciPy",
     "nengo_ocl:gpu": "nengo-ocl",
     "nengo_ocl:cpu": "nengo-ocl on the CPU",
     "clblast:gpu": "CLBlast",

@@ -14,6 +14,7 @@ __all__ = [
     "Op",
     "Ragged",
     "Recording",
+    "Sparse",
     "Terms",
     "Tuning",
     "asarray",
@@ -24,6 +25,7 @@ __all__ = [
     "ops",
     "ragged",
     "record",
+    "sparse",
     "terms",
     "tune",
     "zeros",
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from dualk.arrays.array import Array
     from dualk.arrays.creation import asarray, empty, ragged, zeros
     from dualk.arrays.ragged import Ragged
+    from dualk.arrays.sparse import Sparse, sparse
     from dualk.arrays.terms import Terms, terms
     from dualk.dispatch import Op
     from dualk.recording import Recording, call_on_host, record
@@ -47,6 +50,7 @@ else:
             "arrays.array": "Array",
             "arrays.creation": "asarray empty ragged zeros",
             "arrays.ragged": "Ragged",
+            "arrays.sparse": "Sparse sparse",
             "arrays.terms": "Terms terms",
             "dispatch": "Op",
             "ops": "ops",

@@ -41,6 +41,8 @@ class Kernel(NamedTuple):
     """Whether it has instructions that later GPUs lack, and so is compiled for, say, sm_90a."""
     fetches_lines: bool = False
     """Whether a load that misses L2 fetches its whole line, for neighbours that read it later."""
+    streams_vectors: bool = False
+    """Whether the vectors of `load_or` bypass L1, and so leave it to what is read again."""
 
 
 class Binary(NamedTuple):
@@ -121,6 +123,8 @@ def to_ptx(kernel: Kernel, signature: Signature, threads: int, capability: tuple
         cc=(*capability, "a") if kernel.is_specific else capability,
         launch_bounds=(threads, min(kernel.resident_groups, room // threads)),
     )
+    if kernel.streams_vectors and capability >= (7, 0):
+        ptx = ptx.replace("@there ld.global.v", "@there ld.global.nc.L1::no_allocate.v")
     if kernel.fetches_lines and capability >= (7, 5):
         # LLVM cannot say this, and loads written in inline PTX cost it registers.
         return re.sub(r"\bld\.global(\.nc)?", r"\g<0>.L2::128B", ptx)

@@ -5,12 +5,14 @@ team then does one task. `dualk.ops.gemv.planning` makes the tables and explains
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from dualk.arrays.dtypes import accumulator
 from dualk.dispatch.plans import Plan, Variant
 from dualk.ops.gemv.planning.launches import UNIFORM, KernelConfig, plan_launches
 from dualk.ops.gemv.planning.products import PARTIAL
+from dualk.ops.gemv.planning.sparse import can_mask, should_mask
 from dualk.ops.gemv.planning.tasks import LAST, UNIT, Product, Task, record_width
 from dualk.ops.gemv.planning.teams import (
     ACROSS,
@@ -49,6 +51,7 @@ from kernels_cuda.primitives import (
     thread,
     unrolled,
 )
+from kernels_cuda.sparse import sparse_kernels
 
 THREADS = 128
 TILE_SIZE = len(Tile._fields)
@@ -290,12 +293,16 @@ def teams_kernel(config: KernelConfig) -> Callable[..., None]:
     return kernel
 
 
-def plan_teams(problem: Problem, device: Device) -> Plan:
+def plan_teams(problem: Problem, device: Device, is_masked: bool = False) -> Plan:
     def kernel(config: KernelConfig) -> Kernel:
         groups = REGISTER_FILE // (THREADS * registers_needed(config, device.capability))
         return Kernel(teams_kernel, (config,), resident_groups=groups, fetches_lines=True)
 
-    return plan_launches(problem, device, Teams(THREADS, device.compute_units), kernel)
+    teams = Teams(THREADS, device.compute_units)
+    return plan_launches(problem, device, teams, kernel, sparse_kernels(device, is_masked))
 
 
-VARIANTS = [Variant("teams", plan_teams)]
+VARIANTS = [
+    Variant("masked", partial(plan_teams, is_masked=True), can_mask, should_mask),
+    Variant("teams", plan_teams),
+]

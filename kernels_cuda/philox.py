@@ -21,6 +21,7 @@ from kernels_cuda.primitives import (
     quotient,
     record,
     registers,
+    rough_cos_sin,
     store,
     thread,
     unrolled,
@@ -49,6 +50,11 @@ def philox(words: Pointer, block: Any, counter: Any, seed: Any) -> None:
     words[0], words[1], words[2], words[3] = a, b, c, d
 
 
+@device_function
+def exact_cos_sin(angle: float) -> tuple[float, float]:
+    return math.cos(angle), math.sin(angle)
+
+
 def random_kernel(config: KernelConfig) -> Callable[..., None]:
     dtype, is_normal, counter_dtype, threads, _ = config
     real, count, bits = (
@@ -59,6 +65,7 @@ def random_kernel(config: KernelConfig) -> Callable[..., None]:
     kept, draw_dtype = generator.kept_bits(dtype, is_normal), np.dtype(f"uint{bits}")
     dropped, is_read = np.uint64(bits - kept), counter_dtype is not None
     kept_scale, draw_scale, turn, minus_two = map(real.type, (2**-kept, 2**-bits, 2 * np.pi, -2))
+    half, cos_sin = real.type(0.5), exact_cos_sin if bits == 64 else rough_cos_sin
 
     def kernel(
         out: Pointer, axes: Pointer, counters: Pointer, counter: Any, seed: Any,
@@ -83,12 +90,10 @@ def random_kernel(config: KernelConfig) -> Callable[..., None]:
             if is_normal:
                 for pair in unrolled(count // 2):
                     share = cast(real, cast(draw_dtype, draws[2 * pair] | ONE)) * draw_scale
-                    radius, angle = (
-                        math.sqrt(minus_two * math.log(share)),
-                        turn * values[2 * pair + 1],
-                    )
-                    values[2 * pair] = radius * math.cos(angle)
-                    values[2 * pair + 1] = radius * math.sin(angle)
+                    radius = math.sqrt(minus_two * math.log(share))
+                    # The opposite direction, whose angle is from -π to π.
+                    cosine, sine = cos_sin(turn * (values[2 * pair + 1] - half))
+                    values[2 * pair], values[2 * pair + 1] = -radius * cosine, -radius * sine
             if is_dense and first + count <= size:
                 store(out + first, values, count)
                 continue

@@ -28,6 +28,19 @@ class _IsRagged(Protocol):
     def item_bounds(self) -> Any: ...
 
 
+class SparseLike(Protocol):
+    """A `dualk.Sparse`, or one of SciPy's sparse arrays or matrices."""
+
+    @property
+    def nnz(self) -> int: ...
+
+    @property
+    def shape(self) -> Any: ...
+
+    @property
+    def dtype(self) -> Any: ...
+
+
 Number = float | np.integer[Any] | np.floating[Any] | np.bool_
 AnyArray = _HasArray | _HasDLPack | _HasCudaInterface | _IsPyOpenCLArray
 """An array of dualk's, NumPy's or another library's."""

@@ -18,13 +18,14 @@ from dualk.arrays import dlpack, dtypes
 from dualk.arrays.array import Array
 from dualk.arrays.layout import VECTOR_BYTES, Shape, byte_bounds, dense_strides, view_of_address
 from dualk.arrays.ragged import Ragged
+from dualk.arrays.sparse import Sparse
 from dualk.arrays.terms import Terms
 from dualk.runtime import discovery
 from dualk.runtime.device import Device
 from dualk.runtime.loans import HostLoan, Loan
 from dualk.runtime.memory import DevicePointer
 
-OWN_TYPES = frozenset({Array, Ragged, Terms, np.ndarray, type(None), bool, int, float, str})
+OWN_TYPES = frozenset({Array, Ragged, Sparse, Terms, np.ndarray, type(None), bool, int, float, str})
 """The usual arguments, which need no closer look."""
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from dualk.arrays.array import Array
 from dualk.arrays.imports import torch_view
 from dualk.arrays.ragged import Ragged
+from dualk.arrays.sparse import Sparse
 from dualk.arrays.terms import Terms
 from dualk.runtime.device import Device
 
@@ -67,7 +68,11 @@ def _other_key(value: Any, operands: list[Operand] | None) -> object:
         return value
     if isinstance(value, np.generic):
         return kind, value.tobytes()
-    return fingerprint(kind, value, operands) if isinstance(value, tuple) else torch_view(value)
+    if kind is Sparse:
+        return fingerprint(value.packing, [value.placeholder], operands)
+    if isinstance(value, tuple) or (kind is list and Sparse in map(type, value)):
+        return fingerprint(kind, value, operands)
+    return torch_view(value)
 
 
 def layout_fingerprint(head: Hashable, values: Sequence[Any]) -> tuple[Hashable, list[Operand]]:

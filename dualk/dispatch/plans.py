@@ -108,7 +108,7 @@ class Plan:
     def scratch(self, count: int, dtype: DTypeLike) -> Scratch:
         """Reserve room for `count` values, which are undefined at the start of each call."""
         space = Scratch(np.dtype(dtype), -(-self.scratch_bytes // ALIGNMENT) * ALIGNMENT)
-        self.scratch_bytes = space.offset + max(count, 1) * space.dtype.itemsize
+        self.scratch_bytes = space.offset + max(int(count), 1) * space.dtype.itemsize
         return space
 
     def launch(

@@ -17,6 +17,7 @@ from dualk.arrays.combs import touched
 from dualk.arrays.layout import Layout, Shape, axis_order, without_repeats
 from dualk.arrays.overlap import Footprint, first_duplicates, overlaps
 from dualk.arrays.ragged import Ragged
+from dualk.arrays.sparse import Sparse, sparse
 from dualk.dispatch import outputs
 from dualk.dispatch.arguments import host_array, is_many, real_numbers
 from dualk.runtime import discovery, recorder
@@ -82,6 +83,14 @@ class Stage:
             if (borrowed := self._borrow(name, host)) is not None:
                 return borrowed
         return self.constant(name, host)
+
+    def sparse(self, name: str, value: Any) -> Sparse:
+        """A sparse matrix: dualk's own, or one of SciPy's."""
+        if isinstance(value, Sparse):
+            return value
+        self._refuse_host_operand(name)
+        self.is_repeatable = False
+        return sparse(value, device=self.device)
 
     def constant(self, name: str, values: np.ndarray) -> Array:
         """An array of host values that are copied now, even in a recording."""
@@ -337,7 +346,7 @@ def _devices_of(value: Any) -> set[Device]:
     """The devices of an argument's arrays, which are checked to be still there."""
     devices = set()
     for item in value if isinstance(value, list | tuple) else (value,):
-        if isinstance(item, Array | Ragged):
+        if isinstance(item, Array | Ragged | Sparse):
             devices.add(item.device)
             for block in item.movable_blocks:
                 block.check()

@@ -8,6 +8,7 @@ import numpy as np
 
 from dualk.arrays.array import Array
 from dualk.arrays.creation import asarray
+from dualk.arrays.sparse import Sparse, sparse
 from dualk.runtime.discovery import DeviceLike
 from dualk.testing.guards import Fence, gaps
 from dualk.testing.sampler import Sampler
@@ -26,6 +27,7 @@ class Mirror:
     """A sampler's arenas on a device, where its arrays keep strides, alignment and overlap."""
 
     def __init__(self, sampler: Sampler, device: DeviceLike):
+        self.device = device
         self.originals = sampler.arenas
         self.arenas = [asarray(arena, device=device) for arena in self.originals]
         self.spans: list[list[tuple[int, int]]] = [[] for _ in self.arenas]
@@ -45,6 +47,8 @@ class Mirror:
         return map_leaves(self._mirrored, arguments)
 
     def _mirrored(self, value: Any) -> Any:
+        if isinstance(value, Sparse):
+            return sparse(value, device=self.device)
         if (location := self.locate(value)) is None:
             return value
         arena = self.arenas[location[0]]

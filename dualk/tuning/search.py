@@ -12,6 +12,7 @@ from dualk.arrays.array import Array
 from dualk.arrays.creation import ragged
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.arrays.ragged import Ragged
+from dualk.arrays.sparse import Sparse, sparse
 from dualk.dispatch import Op, forget_plans, tuned
 from dualk.dispatch.checking import flatten, wrong_elements
 from dualk.dispatch.reference import on_host
@@ -116,6 +117,8 @@ def _copy(value: Any, device: Device) -> Any:
         return {name: _copy(item, device) for name, item in value.items()}
     if isinstance(value, Ragged):
         return ragged(value.numpy(), value.dtype, device=device)
+    if isinstance(value, Sparse):
+        return sparse(value, device=device)
     if isinstance(value, Array):
         return _copy_with_gaps(value, device)
     if isinstance(value, np.ndarray) and value.flags.writeable:

@@ -8,10 +8,12 @@ from dualk.dispatch.plans import Plan, Variant
 from dualk.ops.gemv.planning import chunks, teams
 from dualk.ops.gemv.planning.launches import UNIFORM, KernelConfig, plan_launches
 from dualk.ops.gemv.planning.products import PARTIAL
+from dualk.ops.gemv.planning.sparse import can_mask
 from dualk.ops.gemv.planning.tasks import LAST, UNIT, Product, Task, record_width
 from dualk.ops.gemv.problem import Problem
 from dualk.ops.sizes import power_of_two_up_to
 from kernels_cl.compiler import Kernel
+from kernels_cl.gemv.sparse import WHOLE_SLICES, sparse_kernels
 from kernels_cl.runtime import OpenCLDevice
 
 THREADS = 128
@@ -41,7 +43,7 @@ def _kernel(name: str, tile: type, config: KernelConfig, **macros: int | str) ->
     )
 
 
-def plan_teams(problem: Problem, device: OpenCLDevice) -> Plan:
+def plan_teams(problem: Problem, device: OpenCLDevice, is_masked: bool = False) -> Plan:
     room = device.local_memory // (teams.MOST_SUMS * accumulator(problem.dtype).itemsize)
     threads = power_of_two_up_to(min(THREADS, device.max_threads, room))
     is_nvidia = device.handle.platform.name == "NVIDIA CUDA"
@@ -56,12 +58,13 @@ def plan_teams(problem: Problem, device: OpenCLDevice) -> Plan:
         options = (f"-cl-nv-maxrregcount={min(cap, _MOST_REGISTERS)}",)
         return plain._replace(options=options) if is_nvidia else plain
 
-    return plan_launches(problem, device, teams.Teams(threads, device.compute_units), kernel)
+    scheduler = teams.Teams(threads, device.compute_units)
+    return plan_launches(problem, device, scheduler, kernel, sparse_kernels(device, is_masked))
 
 
 def plan_chunks(problem: Problem, device: OpenCLDevice) -> Plan:
     kernel = partial(_kernel, "chunks", chunks.Tile, HELD_SUMS=chunks.HELD_SUMS)
-    return plan_launches(problem, device, chunks.Chunks(), kernel)
+    return plan_launches(problem, device, chunks.Chunks(), kernel, WHOLE_SLICES)
 
 
 VARIANTS = [
@@ -71,5 +74,7 @@ VARIANTS = [
         supports=lambda problem, device: device.kind != "gpu",
         prefers=lambda problem, device: device.kind == "cpu",
     ),
+    # A further launch costs OpenCL more than a mask saves, unless x is known to be sparse.
+    Variant("masked", partial(plan_teams, is_masked=True), can_mask, lambda problem, device: False),
     Variant("teams", plan_teams),
 ]

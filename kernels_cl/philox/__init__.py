@@ -27,8 +27,8 @@ def _kernel(config: KernelConfig) -> Kernel:
         DRAW_BITS=generator.draw_bits(config.dtype),
         KEPT_BITS=generator.kept_bits(config.dtype, config.is_normal),
         ROUNDS=generator.ROUNDS,
-        LEFT_MULTIPLIER=f"{generator.MULTIPLIERS[0]}UL",
-        RIGHT_MULTIPLIER=f"{generator.MULTIPLIERS[1]}UL",
+        LEFT_MULTIPLIER=f"{generator.MULTIPLIERS[0]}U",
+        RIGHT_MULTIPLIER=f"{generator.MULTIPLIERS[1]}U",
         LOW_KEY_STEP=f"{generator.KEY_STEPS[0]}U",
         HIGH_KEY_STEP=f"{generator.KEY_STEPS[1]}U",
     )

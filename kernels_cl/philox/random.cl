@@ -7,10 +7,12 @@ RECORD(Axis, long);
 #define WIDE(T) T
 #define SPREAD(values, array) ((array)[0] = (values))
 #define POSITIONS 0
+#define HIGH_WORD(a, b) mul_hi(a, b)
 #else
 #define WIDE(T) JOIN(T, WIDTH)
 #define SPREAD(values, array) JOIN(vstore, WIDTH)(values, 0, array)
 #define POSITIONS (ulong8)(0, 1, 2, 3, 4, 5, 6, 7)
+#define HIGH_WORD(a, b) TO(uint, TO(ulong, a) * (ulong)(b) >> 32)
 #endif
 #define TO(T, value) JOIN(convert_, WIDE(T))(value)
 
@@ -29,9 +31,9 @@ INLINE void philox(WIDE(uint) *words, WIDE(ulong) block, ulong counter, ulong se
     WIDE(uint) c = (uint)counter, d = (uint)(counter >> 32);
     uint low_key = seed, high_key = seed >> 32;
     UNROLL for (int done = 0; done < ROUNDS; done++) {
-        const WIDE(ulong) left = TO(ulong, a) * LEFT_MULTIPLIER, right = TO(ulong, c) * RIGHT_MULTIPLIER;
-        a = TO(uint, right >> 32) ^ b ^ low_key, b = TO(uint, right);
-        c = TO(uint, left >> 32) ^ d ^ high_key, d = TO(uint, left);
+        const WIDE(uint) left = a, right = c;
+        a = HIGH_WORD(right, RIGHT_MULTIPLIER) ^ b ^ low_key, b = right * RIGHT_MULTIPLIER;
+        c = HIGH_WORD(left, LEFT_MULTIPLIER) ^ d ^ high_key, d = left * LEFT_MULTIPLIER;
         low_key += LOW_KEY_STEP, high_key += HIGH_KEY_STEP;
     }
     words[0] = a, words[1] = b, words[2] = c, words[3] = d;

@@ -39,6 +39,7 @@ __all__ = [
     "quotient",
     "record",
     "registers",
+    "rough_cos_sin",
     "shared",
     "shuffle_xor",
     "store",
@@ -184,6 +185,13 @@ def quotient(dividend: int, divisor: int) -> int:
     if dividend < 0 or divisor <= 0:
         raise ValueError(f"quotient({dividend}, {divisor}) is not defined")
     return dividend // divisor
+
+
+def rough_cos_sin(angle: Any) -> tuple[Any, Any]:
+    """The cosine and sine of a float32 from -π to π, to within 1e-6, in one instruction each."""
+    if not abs(angle) <= np.float32(np.pi):
+        raise ValueError(f"the angle {angle} is beyond π")
+    return np.cos(np.float32(angle)), np.sin(np.float32(angle))
 
 
 def registers(dtype: np.dtype, count: int) -> Pointer:

@@ -22,6 +22,7 @@ __all__ = [
     "inline",
     "int32",
     "quotient",
+    "rough_cos_sin",
     "shuffle_xor",
     "thread",
     "unrolled",
@@ -94,6 +95,16 @@ def quotient(typing: Any, dividend: Any, divisor: Any) -> Typed:
         return builder.udiv(*arguments)
 
     return dividend(dividend, dividend), emit
+
+
+@intrinsic
+def rough_cos_sin(typing: Any, angle: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        names = (f"llvm.nvvm.{name}.approx.f" for name in ("cos", "sin"))
+        values = [_call(builder, name, ir.FloatType(), arguments[0]) for name in names]
+        return context.make_tuple(builder, signature.return_type, values)
+
+    return types.UniTuple(types.float32, 2)(types.float32), emit
 
 
 class _Unrolled(types.SimpleIteratorType):

@@ -3,7 +3,9 @@
 import math
 
 import numpy as np
+import scipy.sparse
 
+import dualk
 from dualk.arrays import dtypes
 from dualk.ops.convolution.layer import (
     ACTIVATIONS,
@@ -210,8 +212,19 @@ def _list_of_products(draw, dtype, batch, budget):
             matrix = (rows, columns, *batch * draw.chance(0.15))
             terms.append((output, position(A, matrix), position(x, (columns, *batch))))
             columns = draw.pick(columns, draw.length(columns))
+    if draw.compiled("sparse", True, True, False) and draw.chance(0.35):
+        A = [_sparse(draw, a) if a.ndim == 2 and draw.chance(0.7) else a for a in A]
     table = {} if is_plain else {"terms": np.array(draw.shuffled(terms))}
     return {"A": A, "x": x} | table, shapes
+
+
+def _sparse(draw, dense):
+    """Some of a matrix's elements, in rows that are about equally full or very unequally."""
+    rng = draw.sampler.rng
+    shares = draw.pick(0.02, 0.3, 1, rng.random((len(dense), 1)) ** 6)
+    places = np.nonzero(rng.random(dense.shape) < shares)
+    entries = scipy.sparse.coo_array((dense[places].astype(float), places), dense.shape)
+    return dualk.sparse(entries, dense.dtype, device="numpy")
 
 
 def _convolution(draw):

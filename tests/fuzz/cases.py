@@ -39,7 +39,7 @@ def _run_call(draw, device, wanted):
     on_host, times = draw.chance(0.15), draw.pick(1, 1, 1, 1, 1, 3)
     try:
         with guarded_pool(device):
-            mirror = HostMirror(draw.sampler) if on_host else Mirror(draw.sampler, device)
+            mirror = HostMirror(draw.sampler, device) if on_host else Mirror(draw.sampler, device)
             names = ops.variants(op, **mirror.of(arguments), device=device)
             names = [name for name in names if name not in draw.avoided and wanted in (None, name)]
             if wanted and not names:

@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import numpy as np
+
 from dualk.arrays.layout import VECTOR_BYTES, view_of_address
 from dualk.runtime.memory import Block, DevicePointer
 from dualk.testing.guards import pool_that_takes
@@ -41,12 +43,14 @@ def trimmed(sampler, arguments):
 class HostMirror(Mirror):
     """The arenas as NumPy's own memory, for calls that take and give ndarrays."""
 
-    def __init__(self, sampler):
+    def __init__(self, sampler, device):
+        """Sparse matrices go to the `device`."""
         super().__init__(sampler, "numpy")
+        self.device = device
 
     def _mirrored(self, value):
-        if (array := super()._mirrored(value)) is value:
-            return value
+        if (array := super()._mirrored(value)) is value or not isinstance(value, np.ndarray):
+            return array
         view = view_of_address(array.pointer.address, array.shape, array.strides, array.dtype)
         if not value.flags.writeable:
             view.flags.writeable = False

@@ -10,6 +10,7 @@ from tests.ops.convolution import refusals as convolution_refusals
 from tests.ops.convolution import samples as convolution
 from tests.ops.elementwise import copy_samples, elementwise_inc_samples, reset_samples
 from tests.ops.gemv import samples as gemv
+from tests.ops.gemv import sparse_samples as sparse
 from tests.ops.philox import samples as philox
 from tests.ops.reduction import samples as reduction
 
@@ -26,7 +27,9 @@ SUITES = {
     "elementwise_inc": Suite(
         _FLOAT32, elementwise_inc_samples.SAMPLES, elementwise_inc_samples.REFUSALS
     ),
-    "multi_gemv": Suite(dtypes.FLOATS, gemv.SAMPLES, gemv.REFUSALS),
+    "multi_gemv": Suite(
+        dtypes.FLOATS, gemv.SAMPLES + sparse.SAMPLES, gemv.REFUSALS + sparse.REFUSALS
+    ),
     "outer": outer_product.SUITE,
     "random": Suite(dtypes.FLOATS, philox.SAMPLES, philox.REFUSALS),
     "reduce": Suite(dtypes.ALL, reduction.SAMPLES, reduction.REFUSALS),

@@ -14,6 +14,7 @@ from dualk.arrays.array import Array
 from dualk.arrays.layout import ArrayLayout, Layout, as_items
 from dualk.arrays.overlap import overlaps
 from dualk.arrays.ragged import Ragged
+from dualk.arrays.sparse import Sparse
 from dualk.arrays.terms import Terms
 from dualk.dispatch.calls import Call
 from dualk.dispatch.merging import (
@@ -45,21 +46,23 @@ class _Output(NamedTuple):
     y_in: Array | None
     coefficients: tuple[Any, ...]
     """Each is bytes or an Array."""
-    products: tuple[tuple[Array, Array], ...]
+    products: tuple[tuple[Array | Sparse, Array], ...]
 
 
 class _Kind(NamedTuple):
     dtype: np.dtype
     has_y_in: bool
     coefficient_types: tuple[type, ...]
+    has_sparse: bool
+    """Sparse products have launches of their own, and would add one to a sum of dense ones."""
 
     def combine(self, stage: Stage, items: Sequence[_Output]) -> Call:
-        if len(items) == 1 and (call := _alone(items[0])):
+        if len(items) == 1 and not self.has_sparse and (call := _alone(items[0])):
             return call
         items, addends, sums = _with_safe_sums(stage, items)
         numbers: dict[int, int] = {}
         firsts: list[_Output] = []
-        matrices: dict[Array, int] = {}
+        matrices: dict[Any, int] = {}
         vectors: dict[Array, int] = {}
         table = []
         for item in items:
@@ -73,7 +76,7 @@ class _Kind(NamedTuple):
         columns = zip(COEFFICIENTS, zip(*coefficients, strict=True), strict=True)
         call = prepare(
             stage,
-            A=Ragged.from_views(matrices),
+            A=[*matrices] if self.has_sparse else Ragged.from_views(matrices),
             x=Ragged.from_views(vectors),
             y=Ragged.from_views(y),
             terms=Terms(np.array(table, np.int64)),
@@ -122,6 +125,7 @@ def _alone(output: _Output) -> Call | None:
     y, y_in, coefficients, products = output
     if y_in is not None or len(products) > 1 or Array in map(type, coefficients):
         return None
+    A: Any
     ((A, x),) = products
     if overlaps(A, y) or overlaps(x, y):
         return None
@@ -131,7 +135,7 @@ def _alone(output: _Output) -> Call | None:
     scalars = np.frombuffer(b"".join(coefficients), y.dtype)
     operands = {"A": matrices, "x": vectors, "y": outputs, "y_in": outputs, "terms": _ONE_TERM}
     values = dict(zip(COEFFICIENTS, scalars, strict=True))
-    return Call(problem, {**operands, **values, "y_shape": y.shape}, y)
+    return Call(problem, {**operands, **values, "y_shape": y.shape, "sparse": ()}, y)
 
 
 def _as_item(array: Array) -> Ragged:
@@ -148,13 +152,15 @@ def _item_layout(view: ArrayLayout) -> Layout:
 def _part(outputs: tuple[_Output, ...]) -> Part | None:
     y, y_in, coefficients, _ = outputs[0]
     reads: list[Array] = []
+    has_sparse = False
     for output in outputs:
         for A, x in output.products:
-            if A.size > _MOST_ELEMENTS:
+            if (A.nnz if isinstance(A, Sparse) else A.size) > _MOST_ELEMENTS:
                 return None
-            reads += A, x
+            has_sparse |= isinstance(A, Sparse)
+            reads += (x,) if isinstance(A, Sparse) else (A, x)
         reads += [each for each in (output.y_in, *output.coefficients) if type(each) is Array]
-    kind = _Kind(y.dtype, y_in is not None, tuple(map(type, coefficients)))
+    kind = _Kind(y.dtype, y_in is not None, tuple(map(type, coefficients)), has_sparse)
     adds = y_in is None and all(
         each.coefficients[1:] == _PLAIN_SUM.get(y.dtype) for each in outputs
     )
@@ -163,12 +169,12 @@ def _part(outputs: tuple[_Output, ...]) -> Part | None:
 
 def _describe(call: Call) -> Part | None:
     given = call.arguments
-    y, y_in, table = given["y"], given["y_in"], given["terms"].table
+    y, y_in, table, sparse = given["y"], given["y_in"], given["terms"].table, given["sparse"]
     if max(len(y), len(table)) > MOST_ITEMS:
         return None
-    products: list[list[tuple[Array, Array]]] = [[] for _ in range(len(y))]
+    products: list[list[tuple[Array | Sparse, Array]]] = [[] for _ in range(len(y))]
     for i, a, j in table.tolist():
-        products[i].append((given["A"][a], given["x"][j]))
+        products[i].append(((sparse and sparse[a]) or given["A"][a], given["x"][j]))
     values = [given[name] for name in COEFFICIENTS]
     outputs = tuple(
         _Output(
@@ -186,9 +192,15 @@ def _recognise(
     device: Device, A: Any, x: Any, y: Any, terms: Any, y_in: Any, **given: Any
 ) -> Part | None:
     """One matrix, times a vector or a minibatch."""
-    if terms is not None or type(A) is not Array or (dtype := A.dtype) not in dtypes.FLOATS:
+    if (
+        terms is not None
+        or type(A) not in (Array, Sparse)
+        or (dtype := A.dtype) not in dtypes.FLOATS
+    ):
         return None
-    if not (A.device is device and A.ndim == 2 and 0 not in A.shape and is_input(x, device, dtype)):
+    if A.device is not device or len(A.shape) != 2 or 0 in A.shape:
+        return None
+    if not is_input(x, device, dtype):
         return None
     if x.ndim > 2 or x.shape[:1] != A.shape[1:] or 0 in x.shape:
         return None

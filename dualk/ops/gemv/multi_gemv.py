@@ -6,16 +6,19 @@ import numpy as np
 
 from dualk.arrays import dtypes
 from dualk.arrays.array import Array
-from dualk.arrays.hints import ArrayLike, ArraysLike, Outputs
+from dualk.arrays.csr import Csr
+from dualk.arrays.hints import ArrayLike, ArraysLike, Outputs, SparseLike
 from dualk.arrays.layout import Shape
 from dualk.arrays.ragged import Ragged
+from dualk.arrays.sparse import Sparse
 from dualk.arrays.terms import Terms
 from dualk.dispatch.calls import Cost
 from dualk.dispatch.op import Op
 from dualk.dispatch.tuning_keys import by_layout, ignored
+from dualk.ops.gemv.matrices import by_matrices
 from dualk.ops.gemv.merging import MERGING
 from dualk.ops.gemv.problem import COEFFICIENTS, Problem, prepare
-from dualk.ops.gemv.shapes import columns_of
+from dualk.ops.gemv.shapes import columns_of, stored_elements
 from dualk.runtime.discovery import DeviceLike
 
 Items = list[np.ndarray]
@@ -36,10 +39,12 @@ class _Options(TypedDict, total=False):
 
 @overload
 def multi_gemv(
-    A: ArraysLike, x: ArraysLike, y: Outputs, **options: Unpack[_Options]
+    A: ArraysLike | SparseLike, x: ArraysLike, y: Outputs, **options: Unpack[_Options]
 ) -> Outputs: ...
 @overload
-def multi_gemv(A: Array, x: Array, y: None = None, **options: Unpack[_Options]) -> Array: ...
+def multi_gemv(
+    A: Array | Sparse, x: Array, y: None = None, **options: Unpack[_Options]
+) -> Array: ...
 @overload
 def multi_gemv(A: Ragged, x: ArraysLike, y: None = None, **options: Unpack[_Options]) -> Ragged: ...
 @overload
@@ -48,10 +53,10 @@ def multi_gemv(
 ) -> np.ndarray: ...
 @overload
 def multi_gemv(
-    A: ArraysLike, x: ArraysLike, y: None = None, **options: Unpack[_Options]
+    A: ArraysLike | SparseLike, x: ArraysLike, y: None = None, **options: Unpack[_Options]
 ) -> Array | Ragged | np.ndarray | Items: ...
 def multi_gemv(
-    A: ArraysLike,
+    A: ArraysLike | SparseLike,
     x: ArraysLike,
     y: ArraysLike | None = None,
     *,
@@ -69,7 +74,7 @@ def multi_gemv(
 
     Parameters
     ----------
-    A : array, Ragged or list of arrays
+    A : array, Sparse, Ragged or list of arrays and Sparses
         One matrix, a stack of them, or matrices of any shapes.
     x : array, Ragged or list of arrays
         The vectors. A further last axis makes a minibatch.
@@ -100,12 +105,14 @@ def multi_gemv(
 
 
 def reference(y: Items, y_shape: Shape | None, **arguments: Any) -> None:
+    arguments = _with_entries(**arguments)
     for output, values in zip(y, _evaluate(**arguments), strict=True):
         output[...] = values
 
 
 def tolerance(y: Items, y_shape: Shape | None, terms: Terms, **arguments: Any) -> Items:
     """The allowed errors. `y_shape` is given if the result is one array, perhaps a stack."""
+    arguments = _with_entries(**arguments)
     magnitudes = {
         name: [abs(item) for item in value] if isinstance(value, list) else abs(value)
         for name, value in arguments.items()
@@ -123,20 +130,34 @@ def cost(problem: Problem) -> Cost:
     """The cost with beta other than 0."""
     i, a, j = problem.terms.table.T
     A, x, y = problem.A, problem.x, problem.y
+    used = np.flatnonzero(np.bincount(a))
     elements = (
-        A.sizes[np.flatnonzero(np.bincount(a))].sum()
+        stored_elements(A.sizes, problem.packings)[used].sum()
         + x.sizes[np.flatnonzero(np.bincount(j))].sum()
+        + 2 * y.sizes.sum()
     )
-    columns = columns_of(x, x.shapes, 1, absent=1)[0]
-    elements += 2 * y.sizes.sum()
-    return Cost(int(elements) * problem.dtype.itemsize, 2 * int((y.sizes[i] * columns[j]).sum()))
+    # A sparse entry also has a column, of two bytes at least.
+    indices = 2 * stored_elements(0 * A.sizes, problem.packings)[used].sum()
+    rows, columns, _ = columns_of(A, A.shapes, 2, absent=1)
+    batch = columns_of(y, y.shapes, 1, absent=1)[1]
+    products = stored_elements(rows * columns, problem.packings)[a] * batch[i]
+    return Cost(int(elements * problem.dtype.itemsize + indices), 2 * int(products.sum()))
+
+
+def _with_entries(A: Items, sparse: tuple[Sparse | None, ...], **others: Any) -> dict[str, Any]:
+    """A call's arguments, with the entries of each sparse matrix for its placeholder."""
+    pairs = zip(A, sparse or [None] * len(A), strict=True)
+    return {"A": [own.entries() if own else item for item, own in pairs], **others}
 
 
 def _evaluate(
-    A: Items, x: Items, y_in: Items, terms: Terms, alpha: Any, beta: Any, gamma: Any
+    A: list[Any], x: Items, y_in: Items, terms: Terms, alpha: Any, beta: Any, gamma: Any
 ) -> Items:
     sums = [np.zeros(item.shape) for item in y_in]
     for i, a, j in terms.table.tolist():
+        if isinstance(A[a], Csr):
+            sums[i] += A[a] @ x[j]
+            continue
         matrix, vector = np.asarray(A[a], np.float64), np.asarray(x[j], np.float64)
         sums[i] += np.einsum("mnb,nb->mb", matrix, vector) if matrix.ndim == 3 else matrix @ vector
     alpha, beta, gamma = (np.full(len(sums), each, np.float64) for each in (alpha, beta, gamma))
@@ -152,7 +173,7 @@ MULTI_GEMV = Op(
     reference=reference,
     cost=cost,
     tolerance=tolerance,
-    tuning_key=dict.fromkeys(["A", "x"], by_layout)
+    tuning_key={"A": by_matrices, "x": by_layout}
     | dict.fromkeys([*COEFFICIENTS, "terms", "y_in"], ignored),
     merging=MERGING,
 )

@@ -12,11 +12,13 @@ from dualk.arrays.array import Array
 from dualk.arrays.layout import Layout, Shape
 from dualk.arrays.overlap import identical, overlaps
 from dualk.arrays.ragged import Ragged
+from dualk.arrays.sliced_ell import Packing
 from dualk.arrays.terms import Terms
 from dualk.arrays.terms import terms as to_terms
 from dualk.dispatch.arguments import is_many
 from dualk.dispatch.calls import Call
 from dualk.dispatch.staging import Stage
+from dualk.ops.gemv.matrices import with_placeholders
 from dualk.ops.gemv.shapes import broadcasts, check_addends, check_terms
 
 COEFFICIENTS = ("alpha", "beta", "gamma")
@@ -33,18 +35,22 @@ class Problem(NamedTuple):
     """None for one that is a scalar argument."""
     aliased: bool
     """Whether y overlaps A or x, so that all products must be done before any is written."""
+    packings: tuple[Packing | None, ...] = ()
+    """If A has sparse items: each one's packing, and None for the dense ones."""
 
 
 def prepare(
     stage: Stage, A: Any, x: Any, y: Any, terms: Any, y_in: Any, **coefficients: Any
 ) -> Call:
+    A, sparse = with_placeholders(stage, A)
+    packings = tuple(each.packing if each else None for each in sparse)
     matrices, vectors, form = _factors(stage, A, x)
     result, outputs = _outputs(stage, y, form)
     addends = None if y_in is None else _addends(stage, y_in, form)
     dtype = _common_dtype(A=matrices, x=vectors, y=outputs, y_in=addends.items if addends else None)
     table = _terms(stage.read_now(terms), matrices, vectors, outputs, form)
     given = None if outputs is None else outputs.layout
-    shapes = check_terms(matrices.layout, vectors.layout, table, given, dtype.itemsize)
+    shapes = check_terms(matrices.layout, vectors.layout, table, given, dtype.itemsize, packings)
     if outputs is None:
         result, outputs = _allocate(stage, shapes, dtype, form)
     values = {
@@ -66,10 +72,11 @@ def prepare(
         table,
         tuple(v.layout.strides[0] if isinstance(v, Array) else None for v in values.values()),
         aliased=overlaps(matrices, outputs) or overlaps(vectors, outputs),
+        packings=packings,
     )
     operands = {"A": matrices, "x": vectors, "y": outputs, "y_in": previous, "terms": table}
     y_shape = result.shape if isinstance(result, Array) else None
-    arguments = {**operands, **values, "y_shape": y_shape}
+    arguments = {**operands, **values, "y_shape": y_shape, "sparse": sparse}
     return Call(problem if outputs.layout.sizes.any() else None, arguments, result)
 
 

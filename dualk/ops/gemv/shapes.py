@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from dualk.arrays.layout import Layout
+from dualk.arrays.sliced_ell import Packing
 from dualk.arrays.terms import Terms
 
 MOST_ELEMENTS = 1 << 40
@@ -20,8 +21,23 @@ def columns_of(layout: Layout, table: np.ndarray, plain_rank: int, absent: int) 
     return [*plain, np.where(batched, wide[:, -1], absent)]
 
 
+def stored_elements(sizes: np.ndarray, packings: tuple[Packing | None, ...]) -> np.ndarray:
+    """The sizes of the items of A, with the number of its entries for each sparse one."""
+    if not packings:
+        return sizes
+    entries = np.array([each.entries if each else -1 for each in packings])
+    return np.where(entries < 0, sizes, entries)
+
+
 @lru_cache(maxsize=4)
-def check_terms(A: Layout, x: Layout, terms: Terms, y: Layout | None, itemsize: int) -> Layout:
+def check_terms(
+    A: Layout,
+    x: Layout,
+    terms: Terms,
+    y: Layout | None,
+    itemsize: int,
+    packings: tuple[Packing | None, ...],
+) -> Layout:
     """The outputs' layout, a new one if `y` is None, once every term is known to fit it."""
     for name, layout, rank in ("A", A, 2), ("x", x, 1), ("y", y, 1):
         if layout and (item := _first(~np.isin(layout.ranks, (rank, rank + 1)))) is not None:
@@ -40,7 +56,8 @@ def check_terms(A: Layout, x: Layout, terms: Terms, y: Layout | None, itemsize: 
     misfit = (columns != length) | ((matrix_batch >= 0) & (matrix_batch != batch))
     if (term := _first(misfit)) is not None:
         raise ValueError(f"{_describe(A, x, terms, term)} is not a product of matching shapes")
-    if (elements := (rows * columns.astype(float)).sum()) > MOST_ELEMENTS:
+    sizes = np.prod(columns_of(A, A.shapes, 2, absent=1)[:2], axis=0, dtype=float)
+    if (elements := stored_elements(sizes, packings)[a].sum()) > MOST_ELEMENTS:
         raise ValueError(f"the terms' matrices have {elements:.3g} elements; the limit is 2^40")
     if y is None:
         y = _new_outputs(i, rows, batch, itemsize)

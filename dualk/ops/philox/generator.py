@@ -21,7 +21,8 @@ _WORD = 0xFFFFFFFF
 
 def philox(counter: Sequence[Any], key: Sequence[int]) -> list[np.ndarray]:
     """The four words of each counter's block, in uint64."""
-    a, b, c, d = (np.asarray(word, np.uint64) for word in counter)
+    words: list[np.ndarray] = [np.asarray(word, np.uint64) for word in counter]
+    a, b, c, d = words
     for done in range(ROUNDS):
         low_key, high_key = ((k + done * s) & _WORD for k, s in zip(key, KEY_STEPS, strict=True))
         left, right = a * MULTIPLIERS[0], c * MULTIPLIERS[1]

@@ -16,6 +16,7 @@ from dualk.arrays import dtypes
 from dualk.arrays.groups import group_by
 from dualk.dispatch.plans import Argument, Null, Operand, Plan, Scalar, Scratch
 from dualk.ops.gemv.planning.products import tabulate_problem
+from dualk.ops.gemv.planning.sparse import SparseKernels, launch_sparse
 from dualk.ops.gemv.planning.sums import Sums, bundle, divert
 from dualk.ops.gemv.planning.tasks import Tasks, pack
 from dualk.ops.gemv.problem import COEFFICIENTS, Problem
@@ -56,7 +57,11 @@ class Scheduler(Protocol):
 
 
 def plan_launches(
-    problem: Problem, device: Device, scheduler: Scheduler, kernel: Callable[[KernelConfig], Any]
+    problem: Problem,
+    device: Device,
+    scheduler: Scheduler,
+    kernel: Callable[[KernelConfig], Any],
+    sparse_kernels: SparseKernels,
 ) -> Plan:
     plan = Plan(device)
     dtype, accumulator = problem.dtype, dtypes.accumulator(problem.dtype)
@@ -69,6 +74,13 @@ def plan_launches(
         sums, products, room = divert(sums, outputs, always=problem.aliased and gathered is None)
         partials = plan.scratch(room, accumulator) if room else None
         index = dtypes.index_type(max(reach, plan.scratch_bytes))
+        if (is_sparse := sums.products.a_buffer[sums.first] < 0).any():
+            chosen = sums.take(np.flatnonzero(is_sparse))
+            launch_sparse(plan, problem, chosen, sparse_kernels, partials, _coefficients(problem))
+            if is_sparse.all():
+                gathered = partials
+                continue
+            sums = sums.take(np.flatnonzero(~is_sparse))
         keys = (
             sums.products.a_buffer[sums.first],
             sums.products.x_buffer[sums.first],

@@ -59,6 +59,11 @@ def take(table: Rows, rows: np.ndarray) -> Rows:
     return type(table)(*(column[rows] for column in table))
 
 
+def sparse_term(a_buffer: np.ndarray) -> np.ndarray:
+    """The term of a sparse product, from the negative number that it has for a buffer; and back."""
+    return ~a_buffer
+
+
 def tabulate_problem(problem: Problem) -> tuple[Outputs, Products]:
     """The outputs that are not empty, each with at least one product."""
     A, x, y = problem.A, problem.x, problem.y
@@ -73,6 +78,11 @@ def tabulate_problem(problem: Problem) -> tuple[Outputs, Products]:
             *(column[j] for column in _places(x, 1)),
         ]
     )
+    if problem.packings:
+        # With a buffer of its own and one column, a sparse product becomes one whole sum.
+        is_sparse = np.array([each is not None for each in problem.packings])[a]
+        products.a_buffer[is_sparse] = sparse_term(np.flatnonzero(is_sparse))
+        products.columns[is_sparse & (products.columns > 0)] = 1
     filled = y.sizes > 0
     if not (useful := filled[i] & (products.columns > 0)).all():
         products = take(products, useful)
