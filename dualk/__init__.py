@@ -11,6 +11,7 @@ __all__ = [
     "Array",
     "Device",
     "DeviceError",
+    "Elementwise",
     "Op",
     "Ragged",
     "Recording",
@@ -21,6 +22,7 @@ __all__ = [
     "call_on_host",
     "device",
     "devices",
+    "elementwise",
     "empty",
     "ops",
     "ragged",
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from dualk.arrays.sparse import Sparse, sparse
     from dualk.arrays.terms import Terms, terms
     from dualk.dispatch import Op
+    from dualk.ops.fused.function import Elementwise, elementwise
     from dualk.recording import Recording, call_on_host, record
     from dualk.runtime.device import Device, DeviceError
     from dualk.runtime.discovery import device, devices
@@ -54,6 +57,7 @@ else:
             "arrays.terms": "Terms terms",
             "dispatch": "Op",
             "ops": "ops",
+            "ops.fused.function": "Elementwise elementwise",
             "recording": "Recording call_on_host record",
             "runtime.device": "Device DeviceError",
             "runtime.discovery": "device devices",

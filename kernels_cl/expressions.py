@@ -38,6 +38,14 @@ _STATEMENTS = {
     }}""",
 }
 
+# PoCL 3's vector forms of these are wrong for some arguments, or never return. One large angle
+# spoils the small ones beside it, so those can still go together, which a CPU needs for its speed.
+_BY_LANES = {("sin", 4), ("cos", 4), ("tan", 4), ("power", 8), ("fmod", 8)}
+_WIDEST_ON_A_GPU = 8
+_BY_ANGLES = """{T} {v} = {f}(fabs({0}) < 120 ? {0} : ({T})0);
+    if (!all(fabs({0}) < 120))
+        {v} = fabs({0}) < 120 ? {v} : {f}({0});"""
+
 
 def render(program: Program, name: str, lanes: int = 1) -> str:
     """The function `void name(in0, in1, ..., *out0, *out1, ...)`, on vectors of `lanes`.
@@ -48,13 +56,7 @@ def render(program: Program, name: str, lanes: int = 1) -> str:
     program, n = lower(program), str(lanes) if lanes > 1 else ""
     inputs = [f"const {spell(dtype)}{n} in{i}" for i, dtype in enumerate(program.inputs)]
     outputs = [f"{spell(dtype)}{n} *out{i}" for i, dtype in enumerate(program.output_dtypes)]
-    lines = []
-    for position, node in enumerate(program.nodes):
-        kind, args = spell(node.dtype) + n, [f"v{arg}" for arg in node.args]
-        if template := _STATEMENTS.get(node.op):
-            lines.append(template.format(*args, T=kind, v=f"v{position}", n=n, any="any" * bool(n)))
-        else:
-            lines.append(f"const {kind} v{position} = {_expression(node, args, n)};")
+    lines = [_statement(node, f"v{place}", lanes) for place, node in enumerate(program.nodes)]
     lines += [f"*out{i} = v{position};" for i, position in enumerate(program.outputs)]
     body = "".join(f"    {line}\n" for line in lines)
     header = f"INLINE void {name}({', '.join(inputs + outputs)})"
@@ -65,6 +67,19 @@ def build_options(device: Any) -> tuple[str, ...]:
     """A float's division and square root are off by some ulps, unless the compiler is asked."""
     can_round = device.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
     return ("-cl-fp32-correctly-rounded-divide-sqrt",) if can_round else ()
+
+
+def _statement(node: Node, name: str, lanes: int) -> str:
+    n = str(lanes) if lanes > 1 else ""
+    kind, args = spell(node.dtype) + n, [f"v{arg}" for arg in node.args]
+    if node.op in _STATEMENTS:
+        return _STATEMENTS[node.op].format(*args, T=kind, v=name, n=n, any="any" * bool(n))
+    if not n or (node.op, node.dtype.itemsize) not in _BY_LANES:
+        return f"const {kind} {name} = {_expression(node, args, n)};"
+    if node.dtype == np.float32 and lanes > _WIDEST_ON_A_GPU:
+        return _BY_ANGLES.format(*args, T=kind, v=name, f=node.op)
+    parts = (_expression(node, [f"{arg}.s{lane:x}" for arg in args], "") for lane in range(lanes))
+    return f"const {kind} {name} = ({kind})({', '.join(parts)});"
 
 
 def _expression(node: Node, args: list[str], n: str) -> str:

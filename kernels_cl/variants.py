@@ -5,6 +5,7 @@ from functools import partial
 
 from dualk.dispatch import Op, Variant
 from dualk.ops import (
+    apply,
     conv2d,
     conv2d_backward,
     copy,
@@ -21,6 +22,12 @@ def _elementwise(by_driver: bool) -> Sequence[Variant]:
     from kernels_cl.elementwise.driver import DRIVER
 
     return [DRIVER, *KERNELS] if by_driver else KERNELS
+
+
+def _fused() -> Sequence[Variant]:
+    from kernels_cl.fused import VARIANTS
+
+    return VARIANTS
 
 
 def _gemv() -> Sequence[Variant]:
@@ -59,6 +66,7 @@ def _convolution(is_forward: bool) -> Sequence[Variant]:
 Op.of(reset).register("opencl", partial(_elementwise, by_driver=True))
 Op.of(copy).register("opencl", partial(_elementwise, by_driver=True))
 Op.of(elementwise_inc).register("opencl", partial(_elementwise, by_driver=False))
+Op.of(apply).register("opencl", _fused)
 Op.of(multi_gemv).register("opencl", _gemv)
 Op.of(random).register("opencl", _philox)
 Op.of(reduce).register("opencl", _reduction)

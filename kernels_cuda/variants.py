@@ -5,6 +5,7 @@ from functools import partial
 
 from dualk.dispatch import Op, Variant
 from dualk.ops import (
+    apply,
     conv2d,
     conv2d_backward,
     copy,
@@ -21,6 +22,12 @@ def _elementwise(by_driver: bool) -> Sequence[Variant]:
     from kernels_cuda.elementwise.driver import DRIVER
 
     return [DRIVER, TILED, STRIDED] if by_driver else [TILED, STRIDED]
+
+
+def _fused() -> Sequence[Variant]:
+    from kernels_cuda.fused import VARIANTS
+
+    return VARIANTS
 
 
 def _gemv() -> Sequence[Variant]:
@@ -59,6 +66,7 @@ def _convolution(is_forward: bool) -> Sequence[Variant]:
 Op.of(reset).register("cuda", partial(_elementwise, by_driver=True))
 Op.of(copy).register("cuda", partial(_elementwise, by_driver=True))
 Op.of(elementwise_inc).register("cuda", partial(_elementwise, by_driver=False))
+Op.of(apply).register("cuda", _fused)
 Op.of(multi_gemv).register("cuda", _gemv)
 Op.of(random).register("cuda", _philox)
 Op.of(reduce).register("cuda", _reduction)

@@ -61,7 +61,8 @@ class Borrower:
         if type(value) in OWN_TYPES:
             return value
         if isinstance(value, list | tuple):
-            if {*map(type, value)} <= _PLAIN_ITEMS:
+            # A tuple of operands may hold lists of arrays, but a list's lists are numbers.
+            if {*map(type, value)} <= (_PLAIN_ITEMS if isinstance(value, list) else OWN_TYPES):
                 return value
             items = [self._import(f"{name}[{index}]", item) for index, item in enumerate(value)]
             if all(map(operator.is_, items, value)):

@@ -17,6 +17,9 @@ class Call(NamedTuple):
     """An Array, a Ragged, or a tuple of them."""
     then: Callable[[], object] | None = None
     """For a merged call, a function that makes the further calls that complete it."""
+    scalars: Callable[..., dict[str, Any] | None] | None = None
+    """For an op with `without_scalars`: takes another call's arguments, and gives its scalars by
+    name, or None if they need another plan. It must keep no operand alive."""
 
 
 class Cost(NamedTuple):

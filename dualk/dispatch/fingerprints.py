@@ -14,6 +14,7 @@ from dualk.arrays.imports import torch_view
 from dualk.arrays.ragged import Ragged
 from dualk.arrays.sparse import Sparse
 from dualk.arrays.terms import Terms
+from dualk.expressions.traceable import Traceable
 from dualk.runtime.device import Device
 
 Operand = Array | Ragged
@@ -64,7 +65,7 @@ def _other_key(value: Any, operands: list[Operand] | None) -> object:
             return kind, *[item.view_key for item in value]
         operands += value
         return kind, *[item.layout_key for item in value[:_MOST_OPERANDS]]
-    if isinstance(value, Device):
+    if isinstance(value, Device | Traceable):
         return value
     if isinstance(value, np.generic):
         return kind, value.tobytes()

@@ -80,8 +80,9 @@ def plain_scalar(value: Any, device: Device, dtype: np.dtype) -> bytes | Array |
 
 
 def gathered(values: Sequence[Any], dtype: np.dtype) -> Any:
-    """Scalars that are all bytes or all on the device, as an op takes them: one, or one each."""
-    distinct = values[:1] if all(value == values[0] for value in values) else values
+    """Values that are all bytes or all on the device, as an op takes them: one, or one each."""
+    # In a set, arrays count by identity; `==` would compare their elements.
+    distinct = values[:1] if len({*values}) == 1 else values
     if isinstance(values[0], Array):
         return values[0] if len(distinct) == 1 else Ragged.from_views(values)
     numbers = np.frombuffer(b"".join(distinct), dtype)

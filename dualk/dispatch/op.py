@@ -80,6 +80,9 @@ class Op:
         anything else by its value.
     merging : Merging, optional
         How recorded calls become one. Without it, each keeps its own launches.
+    without_scalars : callable, optional
+        Takes all the arguments, and returns them with zeros for the scalars that `Call.scalars`
+        can work out again. A call that differs only in those then skips the checks.
     """
 
     _by_name: ClassVar[dict[str, Op]] = {}
@@ -94,6 +97,7 @@ class Op:
         tolerance: Callable[..., list[Any]] | None = None,
         tuning_key: Mapping[str, Describe] | None = None,
         merging: Merging | None = None,
+        without_scalars: Callable[..., Sequence[Any]] | None = None,
     ):
         self.name = function.__name__
         self.function = function
@@ -102,6 +106,7 @@ class Op:
         self.cost = cost
         self.tolerance = tolerance
         self.merging = merging
+        self._without_scalars = without_scalars
         self._describers = dict(tuning_key or {})
         self._signature = inspect.signature(function)
         self._parameters = [*self._signature.parameters][:-2]
@@ -128,6 +133,12 @@ class Op:
                 f"op must be one of the functions in dualk.ops, or an Op's, not {function!r}"
             )
         return op
+
+    @classmethod
+    def call_of(cls, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> PreparedCall:
+        """`prepare_call`, for an op's function or for an object that makes such calls itself."""
+        prepare = getattr(function, "prepare_call", None) or cls.of(function).prepare_call
+        return prepare(*args, **kwargs)
 
     @classmethod
     def named(cls, name: str) -> Op:
@@ -176,8 +187,11 @@ class Op:
         """Run a call whose operands or outputs lie elsewhere than last time, or that is new."""
         borrower = Borrower()
         imported = borrower.import_values(self._parameters, values)
-        layouts, operands = layout_fingerprint(self, imported)
+        general = self._without_scalars(*imported) if self._without_scalars else imported
+        layouts, operands = layout_fingerprint(self, general)
         checked = _checked_calls.get(layouts)
+        if checked is not None and self._without_scalars:
+            checked = checked.with_scalars_of(imported)
         if checked is not None:
             run = checked.run(operands)
             result = checked.result(values, run.outputs)

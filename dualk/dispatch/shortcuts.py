@@ -73,6 +73,7 @@ class CheckedCall(NamedTuple):
     allocators: list[Callable[[], Operand]]
     """One for each new output."""
     result: Getter
+    find_scalars: Callable[..., dict[str, Any] | None] | None
 
     @classmethod
     def of(
@@ -95,7 +96,18 @@ class CheckedCall(NamedTuple):
         inputs = zip(run.plan.inputs, run.values, strict=True)
         scalars = [value if isinstance(each, Scalar) else None for each, value in inputs]
         sources = _sources(run, call.arguments, [*operands, *run.outputs])
-        return getter and cls(run.plan, scalars, sources, [*map(_allocator, run.outputs)], getter)
+        allocators = [*map(_allocator, run.outputs)]
+        return getter and cls(run.plan, scalars, sources, allocators, getter, call.scalars)
+
+    def with_scalars_of(self, arguments: Sequence[Any]) -> CheckedCall | None:
+        """The same for a call with other scalars; None if that needs checks of its own."""
+        if self.find_scalars is None or (named := self.find_scalars(*arguments)) is None:
+            return None
+        scalars = [
+            each.dtype.type(named[each.name]) if type(each) is Scalar else None
+            for each in self.plan.inputs
+        ]
+        return CheckedCall(self.plan, scalars, *self[2:])
 
     def run(self, operands: Sequence[Operand]) -> Run:
         for operand in operands:
@@ -129,7 +141,7 @@ class BoundCall:
     )
 
     def __init__(self, checked: CheckedCall, operands: Sequence[Operand], borrower: Borrower):
-        self.plan, _, _, self._allocators, self._result = checked
+        self.plan, _, _, self._allocators, self._result, _ = checked
         self._streams = borrower.streams
         """Those of the libraries whose memory it borrows."""
         # What is borrowed for one call is known by its address, and so needs no check.

@@ -350,6 +350,8 @@ def _devices_of(value: Any) -> set[Device]:
             devices.add(item.device)
             for block in item.movable_blocks:
                 block.check()
+        elif type(item) is list:
+            devices |= _devices_of(item)
     return devices
 
 

@@ -28,8 +28,8 @@ from dualk.arrays import dtypes
 from dualk.expressions.program import Node, Program
 from dualk.expressions.tracing import MOST_STEPS, Element, Trace
 
-_SAME_IN_C = """cbrt ceil cos cosh exp exp2 expm1 floor fmod hypot ldexp log log10 log1p log2 rint
-    sin sinh sqrt tan tanh trunc"""
+_SAME_IN_C = """cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor fmod hypot ldexp log log10
+    log1p log2 rint sin sinh sqrt tan tanh trunc"""
 MATH = {
     **{name: name for name in _SAME_IN_C.split()},
     **{f"arc{name}": f"a{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")},
@@ -282,13 +282,12 @@ def _multiplied_power(x: Any, exponent: int) -> Any:
 
 # Floats
 
-_rule("f", "absolute", "fabs")(lambda x: _from_bits(_bits(x) & _sign_bit(x) - 1, x))
 _rule("f", "deg2rad", "radians")(lambda x: x * (x.dtype.type(math.pi) / 180))
 _rule("f", "rad2deg", "degrees")(lambda x: x * (180 / x.dtype.type(math.pi)))
 _short_rules(
     "f",
     negative=lambda x: _from_bits(_bits(x) ^ _sign_bit(x), x),
-    copysign=lambda x, y: _from_bits(_bits(abs(x)) | _bits(y) & _sign_bit(y), x),
+    absolute=np.fabs,
     signbit=lambda x: _bits(x) >= _sign_bit(x),
     isnan=lambda x: x != x,
     isinf=lambda x: abs(x) == math.inf,

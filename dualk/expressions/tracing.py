@@ -70,7 +70,7 @@ class Traced(NamedTuple):
 def trace(
     function: Callable[..., Any],
     operands: Sequence[Any],
-    out: Sequence[np.dtype] | None = None,
+    out: Sequence[np.dtype | None] | None = None,
     inc: bool = False,
 ) -> Traced:
     """Find out what a function does.
@@ -80,7 +80,7 @@ def trace(
     operands : sequence
         A dtype for each array, and the value of each scalar.
     out : sequence of dtype, optional
-        What the results are cast to, as by `np.copyto`.
+        What the results are cast to, as by `np.copyto`; None leaves one as it is.
     inc : bool
         Whether the results are added to the outputs, which then follow the operands as inputs.
     """
@@ -107,25 +107,28 @@ def trace(
 
 
 def _outputs(
-    notes: Trace, results: list[Any], out: Sequence[np.dtype] | None, olds: Sequence[Any]
+    notes: Trace, results: list[Any], out: Sequence[np.dtype | None] | None, olds: Sequence[Any]
 ) -> list[Element]:
     if not results or any(isinstance(each, list | tuple | None) for each in results):
         raise TypeError("an elementwise function must return a value, or a tuple of values")
     results = [*map(notes.checked, results)]
-    if out is None:
-        return [notes.element(each, np.dtype(_type_of(each))) for each in results]
-    if len(out) != len(results):
-        raise ValueError(f"the function has {len(results)} results, and out has {len(out)}")
+    if out is not None and len(out) != len(results):
+        raise ValueError(
+            f"out must be a tuple with an entry for each of the function's {len(results)} results, "
+            f"and has {len(out)}"
+        )
+    pairs = zip(results, out or [None] * len(results), strict=True)
+    targets = [np.dtype(_type_of(result)) if dtype is None else dtype for result, dtype in pairs]
     if olds:
         results = [*map(np.add, olds, results)]
-    for position, (result, dtype) in enumerate(zip(results, out, strict=True)):
+    for position, (result, dtype) in enumerate(zip(results, targets, strict=True)):
         if not _can_assign(_type_of(result), dtype):
-            name = "out" if len(out) == 1 else f"out[{position}]"
+            name = "out" if len(targets) == 1 else f"out[{position}]"
             raise TypeError(
                 f"{name} is {dtype}, and cannot take a result of {np.dtype(_type_of(result))}; "
                 "the function can cast it with .astype"
             )
-    return [*map(notes.element, results, out)]
+    return [*map(notes.element, results, targets)]
 
 
 def _can_assign(kind: Any, dtype: np.dtype) -> bool:

@@ -5,11 +5,13 @@ folder, with its ops' specs and merge rules, and in `planning` what both back en
 """
 
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from dualk import lazy
 
 __all__ = [
+    "apply",
     "conv2d",
     "conv2d_backward",
     "copy",
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from dualk.ops.elementwise.copy import copy
     from dualk.ops.elementwise.elementwise_inc import elementwise_inc
     from dualk.ops.elementwise.reset import reset
+    from dualk.ops.fused.apply import apply
     from dualk.ops.gemv.multi_gemv import multi_gemv
     from dualk.ops.philox.random import random
     from dualk.ops.reduction.reduce import reduce
@@ -39,6 +42,7 @@ else:
             "elementwise.copy": "copy",
             "elementwise.elementwise_inc": "elementwise_inc",
             "elementwise.reset": "reset",
+            "fused.apply": "apply",
             "gemv.multi_gemv": "multi_gemv",
             "philox.random": "random",
             "reduction.reduce": "reduce",
@@ -46,13 +50,13 @@ else:
     )
 
 
-def variants(name: str, /, *args: Any, **kwargs: Any) -> list[str]:
+def variants(name: str | Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[str]:
     """The names of the variants that support a call, the default first.
 
     Parameters
     ----------
-    name : str
-        The name of an op: one of these, or one that you have defined.
+    name : str or callable
+        An op, or its name: one of these, or one that you have defined. Or an Elementwise.
     *args, **kwargs
         The call's arguments. Nothing is written.
 
@@ -65,4 +69,5 @@ def variants(name: str, /, *args: Any, **kwargs: Any) -> list[str]:
 
     for each in __all__:
         getattr(sys.modules[__name__], each)
-    return [variant.name for variant in Op.named(name).prepare_call(*args, **kwargs).variants()]
+    function = Op.named(name).function if isinstance(name, str) else name
+    return [variant.name for variant in Op.call_of(function, *args, **kwargs).variants()]

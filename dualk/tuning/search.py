@@ -44,7 +44,7 @@ def tune(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tuning:
     Parameters
     ----------
     op : callable
-        One of the functions in `dualk.ops`, or that of an Op of your own.
+        One of the functions in `dualk.ops`, that of an Op of your own, or an Elementwise.
     *args, **kwargs
         The call's arguments. The variants run on copies, so the arrays stay as they are.
 
@@ -57,12 +57,11 @@ def tune(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tuning:
     --------
     >>> tuning = dualk.tune(dualk.ops.reduce, dualk.asarray(np.ones((30, 20), "f4")), axis=0)
     """
-    spec = Op.of(op)
     if kwargs.get("variant") is not None:
         raise ValueError("variant cannot be given, since tune tries them all")
     if recorder.active.recorder is not None:
         raise RuntimeError("tune runs kernels, so it cannot be part of a recording")
-    _, stage, call, _ = spec.prepare_call(*args, **kwargs)
+    spec, stage, call, _ = Op.call_of(op, *args, **kwargs)
     if call.problem is None:
         raise ValueError(f"this call of {spec.name} has nothing to do, and so nothing to tune")
     device, arguments = stage.device, stage.arguments

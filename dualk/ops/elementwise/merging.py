@@ -92,7 +92,7 @@ def _together(arrays: Sequence[Array]) -> Array | Ragged:
 def _part(items: tuple[_Item, ...], inc: bool, triangle: Triangle | None = None) -> Part | None:
     reads: list[Array] = []
     for item in items:
-        if item.dst.size > _MOST_TRANSPOSED and _is_large(item):
+        if is_better_alone(item.dst, item.sources):
             return None
         reads += item.sources if item.factor is None else (*item.sources, item.factor)
     dst, sources, scalar, factor, picks = items[0]
@@ -118,10 +118,13 @@ def _fits(scale: Any, dtype: np.dtype) -> bool:
         return bool(wide.astype(dtype).astype(wide.dtype).tobytes() == scale)
 
 
-def _is_large(item: _Item) -> bool:
-    full = [source for source in item.sources if source.size == item.dst.size]
-    innermost = {axis_order(array.strides)[-1] - array.ndim for array in (item.dst, *full)}
-    return item.dst.size > _MOST_ELEMENTS or len(innermost) > 1
+def is_better_alone(dst: Array, sources: Sequence[Array]) -> bool:
+    """Whether an item is large enough for the kernels of a single array."""
+    if (size := dst.size) <= _MOST_TRANSPOSED:
+        return False
+    full = [source for source in sources if source.size == size]
+    innermost = {axis_order(array.strides)[-1] - array.ndim for array in (dst, *full)}
+    return size > _MOST_ELEMENTS or len(innermost) > 1
 
 
 def _describe(call: Call) -> Part | None:

@@ -97,6 +97,18 @@ def is_streamed(elements: int, config: KernelConfig) -> bool:
     return elements * config.dst.itemsize >= _STREAMED_BYTES
 
 
+def form_groups(team_shifts: np.ndarray, threads: int) -> tuple[np.ndarray, Group]:
+    """An order of some pieces that puts teams of one size together, and their groups."""
+    shifts = team_shifts.astype(np.int8)
+    shift = np.arange(shifts.max(), -1, -1, dtype=np.int64)
+    counts = np.bincount(shifts)[shift]
+    kinds, positions = expand(ceil_div(counts, threads >> shift))
+    teams, ends = threads >> shift[kinds], np.cumsum(counts)[kinds]
+    firsts = ends - counts[kinds] + positions * teams
+    groups = Group(firsts, np.minimum(ends, firsts + teams), shift[kinds])
+    return np.argsort(-shifts, kind="stable"), groups
+
+
 def plan_teams(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
     """A plan for a GPU: each piece gets a team of 1, 2, 4 or more threads, up to a whole group."""
     items, threads = Items.of(problem), group_size(device, THREADS)
@@ -111,14 +123,8 @@ def plan_teams(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
         return np.asarray(np.ceil(np.log2(np.minimum(ceil_div(sizes, DEPTH), threads))), np.int64)
 
     def share_pieces(pieces: Piece) -> tuple[Piece, Group]:
-        shifts = team_shifts(pieces.stop - pieces.start).astype(np.int8)
-        order = np.argsort(-shifts, kind="stable")
-        shift = np.arange(shifts.max(), -1, -1, dtype=np.int64)
-        counts = np.bincount(shifts)[shift]
-        kinds, positions = expand(ceil_div(counts, threads >> shift))
-        ends = np.cumsum(counts)[kinds]
-        firsts = ends - counts[kinds] + positions * (threads >> shift[kinds])
-        return Piece(*(column[order] for column in pieces)), Group(firsts, ends, shift[kinds])
+        order, groups = form_groups(team_shifts(pieces.stop - pieces.start), threads)
+        return Piece(*(column[order] for column in pieces)), groups
 
     def share_rows(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return threads >> team_shifts(sizes), team_shifts(sizes)
