@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import chain
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -32,6 +32,13 @@ class ArrayLayout(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def distinct_elements(self) -> int:
+        """Its elements, where a broadcast one counts once."""
+        return math.prod(
+            n for n, step in zip(self.shape, self.strides, strict=True) if step or not n
+        )
 
 
 class Frozen:
@@ -111,6 +118,13 @@ class Layout(Frozen):
         reach = (self.shapes - 1) * self.strides * (self.sizes > 0)[:, None]
         low = self.offsets + np.minimum(reach, 0).sum(axis=1)
         return low, self.offsets + np.maximum(reach, 0).sum(axis=1) + (self.sizes > 0)
+
+    @cached_property
+    def distinct_elements(self) -> int:
+        """The elements of all items, where a broadcast one counts once."""
+        if self.strides.all():
+            return int(self.sizes.sum())
+        return int(reduce(np.multiply, np.where(self.strides, self.shapes, 1).T).sum())
 
     @cached_property
     def end(self) -> int:

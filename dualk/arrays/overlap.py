@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ import numpy as np
 from dualk.arrays.array import Array
 from dualk.arrays.combs import Combs, meetings, touched, unions
 from dualk.arrays.groups import expand, starts_of_runs
-from dualk.arrays.layout import padded, tabulate, view_of_address
+from dualk.arrays.layout import Shape, padded, tabulate, view_of_address
 from dualk.arrays.ragged import Ragged
 from dualk.runtime.lru import LruCache
 
@@ -140,8 +141,12 @@ def first_duplicates(footprint: Footprint) -> np.ndarray:
 
 def is_nested(array: Array | np.ndarray) -> bool:
     """Whether each stride steps over the smaller ones, which proves that no elements overlap."""
-    covered = array.dtype.itemsize
-    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+    return _is_nested(array.shape, array.strides, array.dtype.itemsize)
+
+
+@lru_cache(maxsize=8192)
+def _is_nested(shape: Shape, strides: Shape, covered: int) -> bool:
+    for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
         if length > 1 and stride < covered:
             return False
         covered += (length - 1) * stride

@@ -66,6 +66,7 @@ class Strided:
         "block",
         "device",
         "layout_key",
+        "movable_blocks",
         "pointer",
         "view_key",
     )
@@ -85,6 +86,8 @@ class Strided:
         self.block = block
         self.pointer = pointer
         """To the first element."""
+        self.movable_blocks = (block,) if block.may_move else ()
+        """The blocks that must be checked before each use."""
         self._writeable = writeable
         self._shape = shape
         self._strides = strides
@@ -162,11 +165,6 @@ class Strided:
     def bases(self) -> tuple[DevicePointer, ...]:
         """The pointers that a kernel gets: one, where a Ragged may have several."""
         return (self.pointer,)
-
-    @property
-    def movable_blocks(self) -> tuple[Block, ...]:
-        """The blocks that must be checked before each use."""
-        return (self.block,) if self.block.may_move else ()
 
     @property
     def bounds(self) -> tuple[int, int]:

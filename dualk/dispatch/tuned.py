@@ -23,7 +23,8 @@ def path() -> Path:
 
 def winners(device: Device, op: str) -> dict[str, str]:
     """The tuned variants of an op on a device, by kind of call."""
-    return _all_winners().get(_name(device), {}).get(op, {})
+    stored = _all_winners()
+    return stored.get(_name(device), {}).get(op, {}) if stored else {}
 
 
 def remember(device: Device, op: str, kind: str, variant: str) -> None:

@@ -197,7 +197,7 @@ def test_levels_follow_the_dependences(device):
         ops.reset(a, 1)
         ops.elementwise_inc(a, a, b)
         ops.reduce(c)
-        ops.reduce(a)
+        ops.reduce(a, "max")
         dualk.call_on_host(np.sum, [a], [c])
         ops.copy(b, a)
     names = [sorted(rows[0].op for rows in level) for level in step.levels]

@@ -55,12 +55,8 @@ class Problem(NamedTuple):
 
 def cost(problem: Problem) -> Cost:
     """The bytes and the arithmetic of a problem."""
-
-    def elements(layout: ArrayLayout | Layout) -> int:
-        return int(np.where(np.equal(layout.strides, 0), 1, _shapes(layout)).prod(axis=-1).sum())
-
-    written = elements(problem.dst)
-    read = [elements(source) for source in problem.sources]
+    written = problem.dst.distinct_elements
+    read = [source.distinct_elements for source in problem.sources]
     if problem.selection is not None:
         shapes = np.atleast_2d(_shapes(problem.dst))
         in_row = np.arange(shapes.shape[1], 0, -1) <= problem.selection.row_ranks[:, None]

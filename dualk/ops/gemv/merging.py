@@ -153,7 +153,9 @@ def _part(outputs: tuple[_Output, ...]) -> Part | None:
     y, y_in, coefficients, _ = outputs[0]
     reads: list[Array] = []
     has_sparse = False
+    adds, plain_sum = y_in is None, _PLAIN_SUM.get(y.dtype)
     for output in outputs:
+        adds = adds and output.coefficients[1:] == plain_sum
         for A, x in output.products:
             if (A.nnz if isinstance(A, Sparse) else A.size) > _MOST_ELEMENTS:
                 return None
@@ -161,9 +163,6 @@ def _part(outputs: tuple[_Output, ...]) -> Part | None:
             reads += (x,) if isinstance(A, Sparse) else (A, x)
         reads += [each for each in (output.y_in, *output.coefficients) if type(each) is Array]
     kind = _Kind(y.dtype, y_in is not None, tuple(map(type, coefficients)), has_sparse)
-    adds = y_in is None and all(
-        each.coefficients[1:] == _PLAIN_SUM.get(y.dtype) for each in outputs
-    )
     return Part(kind, outputs, reads, [each.y for each in outputs], adds)
 
 

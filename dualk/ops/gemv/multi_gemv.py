@@ -18,7 +18,7 @@ from dualk.dispatch.tuning_keys import by_layout, ignored
 from dualk.ops.gemv.matrices import by_matrices
 from dualk.ops.gemv.merging import MERGING
 from dualk.ops.gemv.problem import COEFFICIENTS, Problem, prepare
-from dualk.ops.gemv.shapes import columns_of, stored_elements
+from dualk.ops.gemv.shapes import stored_elements
 from dualk.runtime.discovery import DeviceLike
 
 Items = list[np.ndarray]
@@ -138,9 +138,9 @@ def cost(problem: Problem) -> Cost:
     )
     # A sparse entry also has a column, of two bytes at least.
     indices = 2 * stored_elements(0 * A.sizes, problem.packings)[used].sum()
-    rows, columns, _ = columns_of(A, A.shapes, 2, absent=1)
-    batch = columns_of(y, y.shapes, 1, absent=1)[1]
-    products = stored_elements(rows * columns, problem.packings)[a] * batch[i]
+    matrix_batch = np.where(A.ranks > 2, A.shapes[:, -1], 1).clip(1)
+    batch = np.where(y.ranks > 1, y.shapes[:, -1], 1)
+    products = stored_elements(A.sizes // matrix_batch, problem.packings)[a] * batch[i]
     return Cost(int(elements * problem.dtype.itemsize + indices), 2 * int(products.sum()))
 
 

@@ -163,12 +163,11 @@ def call_of(
 
 
 def cost(problem: ItemsProblem) -> Cost:
-    def elements(layout: Layout) -> int:
-        return int(np.where(layout.strides == 0, 1, layout.shapes).prod(axis=1).sum())
-
     program, written = problem.program, result_dtype(problem.op, problem.dtype)
     pairs = zip((*problem.inputs, problem.out), (*program.inputs, written), strict=True)
-    nbytes = sum(elements(each) * dtype.itemsize for each, dtype in pairs if each is not None)
+    nbytes = sum(
+        each.distinct_elements * dtype.itemsize for each, dtype in pairs if each is not None
+    )
     operations = 1 + sum(bool(node.args) for node in program.nodes)
     return Cost(nbytes, operations * int(problem.out.sizes.sum()))
 

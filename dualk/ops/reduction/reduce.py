@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
@@ -142,9 +141,8 @@ def cost(problem: Problem | ItemsProblem) -> Cost:
     if isinstance(problem, ItemsProblem):
         return items.cost(problem)
     x, out = problem.x, problem.out
-    distinct = math.prod(n for n, stride in zip(x.shape, x.strides, strict=True) if stride or not n)
     flops = x.size * (2 if problem.op == "norm" else 1)
-    return Cost(distinct * x.dtype.itemsize + out.size * out.dtype.itemsize, flops)
+    return Cost(x.distinct_elements * x.dtype.itemsize + out.size * out.dtype.itemsize, flops)
 
 
 REDUCE = Op(
