@@ -159,6 +159,8 @@ class Trace:
         self.steps: list[Step] = []
         self._operands = operands
         self._converted: dict[tuple[int, np.dtype], Element] = {}
+        self._choices: dict[int, tuple[Element, Any, Any]] = {}
+        """By position, the nodes that pick one of two scalars: the condition, and those."""
 
     def input(self, dtype: np.dtype, source: int) -> Element:
         return self._note(Node("input", self._held(dtype), (), source))
@@ -189,10 +191,10 @@ class Trace:
         """An element or a scalar, as an element of a dtype."""
         dtype = self._held(dtype)
         if isinstance(value, Element):
-            is_same = value.dtype == dtype
-            return (
-                Element(self, value.position, dtype) if is_same else self.node("cast", dtype, value)
-            )
+            if value.dtype == dtype:
+                return Element(self, value.position, dtype)
+            choice = self._for_both_values(partial(_converted, dtype), [value], dtype)
+            return self.node("cast", dtype, value) if choice is None else choice
         if not isinstance(value, HostScalar):
             return self._note(Node.constant(_converted(dtype, value)))
         if (key := (value.position, dtype)) not in self._converted:
@@ -234,6 +236,10 @@ class Trace:
             refuse(str(error))
         if ufunc is np.power and loop[1].kind == "i" and not isinstance(args[1], Element):
             args = [args[0], self.on_host(_integer_exponent, args[1])]
+        if ufunc.nout == 1:
+            choice = self._for_both_values(partial(ufunc, signature=loop), args, loop[-1])
+            if choice is not None:
+                return choice
         elements = [*map(self.element, args, loop)]
         if ufunc is clip_ufunc and any(isinstance(bound, Element) for bound in args[1:]):
             # NumPy has another loop for scalar bounds, which differs in the sign of a zero.
@@ -260,8 +266,11 @@ class Trace:
             return np.where(True, value, np.zeros((), dtype))[()]
 
         x, y = (v if isinstance(v, Element) else self.on_host(as_where_converts, v) for v in (x, y))
-        choices = self.element(x, dtype), self.element(y, dtype)
-        return self.node("where", dtype, self.element(condition, np.dtype(bool)), *choices)
+        condition = self.element(condition, np.dtype(bool))
+        result = self.node("where", dtype, condition, *(self.element(v, dtype) for v in (x, y)))
+        if not isinstance(x, Element) and not isinstance(y, Element):
+            self._choices[result.position] = condition, x, y
+        return result
 
     def clip(self, x: Any, low: Any, high: Any) -> Any:
         if not isinstance(x, Element):
@@ -276,6 +285,24 @@ class Trace:
         if low is None:
             return np.positive(x) if high is None else np.minimum(x, high)
         return np.maximum(x, low) if high is None else self.ufunc(clip_ufunc, (x, low, high))
+
+    def _for_both_values(
+        self, function: Callable[..., Any], args: Sequence[Any], dtype: np.dtype
+    ) -> Element | None:
+        """A float function of scalars and of one element that has two values, as a choice.
+
+        So `fired / dt` takes no division, nor the float64 in which NumPy divides a bool.
+        """
+        element, *others = (arg for arg in args if isinstance(arg, Element))
+        if others or dtypes.kind(dtype) != "f":
+            return None
+        is_bool = element.dtype.kind == "b"
+        choice = (element, np.True_, np.False_) if is_bool else self._choices.get(element.position)
+        if choice is None:
+            return None
+        cases = ([value if arg is element else arg for arg in args] for value in choice[1:])
+        result: Element = self.where(choice[0], *(self.on_host(function, *each) for each in cases))
+        return result
 
     def _comparison_with_integer(
         self, ufunc: np.ufunc, args: Sequence[Any], dtype: np.dtype
