@@ -16,7 +16,13 @@ from asv_bench.report.tables import by_device, in_order, markdown, name_of, numb
 from asv_bench.suite import classes, figures_of
 
 _BEYOND_CACHES = 100e6
-_CEILING_OF = {"reset": "fill", "random": "fill", "copy": "copy", "elementwise_inc": "copy"}
+_CEILING_OF = {
+    "apply": "copy",
+    "reset": "fill",
+    "random": "fill",
+    "copy": "copy",
+    "elementwise_inc": "copy",
+}
 """The other ops only read, or nearly."""
 
 
