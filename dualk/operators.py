@@ -11,5 +11,9 @@ class Operators(Protocol):
 
     def copy(self, src: Any, dst: Any, /, *, inc: bool = False) -> object: ...
 
+    def apply(self, function: Any, operands: Any, /, *, out: Any = None) -> Any: ...
+
+    def reduce(self, x: Any, op: Any, axis: Any, /, *, keepdims: bool, out: Any) -> Any: ...
+
 
 get: Callable[[], Operators]

@@ -8,19 +8,24 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dualk import operators
-from dualk.arrays import dtypes, exports, transfer
+from dualk.arrays import dtypes, exports, printing, transfer
+from dualk.arrays.arithmetic import Arithmetic
 from dualk.arrays.hints import ArrayLike
 from dualk.arrays.layout import axis_order
-from dualk.arrays.strided import Index, Strided
+from dualk.arrays.strided import Index
 from dualk.runtime import discovery, recorder
 from dualk.runtime.device import Device
 
+_CALL_METHODS = np.sum, np.mean, np.min, np.max, np.amin, np.amax
+"""NumPy's functions that would call a method of the same name."""
 
-class Array(Strided):
+
+class Array(Arithmetic):
     """An array on a device. Make one with `dualk.asarray`, `dualk.empty` or `dualk.zeros`.
 
     Indexing, `T`, `transpose`, `reshape` and `broadcast_to` give views, and assigning to an index
-    writes on the device. `numpy` waits for the device, and copies the values to the host.
+    writes on the device. Operators, `astype`, `copy`, `sum`, `mean`, `min` and `max` run there too.
+    `numpy`, `item`, `tolist` and `print` wait for the device, and copy values to the host.
     """
 
     __slots__ = ()
@@ -48,6 +53,16 @@ class Array(Strided):
         view = np.ndarray(self.shape, self.dtype, span.data, offset, self.strides)
         return view if view.flags.forc else view.copy("K")
 
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.size != 1:
+            raise ValueError(f"item takes an array of one element, not {self!r}")
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        """The values, as nested lists of Python numbers."""
+        return self.numpy().tolist()
+
     def copied_now(self, dtype: np.dtype) -> Array:
         """A dense copy on the same device, which is made at once even inside a recording."""
         copy = Array.allocate(self.device, self.shape, dtype, axis_order(self.strides))
@@ -63,6 +78,20 @@ class Array(Strided):
 
     def __setitem__(self, key: Index, values: ArrayLike) -> None:
         operators.get().reset(self[key], values)
+
+    def __contains__(self, value: ArrayLike) -> bool:
+        matches = self == value
+        return matches is not False and bool(matches.size and matches.max())
+
+    def __str__(self) -> str:
+        if recorder.active.recorder is not None:
+            return repr(self)
+        return printing.formatted(self, Array.numpy)
+
+    def __format__(self, spec: str) -> str:
+        if spec and self.ndim:
+            raise TypeError(f"only a 0-d array takes a format such as {spec!r}, not {self!r}")
+        return format(self.item(), spec) if spec else str(self)
 
     def __bool__(self) -> bool:
         return bool(self.numpy())
@@ -83,6 +112,16 @@ class Array(Strided):
         if copy is False:
             return np.asarray(exports.host_view(self), dtype, copy=False)
         return np.asarray(self.numpy(), dtype)
+
+    def __array_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
+        """NumPy's functions compute on the host, and give NumPy's arrays."""
+        if not all(issubclass(each, Array | np.ndarray) for each in types):
+            return NotImplemented
+        if function in _CALL_METHODS and args and args[0] is self:
+            args = self.numpy(), *args[1:]
+        return getattr(function, "_implementation", function)(*args, **options)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
