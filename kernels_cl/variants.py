@@ -6,6 +6,7 @@ from functools import partial
 from dualk.dispatch import Op, Variant
 from dualk.ops import (
     apply,
+    apply_reduce,
     conv2d,
     conv2d_backward,
     copy,
@@ -72,3 +73,4 @@ Op.of(random).register("opencl", _philox)
 Op.of(reduce).register("opencl", _reduction)
 Op.of(conv2d).register("opencl", partial(_convolution, is_forward=True))
 Op.of(conv2d_backward).register("opencl", partial(_convolution, is_forward=False))
+Op.of(apply_reduce).register("opencl", _reduction_of_items)

@@ -35,14 +35,16 @@ def checked(outcome: tuple[Any, ...]) -> Any:
 
 
 @cache
-def bare(name: str) -> Callable[..., int]:
+def bare(name: str, may_block: bool = True) -> Callable[..., int]:
     """A driver function that takes ctypes' values, and returns its status as a plain integer.
 
     The bindings make objects of every status and result, which is a tenth of a repeated call.
     """
     status, address, _ = driver.cuGetProcAddress(name.encode(), _FIRST_VERSION, 0)
     checked((status,))
-    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+    # Letting other threads run takes longer than the quickest functions do.
+    prototype = ctypes.CFUNCTYPE if may_block else ctypes.PYFUNCTYPE
+    return prototype(ctypes.c_int)(int(address))
 
 
 class KernelLaunch:

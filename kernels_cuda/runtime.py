@@ -183,7 +183,9 @@ class CudaDevice(Device):
             return command(stream)
         if self._context_address < 0:
             self._context = checked(driver.cuDevicePrimaryCtxRetain(self._handle))
-            self._read_current = partial(bare("cuCtxGetCurrent"), ctypes.byref(self._current))
+            self._read_current = partial(
+                bare("cuCtxGetCurrent", may_block=False), ctypes.byref(self._current)
+            )
             self._context_address = int(self._context)
             return self._run(command, stream)
         # Other libraries take the thread's context for their current device, or else the first.

@@ -6,6 +6,7 @@ from functools import partial
 from dualk.dispatch import Op, Variant
 from dualk.ops import (
     apply,
+    apply_reduce,
     conv2d,
     conv2d_backward,
     copy,
@@ -72,3 +73,4 @@ Op.of(random).register("cuda", _philox)
 Op.of(reduce).register("cuda", _reduction)
 Op.of(conv2d).register("cuda", partial(_convolution, is_forward=True))
 Op.of(conv2d_backward).register("cuda", partial(_convolution, is_forward=False))
+Op.of(apply_reduce).register("cuda", _reduction_of_items)

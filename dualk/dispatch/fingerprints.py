@@ -60,20 +60,22 @@ def _other_key(value: Any, operands: list[Operand] | None) -> object:
     kind = type(value)
     if kind is Terms:
         return value.digest
+    if kind is tuple:
+        return fingerprint(kind, value, operands)
+    if isinstance(value, (Traceable, Device)):
+        return value
     if kind is list and {*map(type, value)} == {Array}:
         if operands is None:
             return kind, *[item.view_key for item in value]
         operands += value
         return kind, *[item.layout_key for item in value[:_MOST_OPERANDS]]
-    if isinstance(value, Device | Traceable):
-        return value
     if isinstance(value, np.generic):
         return kind, value.tobytes()
     if kind is Sparse:
         return fingerprint(value.packing, [value.placeholder], operands)
     if isinstance(value, tuple) or (kind is list and Sparse in map(type, value)):
         return fingerprint(kind, value, operands)
-    return torch_view(value)
+    return torch_view(value) if operands is None else None
 
 
 def layout_fingerprint(head: Hashable, values: Sequence[Any]) -> tuple[Hashable, list[Operand]]:

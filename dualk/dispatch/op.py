@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 from dualk.arrays.borrower import Borrower
 from dualk.dispatch import tuned
 from dualk.dispatch.calls import Call, Cost
-from dualk.dispatch.fingerprints import fingerprint, layout_fingerprint
+from dualk.dispatch.fingerprints import Operand, fingerprint, layout_fingerprint
 from dualk.dispatch.merging import Merging
 from dualk.dispatch.plans import Plan, Variant
 from dualk.dispatch.reference import reference_variant
@@ -185,10 +185,12 @@ class Op:
         self, values: Sequence[Any], views: Hashable, bound: BoundCall | None
     ) -> Any:
         """Run a call whose operands or outputs lie elsewhere than last time, or that is new."""
-        borrower = Borrower()
-        imported = borrower.import_values(self._parameters, values)
-        general = self._without_scalars(*imported) if self._without_scalars else imported
-        layouts, operands = layout_fingerprint(self, general)
+        borrower, imported = Borrower(), values
+        layouts, operands = self._layouts_of(values)
+        if layouts is None:
+            imported = borrower.import_values(self._parameters, values)
+            if borrower.loans:
+                layouts, operands = self._layouts_of(imported)
         checked = _checked_calls.get(layouts)
         if checked is not None and self._without_scalars:
             checked = checked.with_scalars_of(imported)
@@ -219,6 +221,10 @@ class Op:
                 _bound_calls.put(views, bound, checked.plan.table_bytes + 8 * len(operands))
             bound.remember(run)
         return result
+
+    def _layouts_of(self, values: Sequence[Any]) -> tuple[Hashable, list[Operand]]:
+        general = self._without_scalars(*values) if self._without_scalars else values
+        return layout_fingerprint(self, general)
 
     def check(
         self, device: Any, arguments: dict[str, Any], borrower: Borrower | None = None

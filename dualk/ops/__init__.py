@@ -12,6 +12,7 @@ from dualk import lazy
 
 __all__ = [
     "apply",
+    "apply_reduce",
     "conv2d",
     "conv2d_backward",
     "copy",
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from dualk.ops.elementwise.elementwise_inc import elementwise_inc
     from dualk.ops.elementwise.reset import reset
     from dualk.ops.fused.apply import apply
+    from dualk.ops.fused.apply_reduce import apply_reduce
     from dualk.ops.gemv.multi_gemv import multi_gemv
     from dualk.ops.philox.random import random
     from dualk.ops.reduction.reduce import reduce
@@ -43,6 +45,7 @@ else:
             "elementwise.elementwise_inc": "elementwise_inc",
             "elementwise.reset": "reset",
             "fused.apply": "apply",
+            "fused.apply_reduce": "apply_reduce",
             "gemv.multi_gemv": "multi_gemv",
             "philox.random": "random",
             "reduction.reduce": "reduce",

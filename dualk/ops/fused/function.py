@@ -14,6 +14,8 @@ from dualk.dispatch.op import PreparedCall
 from dualk.expressions.traceable import Traceable
 from dualk.expressions.tracing import is_tracing, refuse
 from dualk.ops.fused.apply import APPLY
+from dualk.ops.fused.apply_reduce import APPLY_REDUCE
+from dualk.ops.reduction.reduce import Axes, Reduction
 from dualk.runtime.discovery import DeviceLike
 
 
@@ -87,6 +89,38 @@ class Elementwise(Traceable):
         if named:
             return APPLY.run(*self._by_position(operands, named), out, inc, device, variant)
         return APPLY.run(self, operands, out, inc, device, variant)
+
+    def reduce(
+        self,
+        /,
+        *operands: ArraysLike,
+        op: Reduction = "sum",
+        axis: Axes = None,
+        keepdims: bool = False,
+        out: ArraysLike | None = None,
+        device: DeviceLike = None,
+        variant: str | None = None,
+        **named: ArraysLike,
+    ) -> Any:
+        """Reduce the function's values as they are computed, so that they never reach memory.
+
+        Parameters
+        ----------
+        *operands, **named
+            As in a call. The function must return one value.
+        op, axis, keepdims, out, device, variant
+            As in `ops.reduce`, of which the result is that for the function's values.
+
+        Examples
+        --------
+        >>> distance = dualk.elementwise(lambda a, b: (a - b) ** 2)
+        >>> distance.reduce(np.array([[1.0, 2.0], [4.0, 6.0]]), np.array([1.0, 2.0]), axis=1)
+        array([ 0., 25.])
+        """
+        if is_tracing.get():
+            refuse("inside an elementwise function, another one cannot reduce")
+        function, operands = self._by_position(operands, named) if named else (self, operands)
+        return APPLY_REDUCE.run(function, operands, op, axis, keepdims, out, device, variant)
 
     def prepare_call(self, /, *operands: Any, **named: Any) -> PreparedCall:
         """Check a call, and write nothing. This serves `dualk.tune` and `ops.variants`."""

@@ -130,11 +130,6 @@ KernelFor = Callable[[KernelConfig, Any], Any]
 """Gives a back end's kernel for a config, on a device."""
 
 
-def argument_type(dtype: np.dtype) -> np.dtype:
-    """What a scalar is passed as."""
-    return dtypes.bits(dtype) if dtype.kind == "b" else dtypes.accumulator(dtype)
-
-
 def gpu_variants(kernel_for: KernelFor) -> list[Variant]:
     """They run anywhere, and the last supports every problem."""
     plan = partial(_plan, kernel_for=kernel_for, for_cpu=False)
@@ -322,7 +317,7 @@ def _operand_arguments(
     arguments: list[Argument] = []
     for name, dtype, access, column in inputs + outputs:
         if access is Access.ARGUMENT:
-            arguments.append(Scalar(name, argument_type(dtype)))
+            arguments.append(Scalar(name, dtypes.passed_as(dtype)))
         else:
             layout = arrays[column]
             offset = starts[column] - (

@@ -9,7 +9,7 @@ import numpy as np
 
 from dualk.arrays import dtypes
 from dualk.arrays.array import Array
-from dualk.arrays.layout import ArrayLayout, Layout, as_items
+from dualk.arrays.layout import ArrayLayout, Layout
 from dualk.arrays.ragged import Ragged
 from dualk.dispatch.calls import Call, Cost
 from dualk.expressions.accuracy import allowed_errors
@@ -53,18 +53,16 @@ def call_of(
 
 
 def cost(problem: Problem) -> Cost:
-    def elements(layout: ArrayLayout | Layout) -> int:
-        items = as_items(layout, 1)
-        return int(np.where(items.strides == 0, 1, items.shapes).prod(axis=1).sum())
-
     program = problem.program
     layouts, kinds = (*problem.inputs, *problem.outputs), program.inputs + program.output_dtypes
     nbytes = sum(
-        elements(layout) * dtype.itemsize
+        layout.distinct_elements * dtype.itemsize
         for layout, dtype in zip(layouts, kinds, strict=True)
         if layout is not None
     )
-    return Cost(nbytes, elements(problem.outputs[0]) * sum(bool(n.args) for n in program.nodes))
+    return Cost(
+        nbytes, problem.outputs[0].distinct_elements * sum(bool(n.args) for n in program.nodes)
+    )
 
 
 def reference(program: Program, **operands: Any) -> None:
