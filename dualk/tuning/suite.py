@@ -46,6 +46,8 @@ def jobs(batch: int) -> Iterator[Job]:
     )
     yield Job(ops.multi_gemv, lambda new: {"A": new(_SIDE, _SIDE), "x": new(_SIDE)})
     yield Job(ops.random, lambda new: {"out": new(_SIDE, _SIDE)})
+    for op in ops.apply, ops.apply_reduce:
+        yield Job(op, lambda new: {"function": np.multiply, "operands": [new(_SIDE, _SIDE)] * 2})
     for axis in None, 0, 1:
         yield Job(ops.reduce, partial(_reduction, axis))
     for layer in LAYERS:

@@ -27,7 +27,8 @@ def rivals(device, monkeypatch):
 
     def plan_times(op, times):
         def plan(problem, device):
-            result = op.ranked_variants(problem, device)[-1].plan(problem, device)
+            *_, general = (each for each in variants(op, device) if each.supports(problem, device))
+            result = general.plan(problem, device)
             result.launches *= times
             return result
 
@@ -36,9 +37,9 @@ def rivals(device, monkeypatch):
     def rivals_of(op, on):
         if on is not device:
             return variants(op, on)
-        general = variants(op, on)[-1]._replace(name="quick", prefers=lambda *_: False)
+        quick = Variant("quick", plan_times(op, 1), prefers=lambda *_: False)
         wrong = Variant("wrong", lambda problem, device: Plan(device))
-        return [Variant("slow", plan_times(op, 20)), wrong, general]
+        return [Variant("slow", plan_times(op, 20)), wrong, quick]
 
     monkeypatch.setattr(Op, "variants", rivals_of)
     dispatch.forget_plans()
@@ -67,6 +68,8 @@ def test_the_fastest_right_variant_becomes_the_default_for_its_kind(rivals):
 
 
 CALLS = {
+    "apply": lambda new: ((np.multiply, [new(4, 5), new(5)]), {"out": new(4, 5)}),
+    "apply_reduce": lambda new: ((np.multiply, [new(4, 5), new(5)]), {"axis": 0}),
     "reset": lambda new: ((new(5, 8)[:, 1:], 2), {"inc": True}),
     "copy": lambda new: (([new(6)], [new(6)]), {"inc": True}),
     "elementwise_inc": lambda new: ((new(4, 1), new(5), new(4, 5)), {}),
