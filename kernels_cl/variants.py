@@ -31,6 +31,13 @@ def _fused() -> Sequence[Variant]:
     return VARIANTS
 
 
+def _copy() -> Sequence[Variant]:
+    from dualk.ops.elementwise.planning.rows import with_rows
+    from kernels_cl.elementwise.rows import ROW_VARIANTS
+
+    return with_rows(ROW_VARIANTS, _elementwise(by_driver=True))
+
+
 def _gemv() -> Sequence[Variant]:
     from kernels_cl.gemv import VARIANTS
 
@@ -65,7 +72,7 @@ def _convolution(is_forward: bool) -> Sequence[Variant]:
 
 
 Op.of(reset).register("opencl", partial(_elementwise, by_driver=True))
-Op.of(copy).register("opencl", partial(_elementwise, by_driver=True))
+Op.of(copy).register("opencl", _copy)
 Op.of(elementwise_inc).register("opencl", partial(_elementwise, by_driver=False))
 Op.of(apply).register("opencl", _fused)
 Op.of(multi_gemv).register("opencl", _gemv)

@@ -82,6 +82,8 @@ def copy(draw):
     castable = [each for each in dtypes.ALL if np.can_cast(each, dtype, "same_kind")]
     src_dtype = dtype if draw.exact else draw.compiled("src", *[dtype] * len(castable), *castable)
     options = {"inc": inc}
+    if draw.chance(0.2):
+        return options | _rows(draw, dtype, src_dtype, inc)
     if draw.compiled("triangle", False, False, True) and draw.chance(0.7):
         options |= {
             "triangle": draw.pick("lower", "upper"),
@@ -108,6 +110,21 @@ def copy(draw):
     return options | _move(
         draw, dtype, item, is_read=is_read, may_repeat=inc, least_rank=least_rank
     )
+
+
+def _rows(draw, dtype, src_dtype, inc):
+    """The operands of a copy with indices that pick one row."""
+    number = draw.compiled("row index", np.dtype(np.int32), *dtypes.INTEGERS)
+    picks_dst, picks_src = draw.pick((True, False), (True, False), (False, True), (True, True))
+
+    def item(dst):
+        dst_index = draw.input((), number) if picks_dst and len(dst) else None
+        shape = draw.broadcastable(dst.shape[dst_index is not None :])
+        src_index = draw.input((), number) if picks_src else None
+        src = draw.input((draw.between(1, 4),) * picks_src + shape, src_dtype, values="extreme")
+        return {"src": src, "dst": dst, "src_index": src_index, "dst_index": dst_index}
+
+    return _move(draw, dtype, item, is_read=True, may_repeat=inc, least_rank=int(picks_dst))
 
 
 def _index(draw, length, may_repeat):

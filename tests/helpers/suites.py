@@ -8,7 +8,7 @@ from dualk.testing.samples import Suite
 from examples import outer_product
 from tests.ops.convolution import refusals as convolution_refusals
 from tests.ops.convolution import samples as convolution
-from tests.ops.elementwise import copy_samples, elementwise_inc_samples, reset_samples
+from tests.ops.elementwise import copy_samples, elementwise_inc_samples, reset_samples, row_samples
 from tests.ops.fused import reduce_samples as fused_reductions
 from tests.ops.fused import samples as fused
 from tests.ops.gemv import samples as gemv
@@ -27,7 +27,11 @@ SUITES = {
     "apply_reduce": Suite(_FLOAT32, fused_reductions.SAMPLES, fused_reductions.REFUSALS),
     "conv2d": Suite(dtypes.FLOATS, convolution.FORWARD, convolution_refusals.FORWARD),
     "conv2d_backward": Suite(dtypes.FLOATS, convolution.BACKWARD, convolution_refusals.BACKWARD),
-    "copy": Suite(_FLOAT32, copy_samples.SAMPLES, copy_samples.REFUSALS),
+    "copy": Suite(
+        _FLOAT32,
+        copy_samples.SAMPLES + row_samples.SAMPLES,
+        copy_samples.REFUSALS + row_samples.REFUSALS,
+    ),
     "elementwise_inc": Suite(
         _FLOAT32, elementwise_inc_samples.SAMPLES, elementwise_inc_samples.REFUSALS
     ),

@@ -12,14 +12,14 @@ from dualk.arrays.hints import ArraysLike, Outputs
 from dualk.arrays.layout import Layout, padded
 from dualk.arrays.ragged import Ragged
 from dualk.dispatch.arguments import flag
-from dualk.dispatch.calls import Call
+from dualk.dispatch.calls import Call, Cost
 from dualk.dispatch.op import Op
 from dualk.dispatch.staging import Stage
 from dualk.dispatch.tuning_keys import by_layout, by_presence, ignored
-from dualk.ops.elementwise import merging
+from dualk.ops.elementwise import problem, row_merging, rows
 from dualk.ops.elementwise.indices import select
 from dualk.ops.elementwise.operands import Operand, check_broadcast, move, numbers, source, target
-from dualk.ops.elementwise.problem import Triangle, cost, reference
+from dualk.ops.elementwise.problem import Triangle
 from dualk.runtime.discovery import DeviceLike
 
 _SIGNS = {"lower": 1, "upper": -1}
@@ -48,7 +48,8 @@ def copy(
     inc : bool, default False
         Add instead. Rows that `dst_index` repeats then add up, in order.
     src_index, dst_index : array_like of int or bool, optional
-        The rows to take along axis 0. For many arrays, a list has an index for each.
+        The rows to take along axis 0. For many arrays, a list has an index for each. A 0-d
+        integer array picks one row, modulo the length, and is read on the device at each replay.
     triangle : {"lower", "upper"}, optional
         Copy `np.tril(src, k)` or `np.triu(src, k)`.
     k : int, default 0
@@ -89,6 +90,10 @@ def prepare(
     if isinstance(dst, Ragged) and not len(dst):
         return move(stage, dst, [], inc=inc)
     _check_cast("src", src.dtype, dst.dtype)
+    if rows.is_row_index(src_index, dst) or rows.is_row_index(dst_index, dst):
+        if triangle is not None:
+            raise ValueError("a triangle cannot be combined with an index that picks one row")
+        return rows.copy_rows(stage, src, dst, src_index, dst_index, inc)
     kept = None
     if triangle is not None:
         src, kept = _triangle_of(src, _SIGNS[triangle], k)
@@ -154,11 +159,19 @@ def _vectors_as_squares(src: Ragged) -> Ragged:
     return Ragged(src.device, src.dtype, layout, src.bases, src.blocks, src.block_of)
 
 
+def reference(**arguments: Any) -> None:
+    (rows.reference if "has_index" in arguments else problem.reference)(**arguments)
+
+
+def cost(copied: problem.Problem | rows.RowProblem) -> Cost:
+    return problem.cost(copied.first_rows if isinstance(copied, rows.RowProblem) else copied)
+
+
 COPY = Op(
     copy,
     prepare=prepare,
     reference=reference,
     cost=cost,
     tuning_key={"src": by_layout, "src_index": by_presence, "dst_index": by_presence, "k": ignored},
-    merging=merging.COPY,
+    merging=row_merging.COPY,
 )
