@@ -81,8 +81,8 @@ def _operands(library: Library, case: str, dtype: str, items: bool = False) -> l
     return CASES[case].operands(new)
 
 
-def _checked(library: Library, case: str, dtype: str, operands: list[Any], call: Any) -> Any:
-    """The results of one call, which are compared with NumPy's at their end."""
+def _check(library: Library, case: str, dtype: str, operands: list[Any], call: Any) -> None:
+    """Compare the results of one call with NumPy's, at their end."""
 
     def end(array: Any) -> np.ndarray:
         is_many = isinstance(array, list | tuple | dualk.Ragged)
@@ -90,10 +90,8 @@ def _checked(library: Library, case: str, dtype: str, operands: list[Any], call:
         return library.download(part).astype(dtype)
 
     expected = CASES[case].function(np, *map(end, operands))
-    results = call()
-    for actual, wanted in zip(results, expected, strict=True):
+    for actual, wanted in zip(call(), expected, strict=True):
         assert_near(end(actual), wanted.astype(float), _TOLERANCES[dtype])
-    return results
 
 
 def _seconds(device: str, case: str, dtype: str, items: bool = False) -> float:
@@ -101,7 +99,7 @@ def _seconds(device: str, case: str, dtype: str, items: bool = False) -> float:
     operands = _operands(library, case, dtype, items)
     call = partial(dualk.elementwise(partial(function, np)), *operands)
     out = (*operands[len(operands) - updates :], *call()[updates:])
-    _checked(library, case, dtype, operands, call := partial(call, out=out))
+    _check(library, case, dtype, operands, call := partial(call, out=out))
     return library.seconds(call)
 
 
@@ -127,16 +125,26 @@ class FusedPeers(Fused):
     param_names: ClassVar = ["case", "dtype", "peer"]
 
     def measure(self, case: str, dtype: str, peer: str) -> float:
-        library, function = library_named(peer), CASES[case].function
+        library, (compute, _, updates, _) = library_named(peer), CASES[case]
         operands = _operands(library, case, dtype)
+
+        def function(xp: Any, *arrays: Any) -> Any:
+            """The state is updated in place, as dualk's is."""
+            results, state = compute(xp, *arrays), arrays[len(arrays) - updates :]
+            for array, result in zip(state, results, strict=False):
+                array[...] = result
+            return results[updates:]
+
         if isinstance(library, Torch):
+            library.torch.compiler.reset()
             fused = partial(library.torch.compile(function, dynamic=False), library.torch)
         elif isinstance(library, CuPy):
-            fuse = library.cupy.fuse(kernel_name=function.__name__)
-            fused = fuse(lambda *arrays: function(library.cupy, *arrays))
+            fuse = library.cupy.fuse(kernel_name=compute.__name__)
+            fused = fuse(lambda *arrays: function(library.cupy, *arrays) or None)
         else:
             fused = partial(function, np)
-        _checked(library, case, dtype, operands, call := partial(fused, *operands))
+        call, state = partial(fused, *operands), operands[len(operands) - updates :]
+        _check(library, case, dtype, operands, lambda: (*state, *(call() or ())))
         return library.seconds(call)
 
 
@@ -192,7 +200,7 @@ class FusedManyPeers(FusedMany):
         library: Any = library_named(peer)
         operands = _operands(library, case, "float32", items=True)
         call = partial({"lif": _foreach_lif, "adam": _foreach_adam}[case], library.torch, *operands)
-        _checked(library, case, "float32", operands, call)
+        _check(library, case, "float32", operands, call)
         return library.seconds(call)
 
 

@@ -7,6 +7,7 @@ takes again for each call, and the results become the program's inputs.
 
 from __future__ import annotations
 
+import inspect
 import operator
 import traceback
 from collections.abc import Callable, Sequence
@@ -140,7 +141,7 @@ def _can_assign(kind: Any, dtype: np.dtype) -> bool:
 
 def refuse(reason: str, error: type[Exception] = TypeError) -> NoReturn:
     """Raise an error that shows the line of the user's function."""
-    for frame, _ in traceback.walk_stack(None):
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("dualk", "numpy"):
             (where,) = traceback.extract_stack(frame, limit=1)
             reason += f'\n  File "{where.filename}", line {where.lineno}, in {where.name}'

@@ -1,6 +1,7 @@
 """For each op, a function that draws the arguments of a valid call. `DRAWERS` lists them."""
 
 import math
+from functools import cache
 
 import numpy as np
 import scipy.sparse
@@ -15,6 +16,7 @@ from dualk.ops.convolution.layer import (
     checked_layer,
 )
 from dualk.ops.reduction.problem import EXTREMES, OPS, POSITIONS, result_dtype
+from tests.expressions.trees import random_tree
 from tests.helpers.suites import SUITES
 
 F32 = np.dtype(np.float32)
@@ -148,6 +150,41 @@ def elementwise_inc(draw):
     if draw.chance(0.1):
         arguments[draw.pick("a", "x")] = draw.pick(2, -1)
     return arguments | {"alpha": draw.coefficient(dtype, count)}
+
+
+def apply(draw):
+    """Random expressions of two arrays and a scalar; in a recording, one of whole numbers."""
+    if draw.is_plain and not draw.exact:
+        return _sample("apply", draw)
+    kinds = _any_dtype(draw), F32 if draw.exact else draw.compiled("second", F32, *dtypes.ALL)
+    scalar, inc = draw.compiled("scalar", float, int, np.float32), _inc(draw)
+    function, results = _fused_function(draw.family, draw.exact, kinds, scalar)
+    count = _count(draw) if draw.chance(0.4) else None
+    items = []
+    for _ in range(count or 1):
+        shape = _shape(draw, budget=draw.budget / (count or 1))
+        inputs = [draw.input(draw.broadcastable(shape), kind, values="extreme") for kind in kinds]
+        outputs = [draw.output(shape, kind, values="extreme" if inc else None) for kind in results]
+        items.append((*inputs, scalar(draw.pick(0, 1, 2)), *outputs))
+    x, y, scalars, *out = map(list, zip(*items, strict=True)) if count else items[0]
+    if count and draw.chance(0.5):
+        scalars = scalars[0]
+    given = {"out": tuple(out), "inc": inc} if inc or draw.chance(0.7) else {}
+    return {"function": function, "operands": (x, y, scalars), **given}
+
+
+@cache
+def _fused_function(family, exact, kinds, scalar):
+    """A family's function, and the dtypes of its results."""
+    examples, rng = (
+        [*(np.ones(1, kind) for kind in kinds), scalar(1)],
+        np.random.default_rng(family),
+    )
+    trees = [random_tree(rng, examples, depth) for depth in range(1, 2 + family % 3)]
+    if exact:
+        trees = [lambda x, y, a: np.clip(a * x - y, -2, 2).astype(x.dtype)]
+    function = dualk.elementwise(lambda *operands: tuple(tree(*operands) for tree in trees))
+    return function, [tree(*examples).dtype for tree in trees]
 
 
 def reduce(draw):
@@ -322,6 +359,7 @@ DRAWERS = {
         reset,
         copy,
         elementwise_inc,
+        apply,
         reduce,
         random,
         multi_gemv,
@@ -333,8 +371,10 @@ DRAWERS = {
 
 def arguments_for(op, draw):
     """An op that has no function here gets one of its samples, with new values."""
-    if op in DRAWERS:
-        return DRAWERS[op](draw)
+    return DRAWERS[op](draw) if op in DRAWERS else _sample(op, draw)
+
+
+def _sample(op, draw):
     spec = SUITES[op]
     sample = draw.pick(*(sample for sample in spec.samples if not sample.large))
     draw.sampler.dtype = np.dtype(draw.pick(*(sample.dtypes or spec.dtypes)))

@@ -63,6 +63,9 @@ def _run_recording(draw, device):
     cheap = [op for op in sorted(DRAWERS) if not op.startswith("conv2d")]
     # Random values are no whole numbers.
     cheap.remove("random")
+    if draw.is_plain:
+        # It has a kernel for each kind of layout.
+        cheap.remove("apply")
     subjects = [*cheap, draw.compiled("further op", *cheap, *sorted({*DRAWERS} - {"random"}))]
     subjects = draw.shuffled(subjects)[: draw.between(1, len(subjects))]
     program = []
