@@ -3,6 +3,7 @@
 import copy
 import pickle
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import dualk
 from dualk import Op, ops
 from dualk.arrays import dtypes, pickling, sliced_ell
 from dualk.arrays.csr import Csr
+from dualk.ops.gemv.planning.sparse import can_mask, should_mask
 from tests.helpers.subprocesses import ROOT, run_python
 from tests.ops.gemv.sparse_samples import with_lengths
 
@@ -211,3 +213,23 @@ def test_tuning_and_cost(device):
         assert {*tuning.seconds} == {*ops.variants("multi_gemv", matrix, x)}
         assert tuning.kind.startswith("A=sparse:float32")
     assert op.cost(op.prepare_call(matrix, x).call.problem) == (4 * 6 + 4 * 4 + 2 * 3 * 4, 2 * 4)
+
+
+@pytest.mark.parametrize(
+    ("length", "columns", "batch", "is_masked"),
+    [
+        (100, 10**5, (), True),
+        (100, 10**4, (), False),
+        (3, 10**5, (), False),
+        (100, 10**5, (2,), False),
+    ],
+)
+def test_masks_are_for_long_rows_and_one_long_vector(length, columns, batch, is_masked):
+    gpu = SimpleNamespace(kind="gpu", compute_units=1, local_memory=48 << 10)
+    rows = 120_000 // length
+    indices = np.tile(np.arange(length), rows), np.arange(rows + 1) * length
+    host = scipy.sparse.csr_array((np.ones(rows * length, "f4"), *indices), (rows, columns))
+    call = Op.of(ops.multi_gemv).prepare_call(
+        host, np.ones((columns, *batch), "f4"), device="numpy"
+    )
+    assert (can_mask(call.call.problem, gpu) and should_mask(call.call.problem, gpu)) == is_masked

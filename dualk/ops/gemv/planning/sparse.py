@@ -33,6 +33,8 @@ _MOST_MASK_SHIFT = 3
 _LEAST_ENTRIES_TO_MASK = 12_000
 """For each compute unit. Fewer take hardly longer than the further launch."""
 _LEAST_ENTRIES_OF_A_MASKED_TERM = 100_000
+_CACHED_X = 1 << 18
+"""The bytes of an x that stays in the L1 cache, from which it is read as soon as a mask."""
 _SHORT_LANE = 16
 """In entries, on average."""
 GROUP, MASKED_GROUP = 256, 1024
@@ -129,6 +131,7 @@ def should_mask(problem: Problem, device: Device) -> bool:
         _LEAST_ENTRIES_OF_A_MASKED_TERM * len(used),
     )
     is_large = sum(each.entries for each in used) >= max(least)
+    is_large &= int(problem.x.sizes.max(initial=0)) * problem.dtype.itemsize > _CACHED_X
     return device.kind == "gpu" and is_large and _has_long_lanes(used)
 
 
