@@ -7,7 +7,8 @@ import dualk
 from dualk.testing import Refusal, Sample
 
 _FLOAT32 = [np.dtype(np.float32)]
-_HALF_AND_SINGLE = [np.dtype(np.float16), *_FLOAT32]
+_EACH_SIZE = [np.dtype(name) for name in ("f2", "f4", "f8")]
+"""Each dtype compiles kernels of its own, so a thorough test takes the other combinations."""
 
 
 def with_lengths(rng, lengths, columns):
@@ -74,15 +75,19 @@ def _uneven(s):
 
 
 SAMPLES = [
-    Sample("sparse", lambda s: product(s, [*range(12), 40, 70], 300, alpha=2, beta=0.5, gamma=1)),
+    Sample(
+        "sparse",
+        lambda s: product(s, [*range(12), 40, 70], 300, alpha=2, beta=0.5, gamma=1),
+        dtypes=_EACH_SIZE,
+    ),
     Sample("sparse and wide", lambda s: product(s, [2, 2, 3, 9], 200_000, 1), dtypes=_FLOAT32),
     Sample("sparse spikes", lambda s: _spikes(s, [7] * 40, 500), dtypes=_FLOAT32),
     Sample("sparse padding", _infinity_before_padding, dtypes=_FLOAT32),
     Sample("sparse and empty", lambda s: product(s, [0] * 3, 4, gamma=1), dtypes=_FLOAT32),
-    Sample("sparse pieces", lambda s: product(s, [4100, 3], 4200, beta=1), dtypes=_HALF_AND_SINGLE),
+    Sample("sparse pieces", lambda s: product(s, [4100, 3], 4200, beta=1), dtypes=_FLOAT32),
     Sample("sparse among dense", _among_dense, dtypes=_FLOAT32),
     Sample("sparse in place", _in_place, dtypes=_FLOAT32),
-    Sample("sparse minibatch", lambda s: product(s, [5, 0, 20], 40, 12, beta=-1)),
+    Sample("sparse minibatch", lambda s: product(s, [5, 0, 20], 40, 12, beta=-1), dtypes=_FLOAT32),
     Sample("sparse strided minibatch", _strided_minibatch, dtypes=_FLOAT32),
     Sample(
         "sparse spikes and wide",

@@ -16,8 +16,9 @@ from dualk import Op, ops
 from dualk.arrays import dtypes, pickling, sliced_ell
 from dualk.arrays.csr import Csr
 from dualk.ops.gemv.planning.sparse import can_mask, should_mask
+from dualk.testing import check
 from tests.helpers.subprocesses import ROOT, run_python
-from tests.ops.gemv.sparse_samples import with_lengths
+from tests.ops.gemv.sparse_samples import SAMPLES, with_lengths
 
 SMALL = np.float32([[1, 0, 2, 0], [0, 0, 0, 0], [0, 3, 0, 4]])
 X = np.float32([1, 10, 100, 1000])
@@ -144,6 +145,15 @@ def test_products_are_scipys(device, rng, batch):
     y = ops.multi_gemv(host, x, device=device)
     assert isinstance(y, np.ndarray)
     np.testing.assert_allclose(y, host @ x, atol=1e-5)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("dtype", [*dtypes.NARROW_FLOATS, np.dtype(np.float64)], ids=str)
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+def test_samples_in_the_other_dtypes(accelerator, sample, dtype):
+    if sample.large and accelerator.kind == "simulator":
+        pytest.skip("too large for a simulator")
+    assert check("multi_gemv", sample.arguments, dtype, accelerator)
 
 
 def test_zeros_of_x_add_nothing_and_zeros_of_the_matrix_do(device):
