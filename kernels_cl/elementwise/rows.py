@@ -3,7 +3,7 @@
 from dualk.dispatch.plans import Plan, Variant
 from dualk.ops.elementwise.planning.config import Axis
 from dualk.ops.elementwise.planning.rows import DEPTH, THREADS, RowChunk, RowConfig, plan_rows
-from dualk.ops.elementwise.rows import RowProblem
+from dualk.ops.elementwise.problem import RowProblem
 from dualk.runtime.device import Device
 from kernels_cl.compiler import Kernel
 

@@ -163,8 +163,8 @@ def reference(**arguments: Any) -> None:
     (rows.reference if "has_index" in arguments else problem.reference)(**arguments)
 
 
-def cost(copied: problem.Problem | rows.RowProblem) -> Cost:
-    return problem.cost(copied.first_rows if isinstance(copied, rows.RowProblem) else copied)
+def cost(copied: problem.Problem | problem.RowProblem) -> Cost:
+    return problem.cost(copied.first_rows if isinstance(copied, problem.RowProblem) else copied)
 
 
 COPY = Op(

@@ -53,6 +53,33 @@ class Problem(NamedTuple):
     """Whether dst and the sources are single arrays, in different buffers."""
 
 
+class Rows(Frozen):
+    """For each item of src or dst: its rows, and where the number of one is read.
+
+    An item with no index is one row.
+    """
+
+    def __init__(
+        self, counts: np.ndarray, strides: np.ndarray, offsets: np.ndarray, buffers: np.ndarray
+    ):
+        super().__init__(counts, strides, offsets, buffers)
+        self.counts = counts
+        self.strides = strides
+        self.offsets = offsets
+        self.buffers = buffers
+
+
+class RowProblem(NamedTuple):
+    """All that the plan of a copy with a row index depends on. Pairs are for dst and src."""
+
+    first_rows: Problem
+    """The copy, were every index 0."""
+    rows: tuple[Rows, ...]
+    index_dtypes: tuple[np.dtype | None, ...]
+    dst: Layout
+    """The whole items, which tells those that share an output."""
+
+
 def cost(problem: Problem) -> Cost:
     """The bytes and the arithmetic of a problem."""
     written = problem.dst.distinct_elements

@@ -16,7 +16,8 @@ from dualk.dispatch.merging import MOST_ITEMS, Merging, Part, is_input, is_outpu
 from dualk.dispatch.staging import Stage
 from dualk.ops.elementwise import merging
 from dualk.ops.elementwise.planning.items import shares_outputs
-from dualk.ops.elementwise.rows import RowProblem, copy_rows
+from dualk.ops.elementwise.problem import RowProblem
+from dualk.ops.elementwise.rows import copy_rows
 from dualk.runtime.device import Device
 
 

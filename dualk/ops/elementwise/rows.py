@@ -8,41 +8,13 @@ import numpy as np
 
 from dualk.arrays import dtypes
 from dualk.arrays.array import Array
-from dualk.arrays.layout import Frozen, Layout
 from dualk.arrays.overlap import overlaps, overlaps_elsewhere
 from dualk.arrays.ragged import Ragged
 from dualk.dispatch.calls import Call
 from dualk.dispatch.staging import Stage
 from dualk.ops.elementwise.operands import Operand, check_broadcast, check_count, check_shapes
 from dualk.ops.elementwise.planning.items import shares_outputs
-from dualk.ops.elementwise.problem import Problem
-
-
-class Rows(Frozen):
-    """For each item of src or dst: its rows, and where the number of one is read.
-
-    An item with no index is one row.
-    """
-
-    def __init__(
-        self, counts: np.ndarray, strides: np.ndarray, offsets: np.ndarray, buffers: np.ndarray
-    ):
-        super().__init__(counts, strides, offsets, buffers)
-        self.counts = counts
-        self.strides = strides
-        self.offsets = offsets
-        self.buffers = buffers
-
-
-class RowProblem(NamedTuple):
-    """All that the plan of such a copy depends on. Pairs are for dst and src."""
-
-    first_rows: Problem
-    """The copy, were every index 0."""
-    rows: tuple[Rows, ...]
-    index_dtypes: tuple[np.dtype | None, ...]
-    dst: Layout
-    """The whole items, which tells those that share an output."""
+from dualk.ops.elementwise.problem import Problem, RowProblem, Rows
 
 
 def is_row_index(index: Any, dst: Operand) -> bool:

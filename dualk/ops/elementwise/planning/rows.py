@@ -11,7 +11,7 @@ from dualk.arrays.groups import expand, group_by, starts_of_runs
 from dualk.dispatch.plans import Null, Operand, Plan, Variant
 from dualk.ops.elementwise.planning.config import OPERANDS, KernelConfig
 from dualk.ops.elementwise.planning.items import Items, duplicates_of
-from dualk.ops.elementwise.rows import RowProblem
+from dualk.ops.elementwise.problem import RowProblem
 from dualk.ops.sizes import ceil_div
 from dualk.runtime.device import Device
 
