@@ -20,7 +20,7 @@ from dualk.dispatch.plans import Argument, Plan, Scratch
 from dualk.ops.convolution.planning import gemm, spectra, strips
 from dualk.ops.convolution.planning.correlation import Correlation, Epilogue, Tensor
 from dualk.ops.convolution.planning.methods import MakeKernel, Method
-from dualk.ops.convolution.planning.parts import LONGEST_PART
+from dualk.ops.convolution.planning.parts import LONGEST_CHAIN, LONGEST_PART
 from dualk.ops.convolution.planning.phases import has_few_phases, phases_of
 from dualk.ops.convolution.planning.records import mapped
 from dualk.ops.convolution.planning.spectra import FftConfig, Plane, Tiling
@@ -200,7 +200,8 @@ def _add(kernels: Kernels, plan: Plan, job: Correlation) -> None:
         if is_gradient:
             forward(job.weights, mapped(images, planes.weights), weights)
             product = product._replace(epilogue=Epilogue(beta=float(first > 0)))
-        gemm.add_uncut(kernels.gemm, plan, product)
+        # A complex term is two real ones, and equal pixels have no imaginary part.
+        gemm.add_uncut(kernels.gemm, plan, product, 2 * LONGEST_CHAIN)
         if not is_gradient:
             inverse(mapped(images, planes.out))
     if is_gradient:

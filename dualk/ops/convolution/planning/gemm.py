@@ -181,10 +181,10 @@ def launch_cost(device: Device) -> int:
     return _LAUNCH[device.backend]
 
 
-def add_uncut(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
+def add_uncut(make_kernel: MakeKernel, plan: Plan, job: Correlation, longest_chain: int) -> None:
     """Add a correlation whose sums are known to be short, with the best tile and no parts."""
     best = _schedules(job, plan.device, may_cut=False)[0]
-    _add_products(make_kernel, best, plan, parts.Parts(job, 1, 0, 1))
+    _add_products(make_kernel, best, plan, parts.Parts(job, 1, 0, 1), longest_chain)
 
 
 @lru_cache(maxsize=64)
@@ -236,9 +236,13 @@ def _add(
 
 
 def _add_products(
-    make_kernel: MakeKernel, schedule: Schedule, plan: Plan, partials: parts.Parts
+    make_kernel: MakeKernel,
+    schedule: Schedule,
+    plan: Plan,
+    partials: parts.Parts,
+    longest_chain: int = parts.LONGEST_CHAIN,
 ) -> None:
-    """Add the launches that compute the partial sums."""
+    """Add the launches that compute the partial sums. Past `longest_chain` they use subtotals."""
     job = target = partials.job
     tile, all_phases, index = schedule.tile, phases_of(job), job.index_type
     transposed = is_transposed(job, all_phases)
@@ -255,7 +259,7 @@ def _add_products(
         np.int32(_gathers_along_terms(tile, columns, terms.right)),
     ]
     steps = ceil_div(_counts(tile, longest.extent).terms, partials.number * schedule.rounds)
-    has_subtotals = job.needs_short_chains and steps * tile.depth > parts.LONGEST_CHAIN
+    has_subtotals = job.needs_short_chains and steps * tile.depth > longest_chain
     out_dtype, activation = target.out.pointer.dtype, target.epilogue.activation
     kernel = make_kernel(job.dtype, out_dtype, activation, index, tile, has_subtotals)
     for turn in range(schedule.rounds):

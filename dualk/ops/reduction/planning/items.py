@@ -38,7 +38,8 @@ _LOCAL_BYTES_FOR_A_THREAD = 16
 _MOST_STEPS = 16
 """In a part. They are added one after another, so this bounds the rounding error of a sum."""
 _USUAL_STEPS = 8
-_GROUPS_FOR_A_UNIT = 64
+_GROUPS_FOR_A_UNIT = {"cuda": 64, "opencl": 16}
+"""More groups end more evenly, but their states may take a further launch, which OpenCL feels."""
 _CPU_GROUP_ELEMENTS = 1 << 14
 
 
@@ -237,7 +238,8 @@ def _share(config: KernelConfig, loops: _Loops, device: Device) -> ItemJob:
     runs = loops.reduced[:, 1:, 0].prod(axis=1)
     down, across = (np.abs(each[:, 0, 1:-1]).sum(axis=1) for each in (loops.reduced, loops.kept))
     is_across = (outputs > 1) & (across < down) & (across > 0)
-    wanted = device.compute_units * (_GROUPS_FOR_A_UNIT if device.kind == "gpu" else 4)
+    for_a_unit = _GROUPS_FOR_A_UNIT[device.backend] if device.kind == "gpu" else 4
+    wanted = device.compute_units * for_a_unit
     if config.for_cpu:
         line = loops.kept[:, 0, 0]
         lanes = np.where((line > length) | (is_across & (line > 4)), 1, CPU_VECTOR)
