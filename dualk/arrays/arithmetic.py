@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -39,8 +39,8 @@ def _cast_to(dtype: np.dtype) -> Callable[[Any], Any]:
     return operator.methodcaller("astype", dtype)
 
 
-@cache
-def _power_of(exponent: float, kind: type) -> Callable[[Any], Any]:
+@lru_cache(typed=True)
+def _power_of(exponent: float) -> Callable[[Any], Any]:
     return lambda x: x**exponent
 
 
@@ -62,7 +62,7 @@ def _binary(ufunc: np.ufunc, form: str = "plain") -> _Operator:
         out = self if form == "in place" else None
         # NumPy makes these powers a product, a quotient and a root, which are quick and exact.
         if ufunc is np.power and type(other) in (int, float) and other in (2, -1, 0.5):
-            return operators.get().apply(_power_of(other, type(other)), (self,), out=out)
+            return operators.get().apply(_power_of(other), (self,), out=out)
         return operators.get().apply(ufunc, (self, other), out=out)
 
     return method

@@ -80,7 +80,7 @@ class Array(Arithmetic):
         operators.get().reset(self[key], values)
 
     def __contains__(self, value: ArrayLike) -> bool:
-        matches = self == value
+        matches: Any = self == value
         return matches is not False and bool(matches.size and matches.max())
 
     def __str__(self) -> str:

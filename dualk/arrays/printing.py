@@ -17,7 +17,7 @@ def formatted(array: View, download: Callable[[View], np.ndarray]) -> str:
     if array.size <= options["threshold"] or not array.ndim or edge < 1:
         return str(download(array))
     # Each long axis becomes two: which of its ends, and the place within that.
-    axes = []
+    axes: list[tuple[int, int]] = []
     for length, stride in zip(array.shape, array.strides, strict=True):
         if length > 2 * edge:
             axes += (2, (length - edge) * stride), (edge, stride)

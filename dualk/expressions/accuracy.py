@@ -24,8 +24,11 @@ _BY_ULPS = {
 ULPS = {name: ulps for ulps, names in _BY_ULPS.items() for name in names.split()}
 """The most that each function is off in float32 and float64, by OpenCL's spec or by CUDA's.
 
-Every other operation gives NumPy's bits.
+Every other operation gives NumPy's bits, but for those below.
 """
+_SOME_DEVICES_ULPS = {"divide": 3, "reciprocal": 3, "sqrt": 3}
+"""OpenCL lets a device go without correct rounding for these."""
+_ALL_ULPS = ULPS | _SOME_DEVICES_ULPS
 _NUMPY_ULPS = 4
 """NumPy's own functions are off by as much."""
 
@@ -36,7 +39,7 @@ def allowed_errors(program: Program, inputs: Sequence[Any]) -> list[Any]:
     allowed = [np.zeros_like(each) for each in exact]
     with np.errstate(all="ignore"):
         for position, node in enumerate(program.nodes):
-            if node.op in ULPS and dtypes.kind(node.dtype) == "f":
+            if node.op in _ALL_ULPS and dtypes.kind(node.dtype) == "f":
                 up, down = (
                     evaluate(program, inputs, partial(_disturbed, node, position, sign))
                     for sign in (1, -1)
@@ -52,7 +55,7 @@ def _disturbed(node: Node, wanted: int, sign: int, position: int, value: Any) ->
         return value
     limits, wide = dtypes.float_limits(node.dtype), np.asarray(value, np.float64)
     # A narrow float's function is a float32's, rounded. A logarithm of a sum can cancel to 0.
-    ulps = 1 if node.dtype in dtypes.NARROW_FLOATS else ULPS[node.op] + _NUMPY_ULPS
+    ulps = 1 if node.dtype in dtypes.NARROW_FLOATS else _ALL_ULPS[node.op] + _NUMPY_ULPS
     least = 1 if node.op.startswith("logaddexp") else float(limits.smallest_normal)
     error = ulps * float(limits.eps) * np.maximum(abs(wide), least)
     moved = np.clip(wide + sign * error, -float(limits.max), float(limits.max))

@@ -86,7 +86,8 @@ def _lowered(notes: Trace, node: Node, args: list[Element]) -> Element:
         value = _NARROW_RULES[node.op](node.dtype, *args)
     else:
         value = notes.node(node.op, held, *args, number=node.number)
-    return _rounded(value, node.dtype)
+    rounded: Element = _rounded(value, node.dtype)
+    return rounded
 
 
 def _rule(kinds: str, *ops: str) -> Callable[[Rule], Rule]:
@@ -315,6 +316,13 @@ def _power(x: Any, exponent: Any) -> Any:
     if (known := _constant(exponent)) in range(_LARGEST_MULTIPLIED_POWER + 1):
         return _multiplied_power(x, int(known))
     return _primitive("power", x, exponent)
+
+
+@_rule("f", "hypot")
+def _hypot(x: Any, y: Any) -> Any:
+    """CUDA's rounds up to infinity when one side is the largest float, however short the other."""
+    longer, shorter = np.maximum(abs(x), abs(y)), np.minimum(abs(x), abs(y))
+    return np.where(shorter < longer * np.finfo(x.dtype).eps, longer, _primitive("hypot", x, y))
 
 
 @_rule("f", "divmod")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +19,7 @@ class Traceable:
         if not callable(function):
             raise TypeError(f"function must be callable, not {type(function).__name__}")
         self.function = function
-        self._traces: dict[Hashable, list[Traced]] = {}
+        self._traces: dict[tuple[object, ...], list[Traced]] = {}
         self._parameters: list[str] = []
         with suppress(ValueError):  # Some built-in functions have no signature.
             parameters = inspect.signature(function).parameters.values()

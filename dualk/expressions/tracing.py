@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-from numpy._core.umath import clip as clip_ufunc
+from numpy._core import umath
 from numpy.typing import DTypeLike
 
 from dualk.arrays import dtypes
@@ -27,6 +27,8 @@ MOST_STEPS = 5000
 
 is_tracing = ContextVar("is_tracing", default=False)
 
+_CLIP: np.ufunc = vars(umath)["clip"]
+"""The ufunc behind `np.clip`."""
 _WEAK = int, float
 _COMPARISONS = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
 _FAST_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
@@ -159,7 +161,7 @@ class Trace:
         self.nodes: dict[Node, int] = {}
         self.steps: list[Step] = []
         self._operands = operands
-        self._converted: dict[tuple[int, np.dtype], Element] = {}
+        self._converted: dict[tuple[int, np.dtype], int] = {}
         self._choices: dict[int, tuple[Element, Any, Any]] = {}
         """By position, the nodes that pick one of two scalars: the condition, and those."""
 
@@ -200,8 +202,8 @@ class Trace:
             return self._note(Node.constant(_converted(dtype, value)))
         if (key := (value.position, dtype)) not in self._converted:
             source = self.on_host(partial(_converted, dtype), value).position
-            self._converted[key] = self.input(dtype, source)
-        return self._converted[key].astype(dtype)
+            self._converted[key] = self.input(dtype, source).position
+        return Element(self, self._converted[key], dtype)
 
     def checked(self, value: Any) -> Any:
         """Something that the function computes with: a stand-in, or a real scalar."""
@@ -241,10 +243,10 @@ class Trace:
             choice = self._for_both_values(partial(ufunc, signature=loop), args, loop[-1])
             if choice is not None:
                 return choice
-        elements = [*map(self.element, args, loop)]
-        if ufunc is clip_ufunc and any(isinstance(bound, Element) for bound in args[1:]):
+        elements: list[Any] = [*map(self.element, args, loop)]
+        if ufunc is _CLIP and any(isinstance(bound, Element) for bound in args[1:]):
             # NumPy has another loop for scalar bounds, which differs in the sign of a zero.
-            return np.minimum(np.maximum(*elements[:2]), elements[2])
+            return np.minimum(np.maximum(elements[0], elements[1]), elements[2])
         outputs = tuple(
             self.node(ufunc.__name__, each, *elements, number=number)
             for number, each in enumerate(loop[ufunc.nin :])
@@ -285,7 +287,7 @@ class Trace:
                 high = self.on_host(min, high, limits.max)
         if low is None:
             return np.positive(x) if high is None else np.minimum(x, high)
-        return np.maximum(x, low) if high is None else self.ufunc(clip_ufunc, (x, low, high))
+        return np.maximum(x, low) if high is None else self.ufunc(_CLIP, (x, low, high))
 
     def _for_both_values(
         self, function: Callable[..., Any], args: Sequence[Any], dtype: np.dtype
@@ -384,7 +386,7 @@ class _StandIn(np.lib.mixins.NDArrayOperatorsMixin):
         self, ufunc: np.ufunc, method: str, *args: Any, out: Any = None, **options: Any
     ) -> Any:
         name = ufunc.__name__
-        if method != "__call__" or ufunc.signature or getattr(np, name, clip_ufunc) is not ufunc:
+        if method != "__call__" or ufunc.signature or getattr(np, name, _CLIP) is not ufunc:
             prefix = "np." * hasattr(np, name)
             self._refuse_function(prefix + name + f".{method}" * (method != "__call__"))
         if unknown := options.keys() - {"dtype"}:

@@ -11,7 +11,7 @@ from numba.cuda.extending import intrinsic
 
 from dualk.expressions.lowering import MATH, lower
 from dualk.expressions.program import Node, Program
-from kernels_cuda.primitives.pointers import I16, Typed, numba_type, ptx
+from kernels_cuda.primitives.pointers import I16, I32, Typed, numba_type, ptx
 
 __all__ = ["program_function"]
 
@@ -28,6 +28,7 @@ _INTEGER_INSTRUCTIONS = {
     "bitwise_xor": "xor",
     "bitwise_count": "ctpop",
 }
+_WRAPPING = {"add": "add.u32", "subtract": "sub.u32", "multiply": "mul.lo.u32"}
 _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
 
 
@@ -78,6 +79,11 @@ def _emit(context: Any, builder: Any, program: Program, node: Node, args: list[A
                 builder, f"{'f' if source.itemsize == 4 else 'd'}{_ROUNDED[op]}_rn", args
             )
         return _libdevice(builder, MATH[op] + "f" * (source.itemsize == 4), args)
+    if op in _WRAPPING and source.itemsize == 2:
+        # NVIDIA's assembler gets 16-bit neg and abs wrong for -32768, so LLVM must not form them.
+        words = (builder.zext(arg, I32) for arg in args)
+        word = ptx(builder, I32, f"{_WRAPPING[op]} $0, $1, $2;", "=r,r,r", *words, pure=True)
+        return builder.trunc(word, result)
     if op == "right_shift":
         return (builder.ashr if source.kind == "i" else builder.lshr)(*args)
     return (

@@ -231,7 +231,7 @@ def _plan(
 ) -> Plan:
     loops = _Loops.of(problem)
     if is_tiled:
-        order = dict.fromkeys([0, loops.transposed_axis(), *range(loops.nests.shape[1])])
+        order = dict.fromkeys([0, loops.transposed_axis() or 0, *range(loops.nests.shape[1])])
         loops = loops._replace(nests=loops.nests[:, [*order]])
     width = _CPU_WIDTH if for_cpu else _gpu_width(problem)
     accesses = _accesses(problem, loops, width, alignment=1 if for_cpu else width)
