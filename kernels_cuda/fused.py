@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from dualk.ops.fused.planning import Access, Group, KernelConfig, KernelOperand, Piece, gpu_variants
+from dualk.ops.fused.planning.config import Access, Group, KernelConfig, KernelOperand, Piece
+from dualk.ops.fused.planning.launches import gpu_variants
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.primitives import (
     Pointer,

@@ -200,6 +200,8 @@ class Trace:
             return self.node("cast", dtype, value) if choice is None else choice
         if not isinstance(value, HostScalar):
             return self._note(Node.constant(_converted(dtype, value)))
+        if type(value.value) is dtype.type:
+            return self.input(dtype, value.position)
         if (key := (value.position, dtype)) not in self._converted:
             source = self.on_host(partial(_converted, dtype), value).position
             self._converted[key] = self.input(dtype, source).position
@@ -268,7 +270,12 @@ class Trace:
         def as_where_converts(value: Any) -> Any:
             return np.where(True, value, np.zeros((), dtype))[()]
 
-        x, y = (v if isinstance(v, Element) else self.on_host(as_where_converts, v) for v in (x, y))
+        x, y = (
+            each
+            if isinstance(each, Element) or _type_of(each) is dtype
+            else self.on_host(as_where_converts, each)
+            for each in (x, y)
+        )
         condition = self.element(condition, np.dtype(bool))
         result = self.node("where", dtype, condition, *(self.element(v, dtype) for v in (x, y)))
         if not isinstance(x, Element) and not isinstance(y, Element):

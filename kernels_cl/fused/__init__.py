@@ -3,14 +3,8 @@
 from typing import Any
 
 from dualk.arrays import dtypes
-from dualk.ops.fused.planning import (
-    Group,
-    KernelConfig,
-    KernelOperand,
-    Piece,
-    cpu_variants,
-    gpu_variants,
-)
+from dualk.ops.fused.planning.config import Group, KernelConfig, KernelOperand, Piece
+from dualk.ops.fused.planning.launches import cpu_variants, gpu_variants
 from kernels_cl.compiler import Kernel, spell
 from kernels_cl.expressions import build_options, render
 

@@ -105,7 +105,7 @@ def random_case(seed, count, size):
 
 @pytest.mark.parametrize(
     "seed",
-    [pytest.param(seed, marks=() if seed < 5 else pytest.mark.thorough) for seed in range(39)],
+    [pytest.param(seed, marks=() if seed < 3 else pytest.mark.thorough) for seed in range(39)],
 )
 def test_random_trees(device, seed):
     functions, operands = random_case(seed, 24, 24 if device.kind == "simulator" else 2000)

@@ -121,12 +121,9 @@ def _safe_to_read(stage: Stage, operand: Any, outputs: list[Any]) -> Any:
     if not isinstance(operand, Array | Ragged):
         return operand
     for output in outputs:
-        if overlaps_elsewhere(operand, output) or (
-            isinstance(output, Ragged)
-            and overlaps(operand, output)
-            and shares_outputs(output.layout)
-        ):
-            return stage.snapshot(operand)
+        is_shared = isinstance(output, Ragged) and shares_outputs(output.layout)
+        if (overlaps if is_shared else overlaps_elsewhere)(operand, output):
+            return stage.clear_of(operand, output)
     return operand
 
 

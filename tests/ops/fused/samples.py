@@ -53,7 +53,7 @@ def _shared_outputs(s):
 
 def _many_axes(s):
     """Its nest does not fit among a kernel's arguments."""
-    xs = [s.random(*[2] * 7).transpose(s.rng.permutation(7)) for _ in range(26)]
+    xs = [s.random(*[2] * 15).transpose(s.rng.permutation(15)) for _ in range(12)]
     return call(dualk.elementwise(lambda *xs: sum(xs)), *xs)
 
 
@@ -74,6 +74,7 @@ SAMPLES = [
         lambda s: call(axpy, 2, s.random(70), s.random(70), out=s.poisoned(70, offset=3)),
     ),
     Sample("row and column", lambda s: call(axpy, s.random(5, 1), s.random(36), s.random(5, 36))),
+    Sample("short lines", lambda s: call(axpy, 2, s.random(37, 3), s.random(3))),
     Sample("transposed", lambda s: call(axpy, 2, s.random(35, 44), s.random(44, 35).T)),
     Sample(
         "scattered",
