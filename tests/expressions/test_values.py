@@ -13,6 +13,7 @@ from dualk.expressions.tracing import trace
 from dualk.testing.trials import with_one_nan
 from tests.expressions.edges import UFUNCS, applications, edge_pairs, edge_values
 from tests.expressions.trees import random_tree
+from tests.helpers.subprocesses import run_tests
 
 IN_ONE_KERNEL = 56
 MIXED = [("int64", "uint64"), ("uint64", "int8"), ("float16", "int64"), ("bfloat16", "int8")]
@@ -111,6 +112,11 @@ def test_random_trees(device, seed):
     functions, operands = random_case(seed, 24, 24 if device.kind == "simulator" else 2000)
     skip_unless_held(device, *(each.dtype.name for each in operands[:3]))
     assert_all_as_numpy(functions, operands, device)
+
+
+def test_random_trees_in_the_simulator():
+    pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
+    run_tests(f"{__file__}::test_random_trees", device="cuda", NUMBA_ENABLE_CUDASIM=1)
 
 
 def test_no_product_is_fused_with_a_sum(device):
