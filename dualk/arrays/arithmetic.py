@@ -141,6 +141,14 @@ class Arithmetic(Strided):
         """The greatest element, over some axes or all, as `ops.reduce` gives it."""
         return self._reduced("max", axis, keepdims, out)
 
+    def any(self, axis: Axes = None, *, keepdims: bool = False, out: Self | None = None) -> Self:
+        """Whether any element is true, over some axes or all, as `ops.reduce` gives it."""
+        return self._reduced("any", axis, keepdims, out)
+
+    def all(self, axis: Axes = None, *, keepdims: bool = False, out: Self | None = None) -> Self:
+        """Whether every element is true, over some axes or all, as `ops.reduce` gives it."""
+        return self._reduced("all", axis, keepdims, out)
+
     def _reduced(self, op: str, axis: Axes, keepdims: bool, out: Self | None) -> Self:
         result: Self = operators.get().reduce(self, op, axis, keepdims=keepdims, out=out)
         return result

@@ -16,7 +16,7 @@ from dualk.arrays.strided import Index
 from dualk.runtime import discovery, recorder
 from dualk.runtime.device import Device
 
-_CALL_METHODS = np.sum, np.mean, np.min, np.max, np.amin, np.amax
+_CALL_METHODS = np.sum, np.mean, np.min, np.max, np.amin, np.amax, np.any, np.all
 """NumPy's functions that would call a method of the same name."""
 
 
@@ -24,7 +24,7 @@ class Array(Arithmetic):
     """An array on a device. Make one with `dualk.asarray`, `dualk.empty` or `dualk.zeros`.
 
     Indexing, `T`, `transpose`, `reshape` and `broadcast_to` give views, and assigning to an index
-    writes on the device. Operators, `astype`, `copy`, `sum`, `mean`, `min` and `max` run there too.
+    writes on the device. Operators, `astype`, `copy` and reductions such as `sum` run there too.
     `numpy`, `item`, `tolist` and `print` wait for the device, and copy values to the host.
     """
 

@@ -10,16 +10,17 @@ typedef struct {
     INTEGER of[ARRAYS + 1];
 } Offsets;
 
-typedef struct {
-    INTEGER length, strides[ARRAYS + 1];
-} Axis;
+// An axis is its length, and then those strides. It is no struct, since Mesa's compiler miscounts
+// when it steps through those behind a cast.
+#define AXIS_SIZE (ARRAYS + 2)
+typedef __global const INTEGER *Axis;
 
-INLINE Offsets advance(Offsets offsets, __global const Axis *axis, INTEGER number)
+INLINE Offsets advance(Offsets offsets, Axis axis, INTEGER number)
 {
-    for (; number > 0; axis++) {
-        const INTEGER beyond = number < axis->length ? 0 : (JOIN(u, INTEGER))number / axis->length;
+    for (; number > 0; axis += AXIS_SIZE) {
+        const INTEGER beyond = number < axis[0] ? 0 : (JOIN(u, INTEGER))number / axis[0];
         UNROLL for (int each = 0; each <= ARRAYS; each++)
-            offsets.of[each] += (number - beyond * axis->length) * axis->strides[each];
+            offsets.of[each] += (number - beyond * axis[0]) * axis[1 + each];
         number = beyond;
     }
     return offsets;
@@ -57,7 +58,7 @@ INLINE Offsets advance(Offsets offsets, __global const Axis *axis, INTEGER numbe
     const INTEGER which_run = step < steps_in_run ? 0 : (JOIN(u, INTEGER))step / steps_in_run; \
     Offsets here = row; \
     here.of[ARRAYS] = 0; \
-    here = advance(here, run + 1, which_run); \
+    here = advance(here, run + AXIS_SIZE, which_run); \
     const INTEGER at = (step - which_run * steps_in_run) * lanes * DEPTH
 
 KERNEL reduce_items(EACH_INPUT(ARRAY_PARAMETER, SCALAR_PARAMETER) POINTER(INTEGER, jobs),
@@ -72,19 +73,18 @@ KERNEL reduce_items(EACH_INPUT(ARRAY_PARAMETER, SCALAR_PARAMETER) POINTER(INTEGE
     OPEN(INTEGER, tags);
     const long first_field = job_size ? (long)owners[get_group_id(0)] * job_size : 0;
     __global const ItemJob *const job = (__global const ItemJob *)(jobs + first_field);
-    __global const INTEGER *const starts = (__global const INTEGER *)(job + 1);
-    __global const Axis *const kept = (__global const Axis *)(starts + ARRAYS);
-    __global const Axis *const run = kept + kept_rank;
+    __global const INTEGER *const starts = jobs + first_field + sizeof(ItemJob) / sizeof(INTEGER);
+    const Axis kept = starts + ARRAYS, run = kept + kept_rank * AXIS_SIZE;
     const uint number = get_group_id(0) - job->first_group, part = number / (uint)job->tiles;
     const int lanes = job->lanes;
     const INTEGER first_output = (INTEGER)(number - part * job->tiles) * job->tile;
     const INTEGER first_step = (INTEGER)part * job->steps_in_part, steps_in_run = job->steps_in_run;
-    const INTEGER end_step = min(first_step + job->steps_in_part, job->steps), length = run->length;
+    const INTEGER end_step = min(first_step + job->steps_in_part, job->steps), length = run[0];
     const State nothing = lift((Elements)neutral, (Tags)0);
     Offsets corner, strides;
     UNROLL for (int each = 0; each <= ARRAYS; each++) {
         corner.of[each] = each < ARRAYS ? starts[each] : job->out;
-        strides.of[each] = run->strides[each];
+        strides.of[each] = run[1 + each];
     }
 
 #if !FOR_CPU
@@ -127,9 +127,9 @@ KERNEL reduce_items(EACH_INPUT(ARRAY_PARAMETER, SCALAR_PARAMETER) POINTER(INTEGE
     const INTEGER end_output = min(first_output + job->tile, job->outputs);
     Offsets hops = strides;
     UNROLL for (int each = 0; each <= ARRAYS; each++)
-        hops.of[each] = !is_across ? strides.of[each] : each < ARRAYS ? kept->strides[each] : 0;
+        hops.of[each] = !is_across ? strides.of[each] : each < ARRAYS ? kept[1 + each] : 0;
     for (INTEGER output = first_output; output < end_output;) {
-        const INTEGER in_line = is_across ? kept->length - output % kept->length : 1;
+        const INTEGER in_line = is_across ? kept[0] - output % kept[0] : 1;
         const int outputs = min(min(end_output - output, in_line), (INTEGER)16);
         const Offsets row = advance(corner, kept, output);
         State total = nothing;
@@ -169,7 +169,7 @@ KERNEL reduce_items(EACH_INPUT(ARRAY_PARAMETER, SCALAR_PARAMETER) POINTER(INTEGE
         vstore16(total.value, 0, totals);
         vstore16(total.tag, 0, total_tags);
         for (int each = 0; each < outputs; each++, output++) {
-            const INTEGER offset = row.of[ARRAYS] + each * kept->strides[ARRAYS];
+            const INTEGER offset = row.of[ARRAYS] + each * kept[1 + ARRAYS];
             EMIT(output, offset, totals[each], total_tags[each]);
         }
     }

@@ -137,3 +137,10 @@ def test_planning_never_compares_elements():
         second[...] = 3
         step()
     assert z.tolist() == [[5, 5], [39, 39]]
+
+
+def test_a_comparison_can_be_asked_for_any_and_all(device):
+    array = dualk.asarray(np.float32([[1, 2], [1, 3]]), device=device)
+    assert (array == 1).all(axis=0).tolist() == [True, False]
+    assert (array == np.float32([9, 3])).any() and not (array == 9).any()
+    assert np.all(array) is np.any(array) is np.True_

@@ -32,10 +32,12 @@ def fill(opencl, tmp_path, monkeypatch):
     return run
 
 
-def test_source_text_takes_macros_and_includes(fill):
+def test_source_text_takes_macros_and_includes(opencl, fill):
     assert fill() == 13
     assert fill("#define HEADER FORMAT_bfloat") == 5
-    with pytest.raises(cl.RuntimeError, match="<fill>:3"):
+    # NVIDIA's compiler pays no heed to #line.
+    place = "" if "NVIDIA" in opencl.hardware else "<fill>:3.*"
+    with pytest.raises(cl.RuntimeError, match=f"{place}HEADER"):
         fill("")
 
 

@@ -62,16 +62,14 @@ def test_a_variant_that_needs_its_large_groups_is_passed_over(opencl, answer, mo
 
 def test_a_plan_is_made_again_with_less_local_memory(opencl, answer, monkeypatch):
     """On a device with 2 KiB, whose driver takes for itself all that the first plan leaves."""
-    needs = []
-
-    def with_overhead(true):
-        needs.append(true)
-        return true + 2048 - needs[0] + 1
-
     monkeypatch.setattr(opencl, "local_memory", 2048)
-    answer(INFO.LOCAL_MEM_SIZE, with_overhead)
+    first = plan_of(ops.reduce, X, axis=1, device=opencl, variant="rows").launches[0]
+    dispatch.forget_plans()
+    too_much = iter([2049])
+    answer(INFO.LOCAL_MEM_SIZE, lambda true: next(too_much, true))
+    again = plan_of(ops.reduce, X, axis=1, device=opencl, variant="rows").launches[0]
+    assert again.threads < first.threads
     assert (ops.reduce(X, axis=1, device=opencl, variant="rows") == X.sum(axis=1)).all()
-    assert needs[-1] < needs[0]
 
 
 def test_a_kernel_that_never_fits_is_refused_before_it_runs(opencl, answer):

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from dualk import Op
 from dualk.testing.guards import guarded_pool
 from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
@@ -42,4 +43,4 @@ def test_on_the_largest_samples_that_it_supports(accelerator, op):
     assert samples_run
     # OpenCL also has variants for other kinds of device.
     if accelerator.backend == "cuda":
-        assert set(samples_run) == {variant.name for variant in accelerator.variants(op)}
+        assert set(samples_run) == {variant.name for variant in Op.named(op).variants(accelerator)}

@@ -128,4 +128,4 @@ def last():
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_clean_exit(accelerator, name):
     run = attempt_python("-c", "import sys" + PROGRAMS[name], accelerator.name)
-    assert (run.returncode, run.stdout, run.stderr) == (0, "1.0\n", "")
+    assert (run.returncode, run.stdout, run.stderr) == (0, "1.0\n", ""), run.stderr

@@ -1,8 +1,8 @@
-import gc
 import os
 import threading
 from functools import lru_cache
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -54,9 +54,8 @@ def test_idle_memory_stays_bounded_as_sizes_change(fresh):
 @pytest.fixture
 def scarce(device, monkeypatch):
     """The device, with 100 MiB left."""
-    dispatch.forget_plans()
-    gc.collect()
-    device.pool.release()
+    # This frees all that earlier tests have left, as running out would.
+    device.pool.with_room(mock.Mock(side_effect=[MemoryError, None]))
     allocate, limit = device.allocate, device.pool.reserved + 100 * MIB
 
     def allocate_within_limit(nbytes):
