@@ -26,8 +26,13 @@ def files(results: pd.DataFrame) -> dict[Path, str]:
 
 
 def _machines(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Those that were measured beside peers: GPUs first, and then the most recent first."""
+    """Those that were measured beside peers: GPUs first, then by headlines, then by date."""
     compared = frames.against_peers(results).groupby("machine")
     order = compared.agg({"on_cpu": "min", "date": "median"})
-    order = order.sort_values(["on_cpu", "date"], ascending=[True, False], kind="stable")
+    order["headlines"] = [
+        len(headline.comparisons(results[results["machine"] == name])) for name in order.index
+    ]
+    order = order.sort_values(
+        ["on_cpu", "headlines", "date"], ascending=[True, False, False], kind="stable"
+    )
     return {name: results[results["machine"] == name] for name in order.index}

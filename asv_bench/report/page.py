@@ -40,7 +40,8 @@ def _paragraph(text: str) -> str:
 def _machine(name: str, results: pd.DataFrame) -> Iterator[str]:
     yield f"## {name}"
     yield _paragraph(f"Installed: {results['versions'].iloc[-1]}.")
-    yield headline.summary(results, headline.HEADLINES | headline.DETAILS)
+    if headline.comparisons(results, queries := headline.HEADLINES | headline.DETAILS):
+        yield headline.summary(results, queries)
     ceilings = frames.ceilings(results[~results["on_cpu"]])
     for benchmark in classes():
         some = results[results["benchmark"] == benchmark]
