@@ -70,7 +70,7 @@ def main() -> None:
     network.activity.device.synchronize()
     start = time.perf_counter()
     network.step(times=steps)
-    rate = float(network.activity.mean()) / DT
+    rate = network.activity.numpy().mean() / DT
     seconds = (time.perf_counter() - start) / steps
 
     for spikes in network.raster.numpy()[:100, :10].T:

@@ -114,7 +114,7 @@ import dualk
 array = dualk.ops.reset(dualk.empty(1 << 25, device=sys.argv[1]), 1)
 """,
     "first use in a handler": """
-import atexit
+import atexit, scipy  # Numba imports it, and some of its releases cannot be imported in a handler.
 @atexit.register
 def last():
     import dualk
