@@ -39,7 +39,8 @@ def _paragraph(text: str) -> str:
 
 def _machine(name: str, results: pd.DataFrame) -> Iterator[str]:
     yield f"## {name}"
-    yield _paragraph(f"Installed: {results['versions'].iloc[-1]}.")
+    versions = {each for run in results["versions"].unique() for each in run.split(", ")}
+    yield _paragraph(f"Installed: {', '.join(sorted(versions))}.")
     if headline.comparisons(results, queries := headline.HEADLINES | headline.DETAILS):
         yield headline.summary(results, queries)
     ceilings = frames.ceilings(results[~results["on_cpu"]])
