@@ -87,3 +87,13 @@ def gathered(values: Sequence[Any], dtype: np.dtype) -> Any:
         return values[0] if len(distinct) == 1 else Ragged.from_views(values)
     numbers = np.frombuffer(b"".join(distinct), dtype)
     return numbers[0] if len(distinct) == 1 else numbers
+
+
+def gathered_inputs(
+    stage: Stage, rows: Sequence[Sequence[Any]], dtypes: Sequence[np.dtype]
+) -> list[Any]:
+    """A program's inputs, from a row for each item. Scalars that differ go to the device."""
+    return [
+        Ragged.from_stack(stage.constant("scalars", each)) if isinstance(each, np.ndarray) else each
+        for each in map(gathered, zip(*rows, strict=True), dtypes)
+    ]

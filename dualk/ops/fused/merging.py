@@ -10,7 +10,7 @@ import numpy as np
 from dualk.arrays.array import Array
 from dualk.arrays.ragged import Ragged
 from dualk.dispatch.calls import Call
-from dualk.dispatch.merging import MOST_ITEMS, Merging, Part, gathered
+from dualk.dispatch.merging import MOST_ITEMS, Merging, Part, gathered_inputs
 from dualk.dispatch.staging import Stage
 from dualk.expressions.program import Program
 from dualk.ops.elementwise.merging import is_better_alone
@@ -28,11 +28,7 @@ class _Kind(NamedTuple):
     are_scalars: tuple[bool, ...]
 
     def combine(self, stage: Stage, items: Sequence[_Item]) -> Call:
-        columns = zip(*(item.inputs for item in items), strict=True)
-        inputs = [*map(gathered, columns, self.program.inputs)]
-        for place, values in enumerate(inputs):
-            if isinstance(values, np.ndarray):
-                inputs[place] = Ragged.from_stack(stage.constant("scalars", values))
+        inputs = gathered_inputs(stage, [item.inputs for item in items], self.program.inputs)
         written = zip(*(item.outputs for item in items), strict=True)
         outputs = items[0].outputs if len(items) == 1 else [*map(Ragged.from_views, written)]
         return call_of(self.program, inputs, outputs)

@@ -6,13 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from dualk.arrays.array import Array
 from dualk.arrays.layout import Shape, tabulate
 from dualk.arrays.ragged import Ragged
 from dualk.dispatch.calls import Call
-from dualk.dispatch.merging import MOST_ITEMS, Merging, Part, gathered
+from dualk.dispatch.merging import MOST_ITEMS, Merging, Part, gathered_inputs
 from dualk.dispatch.staging import Stage
 from dualk.expressions.program import Program
 from dualk.ops.reduction.items import Extents, call_of, identity, input_names
@@ -35,10 +33,7 @@ class _Kind(NamedTuple):
 
     def combine(self, stage: Stage, items: Sequence[_Item]) -> Call:
         given, outputs, shapes, masks = zip(*items, strict=True)
-        inputs = [*map(gathered, zip(*given, strict=True), self.program.inputs)]
-        for place, values in enumerate(inputs):
-            if isinstance(values, np.ndarray):
-                inputs[place] = Ragged.from_stack(stage.constant("scalars", values))
+        inputs = gathered_inputs(stage, given, self.program.inputs)
         extents = Extents(*tabulate(shapes, padding=1), tabulate(masks, padding=0)[1] > 0)
         return call_of(stage, self.program, inputs, extents, self.op, Ragged.from_views(outputs))
 
