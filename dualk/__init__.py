@@ -56,6 +56,7 @@ else:
             "arrays.sparse": "Sparse sparse",
             "arrays.terms": "Terms terms",
             "dispatch": "Op",
+            "nengo": "nengo",
             "ops": "ops",
             "ops.fused.function": "Elementwise elementwise",
             "recording": "Recording call_on_host record",

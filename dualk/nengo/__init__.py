@@ -1,0 +1,9 @@
+"""A Nengo back end, written on dualk's public API alone.
+
+`simulator` is what users see, and `engine` runs it. `step` records one call for each of a model's
+operators, with the *device forms* in `linear`, `neurons`, `processes` and `learning`.
+"""
+
+from dualk.nengo.simulator import Simulator
+
+__all__ = ["Simulator"]

@@ -1,0 +1,161 @@
+"""Probes: bounded buffers on the device, and the samples that have reached the host."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from nengo import Probe
+from nengo.builder import Model, Signal
+from nengo.simulator import SimulationData
+
+import dualk
+from dualk import Array, ops
+from dualk.nengo.feed import rows_for
+from dualk.nengo.memory import Memory
+
+_MOST_WASTED_BYTES = 1 << 18
+"""A probe that would copy more than this between samples ends a block at each sample instead."""
+
+
+class Samples:
+    """What some probes with one period and dtype have recorded: blocks of rows, side by side."""
+
+    def __init__(self, shapes: dict[Probe, tuple[int, ...]], period: float, dtype: np.dtype):
+        self.period = period
+        self.dtype = dtype
+        self.places: dict[Probe, tuple[slice, tuple[int, ...]]] = {}
+        self.width = 0
+        for probe, shape in shapes.items():
+            self.places[probe] = slice(self.width, self.width + math.prod(shape)), shape
+            self.width += math.prod(shape)
+        self.blocks: list[np.ndarray] = []
+
+    def of(self, probe: Probe, rows: Any) -> Any:
+        """A probe's part of some rows, in its own shape."""
+        columns, shape = self.places[probe]
+        return rows[:, columns].reshape(len(rows), *shape)
+
+    def joined(self, probe: Probe) -> np.ndarray:
+        blocks = self.blocks or [np.empty((0, self.width), self.dtype)]
+        return np.concatenate([self.of(probe, block) for block in blocks])
+
+    def are_due(self, first: int, count: int) -> np.ndarray:
+        """Which of some steps are sampled."""
+        due: np.ndarray = np.arange(first, first + count) % self.period < 1
+        return due
+
+
+class Probes:
+    """Copies probed signals to a row of a buffer at each step, and downloads the rows in bulk."""
+
+    def __init__(self, model: Model, memory: Memory):
+        self._memory = memory
+        self._signals: dict[Probe, Signal] = {p: model.sig[p]["in"] for p in model.probes}
+        alike: dict[tuple[float, np.dtype], dict[Probe, Any]] = defaultdict(dict)
+        self._rare: list[Samples] = []
+        """Large signals that are seldom sampled have no buffer."""
+        for probe, signal in self._signals.items():
+            array = memory[signal]
+            period = 1 if probe.sample_every is None else probe.sample_every / model.dt
+            if (period - 1) * array.nbytes > _MOST_WASTED_BYTES:
+                self._rare.append(Samples({probe: array.shape}, period, array.dtype))
+            else:
+                alike[period, array.dtype][probe] = array.shape
+        buffered = [Samples(shapes, *kind) for kind, shapes in alike.items()]
+        self._rows = rows_for(sum(each.width * each.dtype.itemsize for each in buffered))
+        self._buffers: dict[Samples, Array] = {
+            each: dualk.empty((self._rows, each.width), each.dtype, device=memory.device)
+            for each in buffered
+        }
+        self.samples = [*buffered, *self._rare]
+        self._row = dualk.zeros((), "int32", device=memory.device)
+        self._downloaded = self._filled = self._last_step = 0
+
+    def record_start(self) -> None:
+        """Move on to the next row. At a step's start, nothing waits for that."""
+        if self._buffers:
+            ops.reset(self._row, 1, inc=True)
+
+    def record_end(self) -> None:
+        for samples, buffer in self._buffers.items():
+            for probe in samples.places:
+                signal = self._memory[self._signals[probe]]
+                ops.copy(signal, samples.of(probe, buffer), dst_index=self._row)
+
+    def longest_block(self, first: int, steps: int) -> int:
+        """How many of some steps can run at once."""
+        steps = min(steps, self._rows)
+        for samples in self._rare:
+            if (due := samples.are_due(first, steps)).any():
+                steps = int(due.argmax()) + 1
+        return steps
+
+    def make_room(self, steps: int) -> None:
+        if self._filled + steps > self._rows:
+            self.download()
+            self.rewind()
+
+    def count(self, steps: int, last: int) -> None:
+        """Take note of steps that have been replayed, up to step number `last`."""
+        self._filled += steps
+        self._last_step = last
+        for samples in self._rare:
+            if samples.are_due(last, 1):
+                (probe,) = samples.places
+                samples.blocks.append(self._memory[self._signals[probe]].numpy().reshape(1, -1))
+
+    def download(self) -> None:
+        if not (steps := self._filled - self._downloaded):
+            return
+        blocks = {}
+        for samples, buffer in self._buffers.items():
+            due = samples.are_due(self._last_step - steps + 1, steps)
+            if due.any():
+                rows = buffer[self._downloaded : self._filled].numpy()
+                blocks[samples] = rows if due.all() else rows[due]
+        self._downloaded = self._filled
+        for samples, block in blocks.items():
+            samples.blocks.append(block)
+
+    def rewind(self) -> None:
+        """Start again at the first row, and forget those that were not downloaded."""
+        self._downloaded = self._filled = 0
+        ops.reset(self._row, -1)
+
+
+class Data(SimulationData):
+    """`Simulator.data`: what was built for each object, and each probe's samples."""
+
+    def __init__(self, built: dict[Any, Any], samples: Sequence[Samples], is_batched: bool):
+        super().__init__(built)
+        self.samples = samples
+        self.probes: Probes | None = None
+        """While the simulator is open, these may have more samples on the device."""
+        self._is_batched = is_batched
+        self._samples_of = {probe: each for each in samples for probe in each.places}
+        self._joined: dict[Probe, tuple[int, np.ndarray]] = {}
+
+    def __getitem__(self, key: Any) -> Any:
+        if key not in self._samples_of:
+            return super().__getitem__(key)
+        if self.probes:
+            self.probes.download()
+        samples = self._samples_of[key]
+        if key not in self._joined or self._joined[key][0] != len(samples.blocks):
+            values = samples.joined(key)
+            values.flags.writeable = False
+            values = np.moveaxis(values, -1, 0) if self._is_batched else values
+            self._joined[key] = len(samples.blocks), values
+        return self._joined[key][1]
+
+    def clear(self) -> None:
+        """Forget all samples."""
+        if self.probes:
+            self.probes.download()
+        for samples in self.samples:
+            samples.blocks.clear()
+        self._joined.clear()
