@@ -1,119 +1,15 @@
-"""A Nengo simulator whose time step is one dualk recording.
+"""Two small Nengo models, on `dualk.nengo.Simulator` and on Nengo's own.
 
-Nengo builds a model into small operators on signals. Each linear operator becomes one dualk call,
-and the recording merges them. The others (neurons, synapses, nodes and learning rules) keep Nengo's
-own code, and run as host functions.
-
-    pip install nengo scipy
-    python examples/nengo_simulator.py
+pip install ".[nengo]"
+python examples/nengo_simulator.py
 """
 
 import time
-from collections import defaultdict
-from functools import cache
 
 import nengo
 import numpy as np
-from nengo.builder.operator import BsrDotInc, Copy, DotInc, ElementwiseInc, Reset
 
-import dualk
-from dualk import ops
-
-
-def reset(op, view):
-    ops.reset(view(op.dst), op.value)
-
-
-def copy(op, view):
-    indices = {"src_index": op.src_slice, "dst_index": op.dst_slice}
-    ops.copy(view(op.src), view(op.dst), inc=op.inc, **indices)
-
-
-def elementwise_inc(op, view):
-    ops.elementwise_inc(view(op.A), view(op.X), view(op.Y))
-
-
-def dot_inc(op, view):
-    x, y = view(op.X).reshape(-1), view(op.Y).reshape(-1)
-    ops.multi_gemv(view(op.A).reshape(len(y), len(x)), x, y, beta=1)
-
-
-def bsr_dot_inc(op, view):
-    """Each block of the sparse matrix is a term of the sum for its row of blocks."""
-    blocks, rows, columns = op.A.shape
-    block_rows = np.repeat(np.arange(len(op.indptr) - 1), np.diff(op.indptr))
-    terms = np.column_stack([block_rows, np.arange(blocks), op.indices])
-    x, y = view(op.X).reshape(-1, columns), view(op.Y).reshape(-1, rows)
-    ops.multi_gemv(view(op.A), x, y, terms=terms, beta=1)
-
-
-ON_DEVICE = {
-    Reset: reset,
-    Copy: copy,
-    ElementwiseInc: elementwise_inc,
-    DotInc: dot_inc,
-    BsrDotInc: bsr_dot_inc,
-}
-
-
-class Simulator(nengo.Simulator):
-    """Stands in for `nengo.Simulator`. `recording` is its time step."""
-
-    def __init__(self, network, *, device=None, **options):
-        self.device = dualk.device(device)
-        super().__init__(network, **options)
-
-    def reset(self, seed=None):
-        super().reset(seed)
-        host_steps = dict(zip(self.step_order, self._steps, strict=True))
-        device_ops = [op for op in self.step_order if type(op) in ON_DEVICE]
-        self._used = {signal.base for op in device_ops for signal in op.all_signals}
-        self._changed = {signal.base for op in device_ops for signal in written(op)}
-
-        @cache
-        def view(signal):
-            if signal.is_view:
-                return view(signal.base).restrided(signal.shape, signal.strides, signal.offset)
-            return dualk.asarray(signal.initial_value, device=self.device)
-
-        with dualk.record(self.device) as self.recording:
-            for on_device, on_host in rounds(self.step_order, self.dg):
-                for op in on_device:
-                    ON_DEVICE[type(op)](op, view)
-                self._record_on_host({op: host_steps[op] for op in on_host}, view)
-        self._steps = [self.recording]
-
-    def _record_on_host(self, steps, view):
-        """Only the signals that pass between the host and the device travel."""
-        inputs = [*{s: None for op in steps for s in op.all_signals if s.base in self._changed}]
-        outputs = [*{s: None for op in steps for s in written(op) if s.base in self._used}]
-        arrivals, results = ([self.signals[s] for s in each] for each in (inputs, outputs))
-
-        def nengo_operators(*values):
-            for arrival, value in zip(arrivals, values, strict=True):
-                arrival[...] = value
-            for step in steps.values():
-                step()
-            return results
-
-        dualk.call_on_host(nengo_operators, [*map(view, inputs)], [*map(view, outputs)])
-
-
-def written(op):
-    return op.sets + op.incs + op.updates
-
-
-def rounds(operators, followers):
-    """Pairs of operators for the device and then for the host, as few as the dependences allow."""
-    earliest = defaultdict(int)
-    found = defaultdict(lambda: ([], []))
-    for op in operators:
-        is_on_host = type(op) not in ON_DEVICE
-        found[earliest[op]][is_on_host].append(op)
-        for later in followers[op]:
-            goes_back = is_on_host and type(later) in ON_DEVICE
-            earliest[later] = max(earliest[later], earliest[op] + goes_back)
-    return [found[number] for number in sorted(found)]
+from dualk.nengo import Simulator
 
 
 def circular_convolution(dimensions=16):

@@ -17,7 +17,6 @@ from nengo.builder.signal import SignalDict
 from nengo.utils.numpy import maxint
 from numpy.random import RandomState
 
-import dualk
 from dualk import Device, ops
 from dualk.nengo.feed import Draw
 from dualk.nengo.host import Host
@@ -93,13 +92,13 @@ class Engine:
         self, steps: int, fed: Mapping[Signal, np.ndarray], report: Callable[[int], object]
     ) -> None:
         """Run with arrays of (items, steps, size) for some signals, and report each block."""
-        step, done = self.step_for(fed), 0
         self.signals.upload()
+        done = 0
         # A node of constants has no operator that would bring its output back.
         constants = {s: self._read(s) for s in fed if not any(s in op.sets for op in self._order)}
         try:
             while done < steps:
-                start = time.perf_counter()
+                step, start = self.step_for(fed), time.perf_counter()
                 count = min(steps - done, self._block, step.feed.rows)
                 count = self.probes.longest_block(self.n_steps + 1, count)
                 arrays = {s: [partial(_next, a[done:]) for a in items] for s, items in fed.items()}
@@ -152,7 +151,7 @@ class Engine:
         varying = written.union(inputs).difference(clock)
         memory = Memory(device, dtype, minibatch_size, dict.fromkeys(signals), varying)
         for base in dict.fromkeys(signal for signal in signals if signal.sparse):
-            memory.sparse[base] = dualk.sparse(self._initial[base], dtype, device=device)
+            memory.set_sparse(base, self._initial[base])
         return memory
 
     def _start(self, item: int, rng: RandomState) -> None:
@@ -217,7 +216,7 @@ class Engine:
         if base in self._deltas:
             return self._deltas[base].read(memory)
         if base.sparse:
-            return np.asarray(self._initial[base].data, memory.dtype)
+            return _entries(self._initial[base]).astype(memory.dtype)
         return memory.read(base) if base in memory else self._host.read(base)
 
     def _write(self, base: Signal, values: np.ndarray) -> None:
@@ -237,15 +236,21 @@ class Engine:
     def _write_constant(self, base: Signal, values: np.ndarray) -> None:
         """As in Nengo, this changes the model itself, and so outlasts a reset."""
         memory, own = self._memory, self._initial[base]
-        array = own.data if base.sparse else own
+        array = _entries(own)
         array.flags.writeable = True
-        np.copyto(array, values, where=values != array.astype(values.dtype))
+        np.copyto(array, values, where=values != array.astype(values.dtype), casting="unsafe")
         array.flags.writeable = False
         if base in memory.sparse:
-            memory.sparse[base] = dualk.sparse(own, memory.dtype, device=memory.device)
+            memory.set_sparse(base, own)
             self._steps.clear()
         elif base in memory:
             memory.write(base, values)
+
+
+def _entries(matrix: Any) -> np.ndarray:
+    """An array itself, or the stored values of one of SciPy's."""
+    entries: np.ndarray = matrix if isinstance(matrix, np.ndarray) else matrix.data
+    return entries
 
 
 def _next(rows: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -113,7 +113,9 @@ def _copy_form(op: Operator) -> Form | None:
         is_vector = not isinstance(index, tuple) and np.ndim(index) == 1
         return index is None or index is ... or is_vector
 
-    return Form(_copy) if is_plain(op.src_slice) and is_plain(op.dst_slice) else None
+    has_plain_indices = is_plain(op.src_slice) and is_plain(op.dst_slice)
+    has_plain_cast = np.can_cast(op.src.dtype, op.dst.dtype, "same_kind")
+    return Form(_copy) if has_plain_indices and has_plain_cast else None
 
 
 def _dot_form(op: Operator) -> Form | None:

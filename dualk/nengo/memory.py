@@ -46,7 +46,7 @@ class Memory:
         self.batch = () if minibatch_size is None else (minibatch_size,)
         self.items = minibatch_size or 1
         self.varying = varying
-        self.sparse: dict[Signal, Sparse] = {}
+        self.sparse: dict[Signal, Sparse | Array] = {}
         self.hidden: dict[Hashable, Array] = {}
         """The state that device forms keep beside Nengo's signals."""
         self._viewed = {signal.base for signal in signals if signal.is_view}
@@ -94,6 +94,11 @@ class Memory:
         """Floats from the host, which broadcast over the minibatch."""
         array = dualk.asarray(np.ascontiguousarray(values, self.dtype), device=self.device)
         return array[..., None] if self.batch else array
+
+    def set_sparse(self, base: Signal, matrix: Any) -> None:
+        """Upload a sparse signal's matrix, which Nengo makes dense where it lacks SciPy."""
+        upload: Any = dualk.asarray if isinstance(matrix, np.ndarray) else dualk.sparse
+        self.sparse[base] = upload(matrix, self.dtype, device=self.device)
 
     def dtype_of(self, signal: Signal) -> np.dtype:
         return self.dtype if signal.dtype.kind == "f" else signal.dtype

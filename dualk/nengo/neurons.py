@@ -157,8 +157,8 @@ def _poisson_spiking(dt: Any, J: Any, uniform: Any, angle: Any, amplitude: Any) 
     term = np.exp(-mean)
     left, count = uniform - term, 0 * mean
     for k in range(1, _POISSON_TERMS + 1):
-        # Rounding may leave a little of `uniform` that no later term could use up.
-        count = count + ((left >= 0) & (left < 1e4 * term))
+        # Rounding may leave a little of `uniform` that the falling terms could never use up.
+        count = count + ((left >= 0) & ((mean > k - 1) | (left < 1e4 * term)))
         term = term * mean * (1 / k)
         left = left - term
     z, spread = np.sqrt(-2 * np.log1p(-uniform)) * np.cos(2 * math.pi * angle), np.sqrt(mean)

@@ -72,9 +72,12 @@ class Signals(Mapping[Signal, Any]):
             self._loans[base] = _Loan(self._read(base))
         values, lent = self._loans[base].values, self._loans[base].lend()
         if base.sparse:
-            matrix = copy.copy(self._initial[base])
-            matrix.data = lent[:]
-            matrix.data.flags.writeable = False
+            entries, matrix = lent.reshape(values.shape), self._initial[base]
+            entries.flags.writeable = False
+            if isinstance(matrix, np.ndarray):
+                return entries
+            matrix = copy.copy(matrix)
+            matrix.data = entries
             return matrix
         items = values.ndim - base.ndim
         shape = values.shape[:items] + signal.shape

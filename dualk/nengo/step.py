@@ -31,7 +31,7 @@ def device_forms(operators: Sequence[Operator], precompute: bool) -> dict[Operat
 def _form(op: Operator) -> Form | None:
     form_for = inherited(op, "make_step", _FORMS)
     kinds = "biuf" if isinstance(op, Copy | Reset | TimeUpdate) else "f"
-    has_dtypes = all(signal.dtype.kind in kinds for signal in op.all_signals)
+    has_dtypes = all(signal.sparse or signal.dtype.kind in kinds for signal in op.all_signals)
     form: Form | None = form_for(op) if form_for and has_dtypes else None
     return form
 

@@ -1,0 +1,280 @@
+"""Each built-in part runs on the device, and gives Nengo's values."""
+
+import itertools
+
+import nengo
+import numpy as np
+import pytest
+import scipy.stats
+from nengo import dists, processes
+from nengo.builder import Model, Signal
+from nengo.builder.operator import BsrDotInc, Copy, DotInc, ElementwiseInc
+from nengo.exceptions import BuildError
+
+import dualk
+from asv_bench.benchmarks.nengo_models import MODELS
+from dualk.nengo import Simulator
+from tests.nengo.comparing import assert_same_probes, compare, reference, stimulus
+
+RNG = np.random.default_rng(0)
+
+
+def neurons():
+    types = [
+        *(nengo.LIF(0.03, 0.001, -1, 0.5), nengo.LIFRate(amplitude=2), nengo.Izhikevich()),
+        *(nengo.AdaptiveLIF(0.05, 0.1), nengo.AdaptiveLIFRate(0.05, 0.1)),
+        *(nengo.RectifiedLinear(3), nengo.SpikingRectifiedLinear(3), nengo.Sigmoid()),
+        *(nengo.RegularSpiking(nengo.Tanh(), 2), nengo.StochasticSpiking(nengo.Tanh(), 2)),
+        nengo.StochasticSpiking(nengo.RectifiedLinear(10)),
+    ]
+    x = stimulus(1)
+    for each in types:
+        tuning = {"gain": np.full(7, 3), "bias": np.linspace(-4, 30, 7)}
+        ensemble = nengo.Ensemble(7, 1, neuron_type=each, **tuning)
+        nengo.Connection(x, ensemble, synapse=None)
+        for attribute in each.probeable:
+            nengo.Probe(ensemble.neurons, attribute)
+
+
+def synapses():
+    x = stimulus(3)
+    filters = [
+        *(nengo.Lowpass(0), nengo.Lowpass(0.01), nengo.Alpha(0.01)),
+        *(nengo.synapses.Triangle(0.005), nengo.synapses.Triangle(0)),
+        *(nengo.LinearFilter([1, 2], [0.1, 1]), nengo.LinearFilter([1, 0, 3], [1, 9, 20])),
+        nengo.LinearFilter([1, 2, 3, 2, 1, 1], [2, 0.1, 0, 0.2, 0, 0.1], analog=False),
+        nengo.LinearFilter([1], np.poly([0.1, 0.2, 0.3, -0.4, 0.5, 0.6]), analog=False),
+    ]
+    for synapse in filters:
+        nengo.Probe(x, synapse=synapse)
+    filtering = nengo.Node(nengo.Lowpass(0.02), size_in=3, size_out=3)
+    nengo.Connection(x, filtering, synapse=None)
+    nengo.Probe(filtering)
+
+
+def inputs():
+    pieces = {0.005: [1, 2], 0.02: [-1, 0], 0.03: [3, 3], 0.05: [0, 1]}
+    noises = [
+        *(processes.WhiteNoise(), processes.WhiteNoise(dists.Uniform(0, 1), False, seed=3)),
+        *(processes.WhiteNoise(dists.UniformHypersphere()), processes.BrownNoise()),
+        processes.FilteredNoise(nengo.Alpha(0.01)),
+        processes.FilteredNoise(nengo.synapses.Triangle(0.003)),
+        processes.WhiteSignal(0.04, 100, y0=0),
+        *(processes.Piecewise(pieces), processes.Piecewise(pieces, "quadratic")),
+        processes.Piecewise({0.01: lambda t: [t, 1], 0.03: [2, 3]}),
+        processes.PresentInput(RNG.random((3, 2)), 0.007),
+    ]
+    for noise in noises:
+        nengo.Probe(nengo.Node(noise, size_out=2))
+        nengo.Probe(nengo.Ensemble(2, 1, noise=noise).neurons, "input")
+    nengo.Probe(nengo.Node(processes.PresentInput(RNG.random((4, 20, 20)), 0.003)))
+
+
+def routes():
+    x, y = stimulus(6), nengo.Node(size_in=6)
+    nengo.Connection(x[[2, 0, 1]], y[[0, 0, 2]], synapse=None)
+    nengo.Connection(x[::-2], y[[5, 3, 1]], transform=[0.5, -1, 2])
+    nengo.Connection(x[[-1]], y[[4]], transform=3)
+    nengo.Connection(x[np.arange(6) % 5 == 0], y[1:3])
+    nengo.Connection(x, y, transform=nengo.Sparse((6, 6), [(0, 1), (2, 2), (2, 2)], [1, 2, 3]))
+    nengo.Connection(nengo.Node(RNG.random(2)), y, transform=RNG.random((6, 2)))
+    direct = nengo.Ensemble(1, 6, neuron_type=nengo.Direct())
+    nengo.Connection(y, direct)
+    nengo.Probe(y[[3, 3, 0]])
+    nengo.Probe(direct, sample_every=0.0025)
+    nengo.Probe(nengo.Node([1, 2]), sample_every=0.01)
+
+
+def convolutions(everything=False):
+    kinds = nengo.Convolution, nengo.ConvolutionTranspose
+    cases = [*itertools.product(kinds, [(7,), (5, 6)], ["same", "valid"], [True, False], [1, 2, 3])]
+    for kind, space, padding, last, stride in cases if everything else cases[1::13]:
+        shape = nengo.transforms.ChannelShape.from_space_and_channels(space, 2, last)
+        sizes = {"kernel_size": (4, 2)[: len(space)], "strides": (stride, 2)[: len(space)]}
+        groups = {"groups": 1 + last} if kind is nengo.Convolution else {}
+        layer = kind(4, shape, padding=padding, channels_last=last, **sizes, **groups)
+        y = nengo.Node(size_in=layer.size_out)
+        nengo.Connection(stimulus(shape.size), y, transform=layer, synapse=None)
+        nengo.Probe(y)
+
+
+def learning(probed=False):
+    x = stimulus(2)
+    rules = [nengo.PES(1e-2), nengo.RLS(), nengo.Voja(0.1), nengo.BCM(1e-7), nengo.Oja(1e-5)]
+    for chosen in [*([rule] for rule in rules), [rules[0], *rules[3:]]]:
+        pre, post = (nengo.Ensemble(n, 2, n_eval_points=50) for n in (9, 7))
+        solver = nengo.solvers.LstsqL2(weights=chosen[-1].modifies == "weights")
+        learned = nengo.Connection(pre, post, solver=solver, learning_rule_type=chosen)
+        nengo.Connection(x, pre, synapse=None)
+        for rule in learned.learning_rule:
+            if rule.size_in == 2:
+                nengo.Connection(x, rule)
+            if probed:
+                nengo.Probe(rule, "delta")
+        nengo.Probe(learned, "weights", sample_every=0.004)
+        nengo.Probe(post, "scaled_encoders")
+
+
+def probed_learning():
+    learning(probed=True)
+
+
+PARTS = [neurons, synapses, inputs, routes, convolutions, learning, probed_learning]
+
+
+def network_of(*parts):
+    with nengo.Network(seed=1) as network:
+        for part in parts:
+            part()
+    return network
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_probes_match_nengo(accelerator, part):
+    compare(network_of(part), accelerator)
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_a_minibatch_matches_nengo(part):
+    compare(network_of(part), "numpy", minibatch_size=3)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("part", PARTS)
+def test_a_minibatch_matches_nengo_on_a_device(accelerator, part):
+    compare(network_of(part), accelerator, minibatch_size=3)
+
+
+def test_every_kind_of_convolution():
+    compare(network_of(lambda: convolutions(everything=True)), "numpy")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("model", MODELS)
+def test_the_benchmarks_models(accelerator, model, dtype):
+    network = MODELS[model](small=True)
+    with reference(network) as theirs, Simulator(network, device=accelerator, dtype=dtype) as ours:
+        theirs.run_steps(60)
+        ours.run_steps(60)
+        assert ours.recording.round_trips == 0
+    for probe in network.all_probes:
+        assert ours.data[probe].dtype == dtype
+        error = np.linalg.norm(ours.data[probe] - theirs.data[probe])
+        assert error < (1e-9 if dtype == "float64" else 0.02) * np.linalg.norm(theirs.data[probe])
+
+
+@pytest.mark.parametrize("minibatch_size", [None, 2])
+def test_a_model_that_nengo_has_optimized(accelerator, minibatch_size):
+    with nengo.Simulator(MODELS["circular_convolution_64"](small=True)) as theirs:
+        theirs.run_steps(60)
+    assert BsrDotInc in map(type, theirs.step_order)
+    options = {"device": accelerator, "minibatch_size": minibatch_size}
+    with Simulator(None, model=theirs.model, **options) as ours:
+        ours.run_steps(60)
+    (probe,) = theirs.model.probes
+    assert abs(ours.data[probe] - theirs.data[probe]).max() < 1e-9
+    assert not ours.host_operators
+
+
+@pytest.mark.parametrize("minibatch_size", [None, 2])
+@pytest.mark.parametrize(
+    ("kind", "shapes"),
+    [
+        (DotInc, [(3,), (3,), ()]),
+        (DotInc, [(3,), (3,), (4,)]),
+        (DotInc, [(), (3,), (3,)]),
+        (DotInc, [(3,), (), (3,)]),
+        (DotInc, [(2, 1), (), (2, 1)]),
+        (DotInc, [(2, 3), (3, 1), (2, 1)]),
+        (ElementwiseInc, [(2, 1), (3,), (2, 3)]),
+    ],
+)
+def test_products_of_odd_shapes(kind, shapes, minibatch_size):
+    A, x, y = (Signal(np.array(RNG.random(shape))) for shape in shapes)
+    model = Model()
+    model.add_op(kind(A, x, y))
+    options = {"device": "numpy", "minibatch_size": minibatch_size}
+    with reference(None, model=model) as theirs, Simulator(None, model=model, **options) as ours:
+        theirs.step()
+        ours.step()
+        assert not ours.host_operators
+        assert abs(ours.signals[y] - theirs.signals[y]).max() < 1e-15
+
+
+def test_wrong_operators_are_build_errors():
+    a, b = Signal(shape=(2,)), Signal(shape=(3,))
+    for op in Copy(a, b, dst_slice=[1, -2]), ElementwiseInc(a, a, b), ElementwiseInc(b, b, b[:1]):
+        model = Model()
+        model.add_op(op)
+        with pytest.raises(BuildError):
+            Simulator(None, model=model, device="numpy")
+
+
+def test_poisson_counts_have_their_distribution(accelerator):
+    means = [0, 0.1, 3, 11.9, 12.1, 400]
+    with nengo.Network(seed=0) as network:
+        tuning = {"gain": np.ones(600), "bias": np.repeat(means, 100) * 1000}
+        poisson = nengo.PoissonSpiking(nengo.RectifiedLinear(), amplitude=0.001)
+        probe = nengo.Probe(nengo.Ensemble(600, 1, neuron_type=poisson, **tuning).neurons)
+    with Simulator(network, device=accelerator, dtype="float32") as sim:
+        sim.run_steps(1000)
+    assert not sim.host_operators
+    for mean, counts in zip(means, np.split(sim.data[probe], len(means), axis=1), strict=True):
+        found = np.cumsum(np.bincount(counts.ravel().astype(int))) / counts.size
+        assert abs(found - scipy.stats.poisson.cdf(np.arange(len(found)), mean)).max() < 0.006
+
+
+class Leaky(nengo.RectifiedLinear):
+    state = {"trace": dists.Choice([0]), "unused": dists.Choice([1])}  # noqa: RUF012
+    tau = 0.01
+
+    def step(self, dt, J, output, trace, unused):
+        trace += dt / self.tau * (J - trace)
+        output[...] = 0.5 * output + np.maximum(trace, 0)
+
+
+class LeakyOnDevice(Leaky):
+    @dualk.elementwise
+    def device_step(trace, J, output, dt, tau):
+        trace = trace + dt / tau * (J - trace)
+        return 0.5 * output + np.maximum(trace, 0), trace
+
+
+class Changed(LeakyOnDevice):
+    def step(self, dt, J, output, trace, unused):
+        super().step(dt, 2 * J, output, trace, unused)
+
+
+def network_with(neuron_type):
+    with nengo.Network(seed=0) as network:
+        ensemble = nengo.Ensemble(5, 1, neuron_type=neuron_type)
+        nengo.Connection(stimulus(1), ensemble)
+        nengo.Probe(ensemble.neurons)
+        nengo.Probe(ensemble.neurons, "trace")
+    return network
+
+
+@pytest.mark.parametrize("minibatch_size", [None, 2])
+@pytest.mark.parametrize(("kind", "on_host"), [(Leaky, 2), (LeakyOnDevice, 0), (Changed, 2)])
+def test_a_users_neurons(kind, on_host, minibatch_size):
+    compare(network_with(kind()), "numpy", minibatch_size, on_host)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [(lambda J: J, "dualk.elementwise"), (dualk.elementwise(lambda J, tua: J), "takes 'tua'")],
+)
+def test_a_wrong_device_step_is_refused(function, message):
+    kind = type("Wrong", (Leaky,), {"device_step": function})
+    with pytest.raises(BuildError, match=message):
+        Simulator(network_with(kind()), device="numpy")
+
+
+def test_each_item_has_the_noise_of_a_seed():
+    network = network_of(inputs)
+    with Simulator(network, device="numpy", seed=5, minibatch_size=3) as ours:
+        ours.run_steps(20)
+    with reference(network, seed=7) as theirs:
+        theirs.run_steps(20)
+    assert_same_probes(ours, theirs, 2)
