@@ -34,6 +34,8 @@ class Kernel(NamedTuple):
     """For one vendor's compiler."""
     text: str | None = None
     """The source, if it is in no file. Then `file` only names it in the compiler's messages."""
+    is_portable: bool = False
+    """Whether to leave out what the source has for NVIDIA's compiler alone."""
 
     @classmethod
     def of(cls, file: str, name: str, /, *schemas: Any, **macros: np.dtype | int | str) -> Kernel:
@@ -69,6 +71,7 @@ def source_of(kernel: Kernel, threads: int) -> str:
         f"#define {macro} {value}\n" for macro, value in (("THREADS", threads), *kernel.macros)
     ]
     body = _read(kernel.file) if kernel.text is None else _expanded(kernel.text, kernel.file)
+    macros += ["#undef __NV_CL_C_VERSION\n"] * kernel.is_portable
     return "".join([*macros, _read("prelude.cl"), body])
 
 

@@ -77,6 +77,18 @@ class OpenCLDevice(Device):
         self.synchronize()
         return not memory[0]
 
+    @cached_property
+    def portable(self) -> OpenCLDevice:
+        """The device that runs, on this hardware, only the kernels that every maker's runs.
+
+        On NVIDIA's driver it has a context of its own, and uses no PTX and no tensor cores.
+        """
+        if self.capability == (0, 0):
+            return self
+        device = OpenCLDevice(self.index, self.handle, cl.Context([self.handle]))
+        device.capability = (0, 0)
+        return device
+
     def fault(self, afresh: bool = False) -> str | None:
         # NVIDIA's compiler comes with its driver, and a GPU may admit only one process.
         is_trusted = self.kind == "simulator" or self.capability != (0, 0) or self.is_inherited
@@ -146,6 +158,8 @@ class OpenCLDevice(Device):
         threads: int,
         arguments: Sequence[DevicePointer | np.generic | Slot],
     ) -> Binder:
+        if self.capability == (0, 0) and platforms.is_nvidias(self.handle):
+            kernel = kernel._replace(is_portable=True)
         key = kernel, signature, threads
         if key not in self._kernels:
             self._kernels[key] = self.pool.with_room(self.submit, partial(SharedKernel, *key))

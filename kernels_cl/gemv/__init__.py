@@ -46,7 +46,7 @@ def _kernel(name: str, tile: type, config: KernelConfig, **macros: int | str) ->
 def plan_teams(problem: Problem, device: OpenCLDevice, is_masked: bool = False) -> Plan:
     room = device.local_memory // (teams.MOST_SUMS * accumulator(problem.dtype).itemsize)
     threads = power_of_two_up_to(min(THREADS, device.max_threads, room))
-    is_nvidia = device.handle.platform.name == "NVIDIA CUDA"
+    is_nvidia = device.capability != (0, 0)
 
     def kernel(config: KernelConfig) -> Kernel:
         styles = teams.styles(config)
