@@ -23,9 +23,10 @@ _CALL_METHODS = np.sum, np.mean, np.min, np.max, np.amin, np.amax, np.any, np.al
 class Array(Arithmetic):
     """An array on a device. Make one with `dualk.asarray`, `dualk.empty` or `dualk.zeros`.
 
-    Indexing, `T`, `transpose`, `reshape` and `broadcast_to` give views, and assigning to an index
-    writes on the device. Operators, `astype`, `copy` and reductions such as `sum` run there too.
-    `numpy`, `item`, `tolist` and `print` wait for the device, and copy values to the host.
+    Indexing, `T`, `mT`, `transpose`, `reshape`, `broadcast_to` and `sliding_window_view` give
+    views, and assigning to an index writes on the device. Operators, `astype`, `copy` and
+    reductions such as `sum` run there too. `numpy`, `item`, `tolist` and `print` wait for the
+    device, and copy values to the host.
     """
 
     __slots__ = ()

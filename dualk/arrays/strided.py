@@ -157,6 +157,11 @@ class Strided:
         return self.transpose()
 
     @property
+    def mT(self) -> Self:
+        """The view with its last two axes exchanged, which transposes each matrix of a stack."""
+        return self._view(operator.attrgetter("mT"))
+
+    @property
     def layout(self) -> ArrayLayout:
         """The shape, strides and alignment, in elements, as plans need them."""
         return self.layout_key.layout
@@ -211,6 +216,32 @@ class Strided:
             raise ValueError(f"shape {self._shape} does not broadcast to {lengths}")
         kept = [0 if n == 1 else step for n, step in zip(self._shape, self._strides, strict=True)]
         return self.unchecked_view(lengths, (0,) * (len(lengths) - self.ndim) + tuple(kept))
+
+    def sliding_window_view(
+        self, window_shape: int | Sequence[int], axis: int | Sequence[int] | None = None
+    ) -> Self:
+        """The view of every window, as `numpy.lib.stride_tricks.sliding_window_view` gives.
+
+        Parameters
+        ----------
+        window_shape : int or sequence of int
+            The window's length along each of `axis`. These become the view's last axes.
+        axis : int or sequence of int, optional
+            By default, all of them.
+
+        Returns
+        -------
+        Array
+            It can be an output once it is sliced so that its windows do not overlap.
+
+        Examples
+        --------
+        >>> images = dualk.zeros((8, 3, 32, 32))
+        >>> pooled = images.sliding_window_view((3, 3), (2, 3))[:, :, ::2, ::2].max((4, 5))
+        """
+        windows: Any = np.lib.stride_tricks.sliding_window_view
+        # The windows of a stand-in would lose bfloat16, so they are taken of its bits.
+        return self._view(lambda view: windows(view.view(f"u{view.itemsize}"), window_shape, axis))
 
     def restrided(
         self,

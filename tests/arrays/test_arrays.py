@@ -207,3 +207,24 @@ def test_restrided_takes_numpy_integers(device):
 def test_restrided_checks_its_bounds(device, arguments, message):
     with pytest.raises(ValueError, match=message):
         dualk.zeros(8, device=device).restrided(*arguments)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, "bfloat16"])
+def test_sliding_windows_and_transposed_matrices_are_numpys(dtype):
+    values = np.arange(60).reshape(3, 4, 5).astype(dtype)
+    array = dualk.asarray(values, device="numpy")
+    np.testing.assert_array_equal(array.mT.numpy(), values.mT, strict=True)
+    for window, axis in ((2, 3), (1, 2)), (4, -1), ((3, 1, 2), None):
+        expected = np.lib.stride_tricks.sliding_window_view(values[::-1].astype(int), window, axis)
+        actual = array[::-1].sliding_window_view(window, axis).numpy()
+        np.testing.assert_array_equal(actual, expected.astype(dtype), strict=True)
+    with pytest.raises(ValueError, match="window shape cannot be larger"):
+        array.sliding_window_view(6, 2)
+
+
+def test_only_windows_that_do_not_overlap_can_be_written():
+    array = dualk.zeros(5, device="numpy")
+    with pytest.raises(ValueError, match="overlaps itself"):
+        array.sliding_window_view(2)[...] = 1
+    array.sliding_window_view(2)[::3] = np.float32([1, 2])
+    assert array.tolist() == [1, 2, 0, 1, 2]
