@@ -11,6 +11,7 @@ from dualk.ops import (
     conv2d_backward,
     copy,
     elementwise_inc,
+    matmul,
     multi_gemv,
     random,
     reduce,
@@ -71,10 +72,18 @@ def _convolution(is_forward: bool) -> Sequence[Variant]:
     return forward_variants(METHODS) if is_forward else backward_variants(METHODS, slope_kernel)
 
 
+def _matmul() -> Sequence[Variant]:
+    from dualk.ops.linalg.planning.variants import variants
+    from kernels_cl.convolution import MATMUL_METHODS
+
+    return variants(MATMUL_METHODS)
+
+
 Op.of(reset).register("opencl", partial(_elementwise, by_driver=True))
 Op.of(copy).register("opencl", _copy)
 Op.of(elementwise_inc).register("opencl", partial(_elementwise, by_driver=False))
 Op.of(apply).register("opencl", _fused)
+Op.of(matmul).register("opencl", _matmul)
 Op.of(multi_gemv).register("opencl", _gemv)
 Op.of(random).register("opencl", _philox)
 Op.of(reduce).register("opencl", _reduction)

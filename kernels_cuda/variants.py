@@ -11,6 +11,7 @@ from dualk.ops import (
     conv2d_backward,
     copy,
     elementwise_inc,
+    matmul,
     multi_gemv,
     random,
     reduce,
@@ -71,10 +72,18 @@ def _convolution(is_forward: bool) -> Sequence[Variant]:
     return forward_variants(METHODS) if is_forward else backward_variants(METHODS, slope_kernel)
 
 
+def _matmul() -> Sequence[Variant]:
+    from dualk.ops.linalg.planning.variants import variants
+    from kernels_cuda.convolution import MATMUL_METHODS
+
+    return variants(MATMUL_METHODS)
+
+
 Op.of(reset).register("cuda", partial(_elementwise, by_driver=True))
 Op.of(copy).register("cuda", _copy)
 Op.of(elementwise_inc).register("cuda", partial(_elementwise, by_driver=False))
 Op.of(apply).register("cuda", _fused)
+Op.of(matmul).register("cuda", _matmul)
 Op.of(multi_gemv).register("cuda", _gemv)
 Op.of(random).register("cuda", _philox)
 Op.of(reduce).register("cuda", _reduction)

@@ -57,13 +57,16 @@ def _binary(ufunc: np.ufunc, form: str = "plain") -> _Operator:
     def method(self: Any, other: Any) -> Any:
         if not _is_operand(other):
             return NotImplemented
-        if form == "reflected":
-            return operators.get().apply(ufunc, (other, self))
+        operands = (other, self) if form == "reflected" else (self, other)
         out = self if form == "in place" else None
+        if ufunc is np.matmul:
+            return operators.get().matmul(*operands, out=out)
+        if form == "reflected":
+            return operators.get().apply(ufunc, operands)
         # NumPy makes these powers a product, a quotient and a root, which are quick and exact.
         if ufunc is np.power and type(other) in (int, float) and other in (2, -1, 0.5):
             return operators.get().apply(_power_of(other), (self,), out=out)
-        return operators.get().apply(ufunc, (self, other), out=out)
+        return operators.get().apply(ufunc, operands, out=out)
 
     return method
 
@@ -95,6 +98,7 @@ class Arithmetic(Strided):
     __add__, __radd__, __iadd__ = _all_forms(np.add)
     __sub__, __rsub__, __isub__ = _all_forms(np.subtract)
     __mul__, __rmul__, __imul__ = _all_forms(np.multiply)
+    __matmul__, __rmatmul__, __imatmul__ = _all_forms(np.matmul)
     __truediv__, __rtruediv__, __itruediv__ = _all_forms(np.divide)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _all_forms(np.floor_divide)
     __mod__, __rmod__, __imod__ = _all_forms(np.remainder)

@@ -17,6 +17,7 @@ __all__ = [
     "conv2d_backward",
     "copy",
     "elementwise_inc",
+    "matmul",
     "multi_gemv",
     "random",
     "reduce",
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from dualk.ops.fused.apply import apply
     from dualk.ops.fused.apply_reduce import apply_reduce
     from dualk.ops.gemv.multi_gemv import multi_gemv
+    from dualk.ops.linalg.matmul import matmul
     from dualk.ops.philox.random import random
     from dualk.ops.reduction.reduce import reduce
 else:
@@ -47,6 +49,7 @@ else:
             "fused.apply": "apply",
             "fused.apply_reduce": "apply_reduce",
             "gemv.multi_gemv": "multi_gemv",
+            "linalg.matmul": "matmul",
             "philox.random": "random",
             "reduction.reduce": "reduce",
         },

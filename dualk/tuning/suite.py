@@ -27,6 +27,8 @@ LAYERS = [
 ]
 """ResNet-50's stem and blocks, and a depthwise layer of ConvNeXt."""
 _SIDE = 2048
+PRODUCTS = [(512, 512, 512), (_SIDE, _SIDE, _SIDE), (16, _SIDE, _SIDE), (64, 32 * _SIDE, 64)]
+"""Rows, terms and columns: two squares, a thin product and a deep one."""
 
 Random = Callable[..., Array]
 
@@ -50,6 +52,9 @@ def jobs(batch: int) -> Iterator[Job]:
         yield Job(op, lambda new: {"function": np.multiply, "operands": [new(_SIDE, _SIDE)] * 2})
     for axis in None, 0, 1:
         yield Job(ops.reduce, partial(_reduction, axis))
+    for sizes in PRODUCTS:
+        for transposed in "", "a", "b":
+            yield Job(ops.matmul, partial(_product, *sizes, transposed))
     for layer in LAYERS:
         yield Job(ops.conv2d, partial(_convolution, batch, layer, False))
         yield Job(ops.conv2d_backward, partial(_convolution, batch, layer, True))
@@ -70,6 +75,14 @@ def run(device: Device, only: list[str] | None, batch: int, dtype: str) -> None:
 
 def _reduction(axis: int | None, new: Random) -> dict[str, Any]:
     return {"x": new(_SIDE, _SIDE), "axis": axis}
+
+
+def _product(rows: int, terms: int, columns: int, transposed: str, new: Random) -> dict[str, Any]:
+    shapes = {"a": (rows, terms), "b": (terms, columns)}
+    return {
+        name: new(*shape[::-1]).T if name == transposed else new(*shape)
+        for name, shape in shapes.items()
+    }
 
 
 def _convolution(batch: int, layer: tuple[int, ...], backward: bool, new: Random) -> dict[str, Any]:

@@ -13,3 +13,4 @@ METHODS = [
     *gemm.methods(kernels.gemm_kernel, kernels.total_kernel),
     simple.method(kernels.simple_kernel),
 ]
+MATMUL_METHODS = [method for method in METHODS if method.name != "fft"]

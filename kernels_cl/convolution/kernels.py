@@ -109,7 +109,7 @@ def panels_kernel(
     """One of the three kernels in panels.cl. A macro leaves the others out of the build."""
     sizes = {
         size: getattr(panels, size)
-        for size in ("BLOCK_ROWS", "TASK_ROWS", "CHAIN", "CHAINS_IN_A_SUBTOTAL")
+        for size in ("BLOCK_ROWS", "TASK_ROWS", "TASK_PANELS", "CHAIN", "CHAINS_IN_A_SUBTOTAL")
     }
     macros = {f"KERNEL_{name}": 1, "BY_GROUP": by_group and name != "pack", **sizes}
     schemas = panels.PanelHead, Column, panels.RowAxis, panels.PadAxis

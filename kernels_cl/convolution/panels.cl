@@ -25,12 +25,13 @@ typedef struct {
 
 #ifdef KERNEL_pad
 // Copies the two innermost of five axes, with zeros round them.
-KERNEL pad(POINTER(T, image), POINTER(REAL, copy), POINTER(PadAxis, axes), long groups,
-           long group_step)
+KERNEL pad(POINTER(T, image), POINTER(REAL, copy), POINTER(PadAxis, axes),
+           POINTER(long, group_offsets))
 {
     OPEN(T, image);
     OPEN(REAL, copy);
     OPEN(PadAxis, axes);
+    OPEN(long, group_offsets);
     long rest = get_global_id(0), from = 0, position;
     bool is_inside = true;
     for (int axis = 2; axis >= 0; axis--) {
@@ -39,7 +40,9 @@ KERNEL pad(POINTER(T, image), POINTER(REAL, copy), POINTER(PadAxis, axes), long 
         is_inside &= position >= 0 && position < axes[axis].size;
         from += position * axes[axis].step;
     }
-    const int last_lane = min((long)PIXEL_LANES, groups - position * PIXEL_LANES) - 1;
+    long groups[PIXEL_LANES];
+    UNROLL for (int lane = 0; lane < PIXEL_LANES; lane++)
+        groups[lane] = group_offsets[position * PIXEL_LANES + lane];
     const PadAxis outer = axes[3], inner = axes[4];
     __global REAL *line = copy + get_global_id(0) * outer.length * inner.length * PIXEL_LANES;
     for (long i = -outer.first; i < outer.length - outer.first; i++) {
@@ -50,7 +53,7 @@ KERNEL pad(POINTER(T, image), POINTER(REAL, copy), POINTER(PadAxis, axes), long 
             const long pixel = from + i * outer.step + j * inner.step;
             UNROLL for (int lane = 0; lane < PIXEL_LANES; lane++)
                 line[(inner.first + j) * PIXEL_LANES + lane] =
-                    LOAD(T, image, pixel + min(lane, last_lane) * group_step);
+                    LOAD(T, image, pixel + groups[lane]);
         }
         line += inner.length * PIXEL_LANES;
     }
@@ -66,11 +69,20 @@ KERNEL pack(POINTER(T, weights), POINTER(REAL, packed), POINTER(Panel, panel_tab
     OPEN(REAL, packed);
     OPEN(Panel, panel_table);
     OPEN(INDEX, terms);
-    const long chains = (length + CHAIN - 1) / CHAIN, number = get_global_id(0) / chains;
-    const INDEX first = get_global_id(0) % chains * CHAIN, end = min(first + CHAIN, length);
+    // Work-items that follow one another read on through the weights.
+    const long chains = (length + CHAIN - 1) / CHAIN, panels = get_global_size(0) / chains;
+    const bool is_across = panel_table->head.loads_vectors;
+    const long task = get_global_id(0), number = is_across ? task % panels : task / chains;
+    const INDEX first = (is_across ? task / panels : task % chains) * CHAIN;
+    const INDEX end = min(first + CHAIN, length);
     const Panel panel = panel_table[number];
     for (INDEX k = first; k < end; k++) {
         __global const T *source = weights + terms[k];
+        if (panel.head.loads_vectors) {
+            const Lanes run = LOAD_UNALIGNED(T, 16, source + panel.columns.offset[0]);
+            vstore16(run, number * length + k, packed);
+            continue;
+        }
         REAL values[16];
         UNROLL for (int lane = 0; lane < 16; lane++)
             values[lane] = LOAD(T, source, panel.columns.offset[lane]);
@@ -102,9 +114,55 @@ INLINE void find_rows(INDEX *images, INDEX *outs, __global const RowAxis *axes, 
     }
 }
 
+// Adds the terms from `first` to `end` to the totals of `count` rows.
+INLINE void add_chain(Lanes *totals, __global const REAL *image, const INDEX *row_images, int count,
+                      __global const REAL *panel_weights, __global const INDEX *terms, long first,
+                      long end)
+{
+    for (int row = 0; row < count; row += BLOCK_ROWS) {
+        __global const REAL *pixels[BLOCK_ROWS];
+        Lanes sums[BLOCK_ROWS];
+        UNROLL for (int i = 0; i < BLOCK_ROWS; i++) {
+            pixels[i] = image + row_images[min(row + i, count - 1)];
+            sums[i] = 0;
+        }
+        for (long k = first; k < end; k++) {
+            const Lanes weights = vload16(k, panel_weights);
+            const long term = terms[k];
+            UNROLL for (int i = 0; i < BLOCK_ROWS; i++)
+                sums[i] += PIXEL(pixels[i] + term) * weights;
+        }
+        UNROLL for (int i = 0; i < BLOCK_ROWS; i++)
+            totals[row + i] += sums[i];
+    }
+}
+
+INLINE void write(__global OUT *out, const Lanes *totals, const INDEX *row_outs, int count,
+                  __global const Panel *panel, __global const T *bias, REAL alpha, REAL beta)
+{
+    if (panel->head.stores_vectors) {
+        for (int row = 0; row < count; row++) {
+            __global OUT *target = out + (panel->columns.out[0] + row_outs[row]);
+            Lanes values = alpha * totals[row];
+            if (beta != 0)
+                values += beta * LOAD_UNALIGNED(OUT, 16, target);
+            STORE_UNALIGNED(OUT, 16, target, values);
+        }
+        return;
+    }
+    const REAL *results = (const REAL *)totals;
+    for (int lane = 0; lane < panel->head.lanes; lane++) {
+        __global OUT *target = out + panel->columns.out[lane];
+        const REAL shift = LOAD(T, bias, panel->columns.bias[lane]);
+        for (int row = 0; row < count; row++)
+            finish(target + row_outs[row], results[row * 16 + lane], alpha, beta, shift);
+    }
+}
+
 KERNEL multiply(POINTER(REAL, image), POINTER(REAL, packed), EPILOGUE_PARAMETERS,
                 POINTER(Panel, panel_table), POINTER(RowAxis, row_axes), POINTER(INDEX, terms),
-                INDEX panel_count, INDEX row_count, INDEX task_rows, INDEX length)
+                INDEX panel_count, INDEX task_panels, INDEX row_count, INDEX task_rows,
+                INDEX length)
 {
     OPEN(REAL, image);
     OPEN(REAL, packed);
@@ -114,49 +172,32 @@ KERNEL multiply(POINTER(REAL, image), POINTER(REAL, packed), EPILOGUE_PARAMETERS
     OPEN(INDEX, terms);
     // Tasks that follow one another share their pixels, or for groups their weights.
     const long pieces = (row_count + task_rows - 1) / task_rows, task = get_global_id(0);
-    const long number = BY_GROUP ? task / pieces : task % panel_count;
-    const long first_row = (BY_GROUP ? task % pieces : task / panel_count) * task_rows;
-    __global const Panel *panel = panel_table + number;
-    __global const REAL *panel_weights = packed + number * length * 16;
+    const long across = (panel_count + task_panels - 1) / task_panels;
+    const long first_panel = (BY_GROUP ? task / pieces : task % across) * task_panels;
+    const long first_row = (BY_GROUP ? task % pieces : task / across) * task_rows;
+    const int panels = min((long)task_panels, panel_count - first_panel);
     const int count = min((long)task_rows, row_count - first_row);
     INDEX row_images[TASK_ROWS], row_outs[TASK_ROWS];
     find_rows(row_images, row_outs, row_axes, first_row, count);
 
     // Each level is short: terms add up in chains, chains in `totals`, and those in `earlier`.
-    Lanes totals[TASK_ROWS], earlier[TASK_ROWS];
-    for (int row = 0; row < task_rows; row++)
-        totals[row] = 0;
+    Lanes totals[TASK_PANELS * TASK_ROWS], earlier[TASK_PANELS * TASK_ROWS];
+    for (int i = 0; i < panels * task_rows; i++)
+        totals[i] = 0;
     for (long first = 0; first < length; first += CHAIN) {
         const long end = min(first + CHAIN, (long)length);
-        for (int row = 0; row < count; row += BLOCK_ROWS) {
-            __global const REAL *pixels[BLOCK_ROWS];
-            Lanes sums[BLOCK_ROWS];
-            UNROLL for (int i = 0; i < BLOCK_ROWS; i++) {
-                pixels[i] = image + panel->head.image + row_images[min(row + i, count - 1)];
-                sums[i] = 0;
-            }
-            for (long k = first; k < end; k++) {
-                const Lanes weights = vload16(k, panel_weights);
-                const long term = terms[k];
-                UNROLL for (int i = 0; i < BLOCK_ROWS; i++)
-                    sums[i] += PIXEL(pixels[i] + term) * weights;
-            }
-            UNROLL for (int i = 0; i < BLOCK_ROWS; i++)
-                totals[row + i] += sums[i];
-        }
+        for (int p = 0; p < panels; p++)
+            add_chain(totals + p * task_rows, image + panel_table[first_panel + p].head.image,
+                      row_images, count, packed + (first_panel + p) * length * 16, terms, first,
+                      end);
         if (length > SUBTOTAL && (end % SUBTOTAL == 0 || end == length))
-            for (int row = 0; row < count; row++) {
-                earlier[row] = end > SUBTOTAL ? earlier[row] + totals[row] : totals[row];
-                totals[row] = end == length ? earlier[row] : 0;
+            for (int i = 0; i < panels * task_rows; i++) {
+                earlier[i] = end > SUBTOTAL ? earlier[i] + totals[i] : totals[i];
+                totals[i] = end == length ? earlier[i] : 0;
             }
     }
-
-    const REAL *results = (const REAL *)totals;
-    for (int lane = 0; lane < panel->head.lanes; lane++) {
-        __global OUT *target = out + panel->columns.out[lane];
-        const REAL shift = LOAD(T, bias, panel->columns.bias[lane]);
-        for (int row = 0; row < count; row++)
-            finish(target + row_outs[row], results[row * 16 + lane], alpha, beta, shift);
-    }
+    for (int p = 0; p < panels; p++)
+        write(out, totals + p * task_rows, row_outs, count, panel_table + first_panel + p, bias,
+              alpha, beta);
 }
 #endif

@@ -20,7 +20,8 @@ INLINE long2 first_meeting(__global const Walk *walk, long origin)
 }
 
 KERNEL simple(CORRELATION_PARAMETERS, POINTER(OutputAxis, axes), POINTER(Walk, down),
-              POINTER(Walk, across), long size, long channels, long image_step, long weights_step)
+              POINTER(Walk, across), long size, long channels, long image_step, long weights_step,
+              int rank)
 {
     OPEN_CORRELATION;
     OPEN(OutputAxis, axes);
@@ -30,7 +31,7 @@ KERNEL simple(CORRELATION_PARAMETERS, POINTER(OutputAxis, axes), POINTER(Walk, d
     if (rest >= size)
         return;
     long out_at = 0, image_at = 0, weights_at = 0, bias_at = 0, top = 0, left = 0;
-    for (int axis = 0; axis < 5; axis++) {
+    for (int axis = 0; axis < rank; axis++) {
         const long index = rest % axes[axis].length;
         rest /= axes[axis].length;
         out_at += index * axes[axis].out;

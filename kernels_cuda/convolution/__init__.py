@@ -20,3 +20,4 @@ METHODS = [
     *gemm_methods(gemm_kernel, total_kernel),
     simple_method(simple_kernel),
 ]
+MATMUL_METHODS = [method for method in METHODS if method.name != "fft"]

@@ -64,12 +64,13 @@ def simple(dtype: np.dtype, activation: str | None) -> Callable[..., None]:
         channels: int,
         image_step: int,
         weights_step: int,
+        rank: int,
     ) -> None:
         rest = group(0) * THREADS + thread()
         if rest >= size:
             return
         top = left = 0
-        for _ in range(5):
+        for _ in range(rank):
             axis = record(OutputAxis, axes)
             outer = quotient(rest, axis.length)
             index = rest - outer * axis.length

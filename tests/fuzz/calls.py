@@ -305,6 +305,33 @@ def _sparse(draw, dense):
     return dualk.sparse(entries, dense.dtype, device="numpy")
 
 
+def matmul(draw):
+    dtype = _float(draw)
+    stack = draw.shape(draw.pick(0, 0, 0, 1, 1, 2, 4), draw.budget ** draw.pick(0.3, 0.8))
+    room = min(draw.budget, 200_000) / max(math.prod(stack), 1)
+    rows, columns = draw.shape(2, room)
+    terms = draw.length(room / max(rows, columns, 1) * draw.pick(1, 4))
+    if draw.is_plain:
+        # This variant is compiled for each small number of columns.
+        draw.avoided |= {"strips"}
+    a, b = (
+        (terms,) if draw.chance(0.12) else draw.broadcastable(stack) + matrix
+        for matrix in ((rows, terms), (terms, columns))
+    )
+    arguments = {
+        "a": draw.input(a, dtype),
+        "b": draw.input(b, dtype),
+        "alpha": draw.coefficient(dtype),
+        "precision": draw.compiled("precision", *PRECISIONS),
+    }
+    if draw.chance(0.7):
+        shape = np.broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + b[1:][-1:]
+        beta = arguments["beta"] = draw.coefficient(dtype, usual=0)
+        is_read = not np.isscalar(beta) or beta != 0
+        arguments["out"] = draw.output(shape, dtype, values="any" if is_read else None)
+    return arguments
+
+
 def _convolution(draw):
     """The options of a layer, and the shapes of its x, w and y."""
     taps = draw.compiled("taps", (3, 3), (3, 3), (1, 1), (2, 2), (5, 5), (7, 7), (1, 4), (3, 2))
@@ -388,6 +415,7 @@ DRAWERS = {
         reduce,
         random,
         multi_gemv,
+        matmul,
         conv2d,
         conv2d_backward,
     )

@@ -60,7 +60,7 @@ def _run_recording(draw, device):
 
     All values are whole numbers, so the order of a sum does not show, and errors cannot grow.
     """
-    cheap = [op for op in sorted(DRAWERS) if not op.startswith("conv2d")]
+    cheap = [op for op in sorted(DRAWERS) if not op.startswith(("conv2d", "matmul"))]
     # Random values are no whole numbers.
     cheap.remove("random")
     if draw.is_plain:

@@ -13,6 +13,7 @@ from tests.ops.fused import reduce_samples as fused_reductions
 from tests.ops.fused import samples as fused
 from tests.ops.gemv import samples as gemv
 from tests.ops.gemv import sparse_samples as sparse
+from tests.ops.linalg import samples as linalg
 from tests.ops.philox import samples as philox
 from tests.ops.reduction import samples as reduction
 
@@ -35,6 +36,7 @@ SUITES = {
     "elementwise_inc": Suite(
         _FLOAT32, elementwise_inc_samples.SAMPLES, elementwise_inc_samples.REFUSALS
     ),
+    "matmul": Suite(dtypes.FLOATS, linalg.SAMPLES, linalg.REFUSALS),
     "multi_gemv": Suite(
         dtypes.FLOATS, gemv.SAMPLES + sparse.SAMPLES, gemv.REFUSALS + sparse.REFUSALS
     ),

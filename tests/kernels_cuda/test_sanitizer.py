@@ -20,7 +20,7 @@ TOOLS = {
     "synccheck": [],
     "initcheck": [],
 }
-CONVOLUTIONS = [op for op in SUITES if op.startswith("conv")]
+CONVOLUTIONS = [op for op in SUITES if op.startswith(("conv", "matmul"))]
 OTHER_OPS = [op for op in SUITES if op not in CONVOLUTIONS]
 REPORT = re.compile(r"=+ (?!COMPUTE-SANITIZER|\w+ SUMMARY: 0 )")
 

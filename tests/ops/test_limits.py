@@ -30,6 +30,13 @@ REFUSALS = {
     "size of a reduction": (ops.reduce, [ones(2**59, 2), "max", 1], {}, *TOO_LARGE),
     "terms of a reduction": (ops.reduce, [ones(2**50)], {}, ValueError, "limit is 2\\^46"),
     "size of a product": (ops.multi_gemv, [ones(2, 2**40), ones(2**40)], {}, ValueError, "2\\^40"),
+    "size of a matmul": (
+        ops.matmul,
+        [ones(2**21, 2, 2**20), ones(2**20)],
+        {},
+        ValueError,
+        "2\\^40",
+    ),
     "size of a convolution": (ops.conv2d, [PIXEL, PIXEL], {"padding": FAR - 1}, *TOO_LARGE),
     "size of a gradient": (
         ops.conv2d_backward,

@@ -73,6 +73,7 @@ CALLS = {
     "reset": lambda new: ((new(5, 8)[:, 1:], 2), {"inc": True}),
     "copy": lambda new: (([new(6)], [new(6)]), {"inc": True}),
     "elementwise_inc": lambda new: ((new(4, 1), new(5), new(4, 5)), {}),
+    "matmul": lambda new: ((new(4, 5), new(5, 3)), {"out": new(4, 3), "beta": 1}),
     "multi_gemv": lambda new: ((new(4, 5), new(5), new(4)), {"beta": 1}),
     "random": lambda new: ((new(4, 5), "normal"), {"seed": 3}),
     "reduce": lambda new: ((new(4, 5),), {"axis": 0, "out": new(5)}),

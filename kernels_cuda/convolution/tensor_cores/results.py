@@ -15,10 +15,33 @@ from kernels_cuda.primitives import (
     device_function,
     load,
     registers,
+    shuffle_xor,
     store_sums,
     thread,
     unrolled,
 )
+
+
+def exchanger(count: int) -> Callable[[Pointer], None]:
+    """A device function that turns a thread's pairs of columns into runs of eight.
+
+    Four threads take turns at the pairs of each block of eight columns. They transpose four blocks
+    at a time, so that each ends up with a whole one. A thread has four sums in a block.
+    """
+
+    @device_function
+    def exchange(sums: Pointer) -> None:
+        for level in unrolled(2):
+            is_upper = thread() & 1 << level != 0
+            for i in unrolled(count // 2):
+                gap = 4 << level
+                lower = i // gap * 2 * gap + i % gap
+                first, second = sums[lower], sums[lower + gap]
+                received = shuffle_xor(first if is_upper else second, 1 << level)
+                sums[lower] = received if is_upper else first
+                sums[lower + gap] = second if is_upper else received
+
+    return exchange
 
 
 def writer(dtype: np.dtype, activation: str | None, config: TensorConfig) -> Callable[..., None]:
@@ -63,6 +86,7 @@ def writer(dtype: np.dtype, activation: str | None, config: TensorConfig) -> Cal
         return move
 
     add_old, store_new = mover(True), mover(False)
+    exchange, exchanges_sums = exchanger(rows * columns), config.exchanges_sums
 
     @device_function
     def write(
@@ -74,6 +98,8 @@ def writer(dtype: np.dtype, activation: str | None, config: TensorConfig) -> Cal
         alpha: float,
         beta: float,
     ) -> None:
+        if exchanges_sums:
+            exchange(sums)
         for j in unrolled(columns):
             for i in unrolled(rows):
                 sums[sum_at(i, j)] = alpha * sums[sum_at(i, j)] + shifts[line_of(j)]

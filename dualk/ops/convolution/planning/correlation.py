@@ -9,6 +9,7 @@
 | x         | grad_y | w       | batch   | channel | filter  | x's pixels | w's, turned |
 | w         | x      | grad_y  | channel | filter  | batch   | w's taps   | y's pixels  |
 | bias      | ones   | grad_y  | 1       | filter  | batch   | 1          | y's pixels  |
+| matmul    | a      | b       | a's row | column  | term    | a's rows   | 1           |
 
 So a method is written once, for a `Correlation` (called `job` throughout), and has every direction.
 """
@@ -22,7 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualk.arrays.dtypes import accumulator, index_type
-from dualk.arrays.layout import ArrayLayout, Shape
+from dualk.arrays.layout import ArrayLayout, Shape, dense_strides
 from dualk.dispatch.plans import Argument, Null, Operand, Plan, Scalar, Scratch
 from dualk.ops.convolution import conv2d, conv2d_backward
 from dualk.ops.convolution.layer import Layer
@@ -40,6 +41,18 @@ class Tensor(NamedTuple):
     """They count elements."""
     misalignment: int = 0
     """The elements by which the first one lies past a multiple of VECTOR_BYTES."""
+    stack_strides: Shape = ()
+    """Along the correlation's `stack`."""
+
+    @property
+    def group_strides(self) -> Shape:
+        """Along the axes of the correlation's `group_shape`."""
+        return *self.stack_strides, self.strides[0]
+
+    @property
+    def all_strides(self) -> Shape:
+        """Along those axes, and the other four."""
+        return *self.stack_strides, *self.strides
 
     def argument(self, plan: Plan) -> Argument:
         """The pointer that a kernel gets for it."""
@@ -52,9 +65,8 @@ class Tensor(NamedTuple):
         if isinstance(self.pointer, np.generic):
             return self
         offset = self.pointer.offset + int(elements) * self.pointer.dtype.itemsize
-        return Tensor(
-            self.pointer._replace(offset=offset), self.strides, self.misalignment + elements
-        )
+        pointer = self.pointer._replace(offset=offset)
+        return self._replace(pointer=pointer, misalignment=self.misalignment + elements)
 
     def exchanged(self) -> Tensor:
         """The same tensor with its second and third axes exchanged."""
@@ -102,6 +114,15 @@ class Epilogue(NamedTuple):
     alpha: Operand | Scalar | float = 1.0
     beta: Operand | Scalar | float = 0.0
 
+    @classmethod
+    def scaling(cls, dtype: np.dtype, alpha_on_device: bool, beta_on_device: bool) -> Epilogue:
+        """The one that applies a call's arguments `alpha` and `beta`."""
+        alpha, beta = (
+            Operand(name, dtype) if on_device else Scalar(name, accumulator(dtype))
+            for name, on_device in (("alpha", alpha_on_device), ("beta", beta_on_device))
+        )
+        return cls(alpha=alpha, beta=beta)
+
     def arguments(self, plan: Plan, dtype: np.dtype) -> tuple[Argument, ...]:
         """The kernel's arguments `bias, alpha_at, beta_at, alpha, beta`.
 
@@ -120,7 +141,7 @@ class Correlation(NamedTuple):
     """One direction of a convolution, in the terms of the formula above."""
 
     direction: str
-    """What it computes: "y"; the gradient of "x", "w" or "bias"; or a product of "spectra"."""
+    """It gives "y"; the gradient of "x", "w" or "bias"; a product of "spectra"; or a "matmul"."""
     groups: int
     batch: int
     filters: int
@@ -136,10 +157,27 @@ class Correlation(NamedTuple):
     """The most bytes that the plan's scratch space, or one table, can have on the device."""
     scratch_taken: int = 0
     """The bytes of that scratch space which hold something else."""
+    stack: Shape = ()
+    """Where the groups lie along several axes, the lengths of all but the last."""
 
     @property
     def dtype(self) -> np.dtype:
         return self.weights.pointer.dtype
+
+    @property
+    def group_shape(self) -> Shape:
+        """The axes that the groups lie along, which number them in C order."""
+        return *self.stack, self.groups // math.prod(self.stack)
+
+    def group_offsets(self, tensor: Tensor) -> np.ndarray:
+        """Where each group of one of its tensors starts."""
+        places = np.indices(self.group_shape, sparse=True)
+        return np.ravel(sum(map(np.multiply, places, tensor.group_strides)))
+
+    def in_scratch(self, space: Scratch, strides: Shape) -> Tensor:
+        """A tensor with these five strides, whose groups follow one another evenly."""
+        *groups_apart, _ = dense_strides(self.group_shape)
+        return Tensor(space, strides, 0, tuple(strides[0] * count for count in groups_apart))
 
     @property
     def image_shape(self) -> Shape:
@@ -152,6 +190,12 @@ class Correlation(NamedTuple):
     @property
     def out_shape(self) -> Shape:
         return self.groups, self.batch, self.filters, self.down.outputs, self.across.outputs
+
+    @property
+    def bias_strides(self) -> Shape:
+        """Those that the bias has along the axes of `out.all_strides`."""
+        step = self.epilogue.bias_stride
+        return *(self.filters * step * n for n in dense_strides(self.group_shape)), 0, step, 0, 0
 
     @property
     def is_empty(self) -> bool:
@@ -183,14 +227,15 @@ class Correlation(NamedTuple):
     @property
     def index_type(self) -> np.dtype:
         """An integer type for every position and offset, up to a few steps past the ends."""
+
+        def extent(tensor: Tensor, shape: Shape) -> int:
+            axes = zip((*self.group_shape, *shape[1:]), tensor.all_strides, strict=True)
+            return sum(length * max(abs(step), 1) for length, step in axes)
+
         reach = (*self.image_shape[:3], self.down.reach(_OVERRUN), self.across.reach(_OVERRUN))
         shapes = reach, self.weights_shape, self.out_shape
-        extents = (
-            sum(length * max(abs(step), 1) for length, step in zip(shape, t.strides, strict=True))
-            for shape, t in zip(shapes, (self.image, self.weights, self.out), strict=True)
-        )
         bias = self.groups * self.filters * abs(self.epilogue.bias_stride)
-        return index_type(max(*extents, bias))
+        return index_type(max(*map(extent, (self.image, self.weights, self.out), shapes), bias))
 
     def arguments(self, plan: Plan) -> tuple[Argument, ...]:
         """The first arguments of every kernel: `image, weights, out`, and the epilogue's."""
@@ -229,14 +274,7 @@ def gradients(
     """The correlation of each wanted gradient, from an upstream gradient with the layout `view`."""
     layer, dtype = problem.layer, problem.grad_y.dtype
     upstream = _images("grad_y", view, layer.filters)._replace(pointer=grad_y)
-    alpha, beta = (
-        Operand(name, dtype) if on_device else Scalar(name, accumulator(dtype))
-        for name, on_device in (
-            ("alpha", problem.alpha_on_device),
-            ("beta", problem.beta_on_device),
-        )
-    )
-    epilogue = Epilogue(alpha=alpha, beta=beta)
+    epilogue = Epilogue.scaling(dtype, problem.alpha_on_device, problem.beta_on_device)
     make = partial(
         Correlation, epilogue=epilogue, precision=problem.precision, max_allocation=max_allocation
     )

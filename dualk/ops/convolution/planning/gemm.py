@@ -44,6 +44,7 @@ VECTOR = 4
 _STEPS_OF_OVERHEAD = 3
 _LAUNCH = {"cuda": 600_000, "opencl": 2_000_000}
 _ELEMENT_OF_A_TOTAL, _ELEMENT_OF_A_PART = 280, 50
+_SLOWDOWN_ON_A_CPU = 10
 _BYTES_TO_MAKE_A_TASK = 96
 
 
@@ -123,6 +124,7 @@ def methods(make_kernel: MakeKernel, total_kernel: MakeKernel) -> list[Method]:
             partial(_add, make_kernel, total_kernel, tile),
             partial(_supports, tile),
             partial(_prefers, tile),
+            partial(_cost_of_tile, tile),
         )
         for tile in TILES
     ]
@@ -174,6 +176,11 @@ def _prefers(tile: Tile, job: Correlation, device: Device) -> bool:
 def cost(job: Correlation, device: Device, *, may_cut: bool = True) -> float:
     """The time of the best tile in the model, which is infinite if none supports the job."""
     return min((each.cost for each in _schedules(job, device, may_cut)), default=math.inf)
+
+
+def _cost_of_tile(tile: Tile, job: Correlation, device: Device) -> float:
+    best = next(each for each in _schedules(job, device, may_cut=True) if each.tile == tile)
+    return best.cost * (1 if device.kind != "cpu" else _SLOWDOWN_ON_A_CPU)
 
 
 def launch_cost(device: Device) -> int:
@@ -327,9 +334,9 @@ def _tasks(
             first_term=(first.terms + start) * tile.depth,
             steps=end - start,
             guard=each.guard,
-            left=group * job.image.strides[0] + each.rows.offset.min(),
-            right=group * job.weights.strides[0] + each.columns.offset.min(),
-            out=group * job.out.strides[0] + part * partials.step + corner,
+            left=job.group_offsets(job.image)[group] + each.rows.offset.min(),
+            right=job.group_offsets(job.weights)[group] + each.columns.offset.min(),
+            out=job.group_offsets(job.out)[group] + part * partials.step + corner,
             bias=group * job.filters * job.epilogue.bias_stride,
         )
         tasks.append(mapped(partial(np.asarray, dtype=partials.job.index_type), task))

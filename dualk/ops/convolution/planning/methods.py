@@ -6,6 +6,7 @@ three, each of which may go to a different method.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -34,7 +35,9 @@ class Method(NamedTuple):
     """Adds the launches to a plan. Its scratch space is its own only until they end."""
     supports: Callable[[Correlation, Device], bool] = lambda correlation, device: True
     prefers: Callable[[Correlation, Device], bool] = lambda correlation, device: True
-    """The default is the first method that both supports and prefers a correlation."""
+    """A convolution's default is the first method that both supports and prefers it."""
+    matmul_cost: Callable[[Correlation, Device], float] = lambda correlation, device: math.inf
+    """The time of a matmul that it supports, in `gemm`'s model. The least makes the default."""
 
 
 class SlopeAxis(NamedTuple):

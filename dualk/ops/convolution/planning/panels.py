@@ -30,12 +30,16 @@ LANES = 16
 BLOCK_ROWS = 6
 """Twelve 256-bit sums, two vectors of weights and a pixel fill AVX2's sixteen registers."""
 TASK_ROWS = 16 * BLOCK_ROWS
+TASK_PANELS = 4
+"""The most panels in a matmul's task. A chain of its rows stays in the L2 cache for them all."""
 CHAIN = LONGEST_CHAIN
 """The terms taken at a time. Their weights stay in the L1 cache while a task's rows pass by."""
 CHAINS_IN_A_SUBTOTAL = 64
 _MOST_TERMS = 96 * CHAINS_IN_A_SUBTOTAL * CHAIN
 _BYTES_TO_LIST_A_PANEL = 1024
 _TASKS_FOR_A_CORE = 4
+_COST_OF_A_COPY, _COST_OF_A_STORE = 36, 64
+"""In multiply-adds: to put an element in scratch space, and to store a sum by itself."""
 
 
 class PanelHead(NamedTuple):
@@ -45,6 +49,9 @@ class PanelHead(NamedTuple):
     """The offset of the first pixel that the panel's weights meet."""
     lanes: Field
     """How many are in use. The others repeat the last that is."""
+    loads_vectors: Field
+    stores_vectors: Field
+    """Whether the 16 lanes are neighbours in the weights; and in a matmul's output."""
 
 
 class RowAxis(NamedTuple):
@@ -96,9 +103,22 @@ class Packing(NamedTuple):
 
 def method(make_kernel: MakeKernel) -> Method:
     """The method "panels"."""
-    return Method(
-        "panels", partial(_add, make_kernel), _supports, lambda job, device: device.kind == "cpu"
-    )
+    return Method("panels", partial(_add, make_kernel), _supports, _prefers, _matmul_cost)
+
+
+def _prefers(job: Correlation, device: Device) -> bool:
+    return device.kind == "cpu"
+
+
+def _matmul_cost(job: Correlation, device: Device) -> float:
+    """The time in multiply-adds of one core, of which idle lanes take as many as the others."""
+    packing = _packing(job)
+    rows = math.prod(job.out_shape) // (job.groups * job.filters)
+    products = packing.panel_elements * BLOCK_ROWS * -(-rows // BLOCK_ROWS)
+    stores_vectors = job.out.strides[2] == 1 and not packing.by_group
+    scattered = job.groups * rows * (job.filters % LANES if stores_vectors else job.filters)
+    moves = _COST_OF_A_COPY * packing.scratch_elements + _COST_OF_A_STORE * scattered
+    return (products + moves) / device.compute_units
 
 
 def _packing(job: Correlation) -> Packing:
@@ -155,14 +175,15 @@ def _add(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
         count, length = packing.panel_count(phases), index.type(len(terms.code))
         if length:
             weights, chains = job.weights.argument(plan), -(-len(terms.code) // CHAIN)
-            plan.launch(
-                kernel("pack"), count * chains, 1, weights, packed, panel_table, rights, length
-            )
-        tasks_wanted = -(-_TASKS_FOR_A_CORE * plan.device.compute_units // count)
+            arguments = weights, packed, panel_table, rights, length
+            plan.launch(kernel("pack"), count * chains, 1, *arguments)
+        task_panels = _task_panels(job, packing, count, rows, plan.device)
+        batches = -(-count // task_panels)
+        tasks_wanted = -(-_TASKS_FOR_A_CORE * plan.device.compute_units // batches)
         task_rows = min(-(-rows // (tasks_wanted * BLOCK_ROWS)) * BLOCK_ROWS, TASK_ROWS)
         plan.launch(
             kernel("multiply", job.epilogue.activation),
-            count * -(-rows // task_rows),
+            batches * -(-rows // task_rows),
             1,
             image.argument(plan),
             packed,
@@ -171,8 +192,16 @@ def _add(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
             panel_table,
             plan.records(_row_axes(padded), index),
             lefts,
-            *map(index.type, (count, rows, task_rows, length)),
+            *map(index.type, (count, task_panels, rows, task_rows, length)),
         )
+
+
+def _task_panels(job: Correlation, packing: Packing, count: int, rows: int, device: Device) -> int:
+    """The panels of one task. A convolution's pixels serve many taps, and so need only one."""
+    if job.direction != "matmul" or packing.by_group:
+        return 1
+    tasks = count * -(-rows // TASK_ROWS)
+    return min(max(tasks // (_TASKS_FOR_A_CORE * device.compute_units), 1), TASK_PANELS)
 
 
 def _row_axes(job: Correlation) -> RowAxis:
@@ -191,7 +220,7 @@ def _add_padding(kernel: MakeKernel, plan: Plan, job: Correlation, packing: Pack
     """Add the launch that copies the image with its padding, in the order of its own memory."""
     assert packing.image_shape is not None
     *shape, lanes = packing.image_shape
-    steps = (job.image.strides[0] * lanes, *job.image.strides[1:])
+    steps = (0, *job.image.strides[1:])
     firsts = (0, 0, 0, *(-span.start for span in packing.spans))
     sizes = (shape[0], *job.image_shape[1:])
     # Groups come first whatever their stride, and axes of one element are never innermost.
@@ -205,28 +234,31 @@ def _add_padding(kernel: MakeKernel, plan: Plan, job: Correlation, packing: Pack
         job.image.argument(plan),
         copy,
         plan.records(axes, np.int64),
-        *map(np.int64, (job.groups, job.image.strides[0])),
+        plan.table(np.pad(job.group_offsets(job.image), (0, -job.groups % lanes), mode="edge")),
     )
-    return Tensor(copy, tuple(lanes * step for step in dense_strides(tuple(shape), order)))
+    return job.in_scratch(copy, tuple(lanes * step for step in dense_strides(tuple(shape), order)))
 
 
 def _panel_table(job: Correlation, columns: Column, by_group: bool, index: np.dtype) -> np.ndarray:
     """The record of each panel: a PanelHead, and a Column with 16 values in each field."""
     group = np.arange(job.groups)[:, None]
     columns = Column(
-        offset=group * job.weights.strides[0] + columns.offset,
+        offset=job.group_offsets(job.weights)[group] + columns.offset,
         bias=group * job.filters * job.epilogue.bias_stride + columns.bias,
-        out=group * job.out.strides[0] + columns.out,
+        out=job.group_offsets(job.out)[group] + columns.out,
     )
     # The lanes run along the last axis.
     columns = mapped(np.transpose, columns) if by_group else columns
     others, length = columns.out.shape
     other, start = np.arange(others)[:, None], np.arange(0, length, LANES)
     corner = job.down.start * job.image.strides[3] + job.across.start * job.image.strides[4]
-    head = PanelHead(
-        image=(start // LANES if by_group else other) * job.image.strides[0] + corner,
-        lanes=np.minimum(length - start, LANES) + 0 * other,
-    )
     lanes = np.minimum(start[:, None] + np.arange(LANES), length - 1)
-    fields = [*(each[..., None] for each in broadcast(head)), *(each[:, lanes] for each in columns)]
+    columns = mapped(lambda field: field[:, lanes], columns)
+    head = PanelHead(
+        image=job.group_offsets(job.image)[start // LANES if by_group else other] + corner,
+        lanes=np.minimum(length - start, LANES),
+        loads_vectors=(np.diff(columns.offset) == 1).all(axis=-1),
+        stores_vectors=(np.diff(columns.out) == 1).all(axis=-1) & (job.direction == "matmul"),
+    )
+    fields = [*(each[..., None] for each in broadcast(head)), *columns]
     return np.concatenate(fields, axis=-1, dtype=index)

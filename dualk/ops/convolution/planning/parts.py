@@ -14,7 +14,7 @@ from dualk.arrays.dtypes import accumulator
 from dualk.arrays.layout import axis_order, dense_strides
 from dualk.dispatch.plans import Plan
 from dualk.ops.axes import simplify
-from dualk.ops.convolution.planning.correlation import Correlation, Epilogue, Tensor
+from dualk.ops.convolution.planning.correlation import Correlation, Epilogue
 from dualk.ops.convolution.planning.methods import THREADS, MakeKernel
 from dualk.ops.convolution.planning.records import Field, mapped
 from dualk.runtime.device import Device
@@ -68,15 +68,16 @@ def reserve(plan: Plan, job: Correlation, count: int, *, interleaved: bool = Fal
     step, spacing = (1, count) if interleaved else (size, 1)
     dense = dense_strides(job.out_shape, axis_order(job.out.strides))
     strides = tuple(spacing * stride for stride in dense)
-    out = Tensor(plan.scratch(count * size, accumulator(job.dtype)), strides)
+    out = job.in_scratch(plan.scratch(count * size, accumulator(job.dtype)), strides)
     return Parts(job._replace(out=out, epilogue=Epilogue()), count, step, spacing)
 
 
 def add_total(make_kernel: MakeKernel, plan: Plan, job: Correlation, parts: Parts) -> None:
     """Add the launch that sums the parts and applies the correlation's epilogue."""
-    bias, size = job.epilogue.bias_stride, math.prod(job.out_shape)
+    size = math.prod(job.out_shape)
     axes = simplify(
-        job.out_shape, (parts.job.out.strides, job.out.strides, (job.filters * bias, 0, bias, 0, 0))
+        (*job.group_shape, *job.out_shape[1:]),
+        (parts.job.out.all_strides, job.out.all_strides, job.bias_strides),
     )
     threads = min(THREADS, plan.device.max_threads)
     # Where there are many sums, a thread takes a vector of them.

@@ -78,17 +78,17 @@ def _add(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
         )
         job = job._replace(weights=last._replace(strides=(*outer, -row, -column)))
     image, weights = job.image.strides, job.weights.strides
-    bias = job.epilogue.bias_stride
+    still = (0,) * len(job.group_shape)
     axes = OutputAxis(
-        length=job.out_shape,
-        out=job.out.strides,
-        image=(image[0], image[1], 0, 0, 0),
-        weights=(weights[0], 0, weights[1], 0, 0),
-        bias=(job.filters * bias, 0, bias, 0, 0),
-        down=(0, 0, 0, down.stride, 0),
-        across=(0, 0, 0, 0, across.stride),
+        length=(*job.group_shape, *job.out_shape[1:]),
+        out=job.out.all_strides,
+        image=(*job.image.group_strides, image[1], 0, 0, 0),
+        weights=(*job.weights.group_strides, 0, weights[1], 0, 0),
+        bias=job.bias_strides,
+        down=(*still, 0, 0, down.stride, 0),
+        across=(*still, 0, 0, 0, across.stride),
     )
-    order = axis_order(job.out.strides)[::-1]
+    order = axis_order(axes.out)[::-1]
     walks = _walk(down, image[3], weights[3]), _walk(across, image[4], weights[4])
     size = math.prod(job.out_shape)
     threads = min(THREADS, plan.device.max_threads)
@@ -100,4 +100,5 @@ def _add(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
         plan.records(mapped(lambda field: np.take(field, order), axes), np.int64),
         *(plan.records(walk, np.int64) for walk in walks),
         *map(np.int64, (size, job.channels, image[2], weights[2])),
+        np.int32(len(order)),
     )

@@ -8,6 +8,7 @@ gradients of weights, are dealt out over many threads.
 
 from __future__ import annotations
 
+import itertools
 import math
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -25,7 +26,7 @@ from dualk.runtime.device import Device
 SPEED = 0.3
 """The kernel's share of a GPU's peak."""
 _LONGEST = 8
-_MOST_FILTERS = 16
+_MOST_FILTERS, _MOST_COLUMNS = 16, 64
 _MOST_SUMS = 64
 _SECTOR = 8
 _LONGEST_AXIS = 4096
@@ -135,12 +136,14 @@ class _Axis(NamedTuple):
 
 def method(make_kernel: MakeKernel, total_kernel: MakeKernel) -> Method:
     """The method "strips"."""
-    return Method("strips", partial(_add, make_kernel, total_kernel), _supports, _prefers)
+    add = partial(_add, make_kernel, total_kernel)
+    return Method("strips", add, _supports, _prefers, _matmul_cost)
 
 
 @lru_cache(maxsize=16)
 def _supports(job: Correlation, device: Device) -> bool:
-    if job.is_empty or (job.filters > _MOST_FILTERS and job.direction != "bias"):
+    most_filters = {"bias": math.inf, "matmul": _MOST_COLUMNS}.get(job.direction, _MOST_FILTERS)
+    if job.is_empty or job.filters > most_filters:
         return False
     if not has_few_phases(job):
         return False
@@ -168,6 +171,10 @@ def cost(job: Correlation, device: Device) -> float:
         return math.inf
     terms = math.prod(job.weights_shape[2:]) / (job.down.spread * job.across.spread)
     return math.prod(job.out_shape) * terms / (SPEED * device.compute_units)
+
+
+def _matmul_cost(job: Correlation, device: Device) -> float:
+    return math.prod(job.out_shape) * (job.channels + 20) / (0.1 * device.compute_units)
 
 
 @lru_cache(maxsize=16)
@@ -312,10 +319,13 @@ def _axes(
 
     r_steps = {"top": down.dilation, "weights": weights[3], "taps_down": -1}
     s_steps = {"left": across.dilation, "weights": weights[4], "taps_across": -1}
+    group_steps = *(t.group_strides for t in (job.image, job.weights, job.out)), job.bias_strides
+    groups = [
+        factors(length, 1, **dict(zip(Origin._fields, steps, strict=False)))
+        for length, *steps in zip(job.group_shape, *group_steps, strict=False)
+    ]
     axes = [
-        *factors(
-            job.groups, 1, image=image[0], weights=weights[0], out=out[0], bias=job.filters * bias
-        ),
+        *itertools.chain(*groups),
         *factors(job.batch, 1, image=image[1], out=out[1]),
         *factors(job.filters, config.filters, weights=weights[1], out=out[2], bias=bias),
         *halves(down.outputs, config.outputs, top=down.stride, out=out[3], rows=-1),

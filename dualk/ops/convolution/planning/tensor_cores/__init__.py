@@ -40,6 +40,7 @@ def methods(names: Sequence[str], *kernels: MakeKernel) -> list[Method]:
             partial(_add, name, Kernels(*kernels)),
             partial(_supports, name),
             partial(_prefers, name),
+            partial(_cost, name),
         )
         for name in names
     ]
@@ -55,6 +56,10 @@ def _prefers(name: str, job: Correlation, device: Device) -> bool:
     if name != ("wgmma" if "wgmma" in found else "mma") or name not in found:
         return False
     return all(found[name].cost < rival.cost(job, device) for rival in (fourier, gemm, strips))
+
+
+def _cost(name: str, job: Correlation, device: Device) -> float:
+    return schedule.best(job, device)[name].cost
 
 
 def _add(name: str, kernels: Kernels, plan: Plan, job: Correlation) -> None:
@@ -102,12 +107,17 @@ def _with_writes(
 ) -> TensorConfig:
     """The config with the output's type, and with stores of vectors where they are possible.
 
-    They need a thread's rows to be neighbours, or the columns to be dealt out.
+    They need a thread's rows to be neighbours, or its columns. Those come in pairs, and can be
+    dealt out into longer runs: by packing, or in `piped` by exchanging the sums.
     """
     config = config._replace(out=job.out.pointer.dtype)
     by_rows, by_columns = config._replace(writes="rows"), config._replace(writes="columns")
     if config.row_gap == 1 and vectors.writes(job, products, "rows", by_rows.row_run):
         return by_rows
     run = by_columns.column_run
-    can_deal = config.copies is None and config.tile.columns % (4 * run) == 0
-    return by_columns if can_deal and vectors.writes(job, products, "columns", run) else config
+    is_dealt = config.copies is None or by_columns.exchanges_sums
+    can_deal = is_dealt and config.tile.columns % (4 * run) == 0
+    if can_deal and vectors.writes(job, products, "columns", run):
+        return by_columns
+    in_pairs = job.direction == "matmul" and vectors.writes(job, products, "columns", 2)
+    return config._replace(writes="pairs") if in_pairs else config

@@ -63,8 +63,8 @@ class TensorConfig(NamedTuple):
     """The axis along which the left operand is read as vectors, if any."""
     copies: Axis | None
     """The axis along which the right operand is copied as it lies; None if it is packed."""
-    writes: Axis | None = None
-    """The axis along which the output is stored as vectors, if any."""
+    writes: Axis | Literal["pairs"] | None = None
+    """The axis along which the output is stored as vectors, if any. Pairs are of columns."""
     out: np.dtype = np.dtype(np.float32)
     stages: int = 2
     """The steps that shared memory holds."""
@@ -127,4 +127,11 @@ class TensorConfig(NamedTuple):
     @property
     def column_run(self) -> int:
         """The columns in one store."""
-        return 4 * CHUNK // self.out.itemsize if self.writes == "columns" else 1
+        if self.writes == "columns":
+            return 4 * CHUNK // self.out.itemsize
+        return 2 if self.writes == "pairs" else 1
+
+    @property
+    def exchanges_sums(self) -> bool:
+        """Whether threads trade sums to get runs of columns, which packing has not dealt out."""
+        return self.kernel == "piped" and self.copies is not None and self.column_run == 8

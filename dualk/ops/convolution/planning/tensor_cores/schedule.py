@@ -38,6 +38,11 @@ TILES = {
     "piped": [(1, 2, 64), (3, 1, 64), (2, 2, 64), *_WIDE, (2, 2, 128)],
 }
 """Each kernel's tiles, as warpgroups, bands and columns."""
+MATMUL_TILES = {
+    "wgmma": [(1, 1, 16), (1, 1, 32), (1, 2, 48), (2, 1, 64), (1, 1, 96), (2, 1, 96), (3, 1, 96)],
+    "piped": [(1, 1, 32), (1, 1, 64), (1, 1, 128), (2, 1, 64), (2, 1, 192), (2, 1, 256)],
+}
+"""Further ones, for products that may have thousands of columns, or only a few rows."""
 _PIPED_READS = {"split": [], "tf32": ["terms"], "f16": ["terms", "rows"], "bf16": ["terms", "rows"]}
 """Operands in shared memory cannot be split, and only those of 16 bits can be transposed."""
 LONGEST_PART = 32768
@@ -94,19 +99,27 @@ def best(job: Correlation, device: Device) -> dict[str, Schedule]:
         return {}
     products = products_of(job)
     sizes = [each.extent for each in products]
-    # Weights are small, and better packed. The upstream gradient may be large.
-    is_in_place = job.direction == "w" and _arithmetic(job) != "split"
-    copies, right_layout = (
-        vectors.copies(job, products[0]) if is_in_place else (None, RightLayout())
-    )
     cache_lines = timing.cache_lines(job, max(products, key=lambda each: each.extent.terms))
     found: dict[str, Schedule] = {}
-    for config in _configs(job, device, products, copies):
-        name = "mma" if config.kernel == "mma" else "wgmma"
-        for cost, count in _choices(config, job, device, sizes, cache_lines):
-            if name not in found or cost < found[name].cost:
-                found[name] = Schedule(cost, config, count, right_layout)
+    for copies, right_layout in _right_layouts(job, products[0]):
+        for config in _configs(job, device, products, copies):
+            name = "mma" if config.kernel == "mma" else "wgmma"
+            for cost, count in _choices(config, job, device, sizes, cache_lines):
+                if name not in found or cost < found[name].cost:
+                    found[name] = Schedule(cost, config, count, right_layout)
     return found
+
+
+def _right_layouts(job: Correlation, first: Product) -> list[tuple[Axis | None, RightLayout]]:
+    """The ways to bring the right operand that are worth pricing: packed, or copied as it lies.
+
+    Weights are small, and better packed. The upstream gradient may be large. A matmul has either.
+    """
+    packed = None, RightLayout()
+    if job.direction not in ("w", "matmul") or _arithmetic(job) == "split":
+        return [packed]
+    in_place = vectors.copies(job, first)
+    return [in_place, packed] if job.direction == "matmul" and in_place != packed else [in_place]
 
 
 def _is_supported(job: Correlation) -> bool:
@@ -138,7 +151,8 @@ def _configs(
     can_read = cache(partial(vectors.reads, job, products))
     is_hopper = (device.backend, device.capability) == ("cuda", (9, 0))
     for kernel in ("mma", "wgmma", "piped") if is_hopper else ("mma",):
-        for tile in map(Tile._make, TILES[kernel]):
+        further = MATMUL_TILES.get(kernel, []) if job.direction == "matmul" else []
+        for tile in map(Tile._make, [*TILES[kernel], *further]):
             config = TensorConfig(kernel, _arithmetic(job), tile, None, copies)
             chunk = CHUNK * config.per_word
             # In registers, vectors of terms come in an order that only packing can match.

@@ -72,13 +72,14 @@ def counts(config: TensorConfig, size: Extent) -> Extent:
 def tabulate(config: TensorConfig, partials: Parts, products: Sequence[Product]) -> HostTables:
     """The tables of some products, whose sums go to `partials`."""
     job, tile = partials.job, config.tile
+    lefts, rights, outs = map(job.group_offsets, (job.image, job.weights, job.out))
     pieces, ranks, first, packed = [], [], Extent(0, 0, 0), 0
     for each in products:
         down, across, steps = counts(config, each.extent)
         grid = partials.number, job.groups, down, across
         part, group, row, column = np.indices(grid, sparse=True)
         start, end = part * steps // partials.number, (part + 1) * steps // partials.number
-        right = group * job.weights.strides[0]
+        right = rights[group]
         if config.copies is None:
             right = (packed + (group * across + column) * steps + start) * config.tile_words
         tasks = Task(
@@ -87,9 +88,9 @@ def tabulate(config: TensorConfig, partials: Parts, products: Sequence[Product])
             step=first.terms + start,
             steps=end - start,
             guard=each.guard,
-            left=group * job.image.strides[0],
+            left=lefts[group],
             right=right,
-            out=group * job.out.strides[0] + part * partials.step,
+            out=outs[group] + part * partials.step,
             bias=group * job.filters * job.epilogue.bias_stride,
         )
         # Tasks that share rows run at the same time.
@@ -98,7 +99,7 @@ def tabulate(config: TensorConfig, partials: Parts, products: Sequence[Product])
         pack_tasks = PackTask(
             column=first.columns + column * tile.columns,
             step=first.terms + step,
-            right=group * job.weights.strides[0],
+            right=rights[group],
         )
         rows, columns = _filled(each.rows, tile.rows), _dealt_columns(config, each.columns)
         entries, pack_terms = _terms(config, job, each.terms)

@@ -60,7 +60,8 @@ def copies(job: Correlation, product: Product) -> tuple[Axis | None, RightLayout
 
 def _is_aligned(job: Correlation, tensor: Tensor, width: int) -> bool:
     """Whether every group of a tensor starts at a multiple of `width` elements."""
-    return tensor.misalignment % width == 0 and (job.groups == 1 or tensor.strides[0] % width == 0)
+    steps = tensor.group_strides if job.groups > 1 else ()
+    return not any(offset % width for offset in (tensor.misalignment, *steps))
 
 
 def _are_vectors(along: np.ndarray, across: np.ndarray, width: int) -> bool:

@@ -1,0 +1,1 @@
+"""matmul, which runs on the convolution's products and on multi_gemv."""
