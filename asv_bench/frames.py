@@ -15,6 +15,7 @@ from asv_bench.suite import Case, classes
 NAMES = {
     "cuda": "CUDA",
     "opencl:gpu": "OpenCL",
+    "opencl:portable": "portable OpenCL",
     "opencl:cpu": "OpenCL on the CPU",
     "cublas": "cuBLAS",
     "cusparse": "cuSPARSE",

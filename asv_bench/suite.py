@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from asv_bench import benchmarks
 from asv_bench.benchmarks.common import Benchmark
 
-_FIRST_TOPICS = "ceilings", "multi_gemv", "conv2d", "reduce", "moves", "variants"
+_FIRST_TOPICS = "ceilings", "multi_gemv", "conv2d", "matmul", "reduce", "moves", "variants"
 """On the performance page, and in a run, which may be cut short."""
 
 

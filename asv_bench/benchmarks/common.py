@@ -20,6 +20,8 @@ WORKLOADS = json.loads(
     Path(__file__).with_name("workloads_small.json" if SMALL else "workloads.json").read_text()
 )
 DEVICES = ["cuda", "opencl:gpu", "opencl:cpu"]
+PORTABLE = "opencl:portable"
+"""The GPU, with only the OpenCL kernels that every maker's runs."""
 
 Params = tuple[Any, ...]
 

@@ -117,7 +117,9 @@ def _reference(name: str, direction: str, batch: int | None, dtype: str, order: 
     return getattr(arrays, RESULT_OF[direction])
 
 
-def _expected(name: str, direction: str, mode: str, batch: int | None) -> tuple[Any, np.ndarray]:
+def expected_part(
+    name: str, direction: str, mode: str, batch: int | None
+) -> tuple[Any, np.ndarray]:
     """A part of the result, and its right values."""
     part = getattr(_sample(name, direction, batch), RESULT_OF[direction])
     return part, _reference(name, direction, batch, MODES[mode].dtype, MODES[mode].order)
@@ -146,7 +148,7 @@ class Conv2d(Timed):
         arrays = operands(library, case, mode, batch)
         call = dualk_call(direction, arrays, precision=MODES[mode].precision, **options(case))
         call()
-        part, expected = _expected(case, direction, mode, batch)
+        part, expected = expected_part(case, direction, mode, batch)
         actual = getattr(arrays, RESULT_OF[direction])[part].numpy()
         error = assert_near(actual, expected, MODES[mode].tolerance)
         return {"seconds": library.seconds(call), "error": error}
@@ -172,7 +174,7 @@ class Conv2dPeers(Conv2d):
             _torch_call(library, case, direction, operands(library, case, mode, batch=2))()
             raise Absent("a rehearsal only loads cuDNN")
         call = _torch_call(library, case, direction, operands(library, case, mode, batch))
-        part, expected = _expected(case, direction, mode, batch)
+        part, expected = expected_part(case, direction, mode, batch)
         error = assert_near(library.download(call()[part]), expected, _PEER_TOLERANCE)
         return {"seconds": library.seconds(call), "error": error}
 

@@ -17,7 +17,7 @@ import dualk
 from dualk import ops
 from dualk.arrays.layout import Layout
 
-from .common import DEVICES, SMALL, Absent
+from .common import DEVICES, PORTABLE, SMALL, Absent
 from .data import PERIOD, normal, period
 
 # The checkout's timing loop, whichever commit of dualk is being measured.
@@ -31,6 +31,8 @@ _PATIENCE = 0 if SMALL else 0.12
 """Seconds. On a shared host, about one timing in fifty meets a stall of tens of milliseconds."""
 
 Call = Callable[[], object]
+
+_portable_devices: set[dualk.Device] = set()
 
 rehearsing = False
 """Set while cases run side by side, only to compile their kernels and to fill caches."""
@@ -50,6 +52,11 @@ def is_on_cpu(name: str) -> bool:
 
 def device_named(name: str) -> dualk.Device:
     """DUALK_BENCH_DEVICES=cuda,opencl:gpu limits a run to some of the devices."""
+    if name == PORTABLE:
+        if not hasattr(gpu := device_named("opencl:gpu"), "portable"):
+            raise Absent("this commit has no portable device")
+        _portable_devices.add(gpu.portable)
+        return gpu.portable
     if name not in os.environ.get("DUALK_BENCH_DEVICES", name).split(","):
         raise Absent(f"DUALK_BENCH_DEVICES leaves out {name}")
     try:
@@ -246,7 +253,7 @@ class CuPy(Library):
 
 def library_named(name: str) -> Library:
     """That of a device or a peer."""
-    if name in DEVICES:
+    if name in (*DEVICES, PORTABLE):
         return Dualk(name)
     if name in ("numpy", "cupy"):
         return NumPy() if name == "numpy" else CuPy()
@@ -255,7 +262,7 @@ def library_named(name: str) -> Library:
 
 def release_memory() -> None:
     """Hand back what the libraries' pools hold, for the next case or another process."""
-    for device in dualk.devices():
+    for device in *dualk.devices(), *_portable_devices:
         device.pool.release()
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()

@@ -81,7 +81,7 @@ def check(case: str, call: partial, run: Call | None = None) -> None:
 class MultiGemv(Timed):
     """multi_gemv.
 
-    cuBLAS, NumPy and CLBlast get one batched call for each shape, and cuSPARSE one block-diagonal
+    cuBLAS and NumPy get one batched call for each shape, and cuSPARSE one block-diagonal
     matrix. fan_in has rows of prime lengths, and three very long sums.
     """
 
@@ -107,10 +107,7 @@ class MultiGemvPeers(MultiGemv):
     params: ClassVar = [
         list(CASES),
         DTYPES,
-        [
-            *("cublas", "cusparse", "nengo_ocl:gpu", "clblast:gpu"),
-            *("numpy", "nengo_ocl:cpu", "clblast:cpu"),
-        ],
+        ["cublas", "cusparse", "nengo_ocl:gpu", "numpy", "nengo_ocl:cpu"],
     ]
     param_names: ClassVar = ["case", "dtype", "peer"]
     slow_to_prepare = True
@@ -123,8 +120,7 @@ class MultiGemvPeers(MultiGemv):
             raise Absent(f"{name} is measured in float32, without a minibatch")
         if name == "cusparse":
             return _cusparse(case)
-        enqueue = _nengo_ocl if name == "nengo_ocl" else _clblast
-        call, device = enqueue(case, f"opencl:{kind}"), device_named(f"opencl:{kind}")
+        call, device = _nengo_ocl(case, f"opencl:{kind}"), device_named(f"opencl:{kind}")
         return seconds_per_call(back_to_back(call, device.synchronize))
 
 
@@ -136,7 +132,7 @@ def _stacks(case: str) -> Iterator[tuple[tuple[int, ...], list[Any]]]:
         yield (count, rows, batch), [((count, rows, n), (count, n, batch)) for n in lengths]
 
 
-def _batches(library: Library, case: str, dtype: str) -> list[tuple[Any, Any, Any]]:
+def batches_of(library: Library, case: str, dtype: str) -> list[tuple[Any, Any, Any]]:
     """(y, A, x) for each call of a library that takes one shape at a time."""
     batches = []
     for shape, factors in _stacks(case):
@@ -147,13 +143,13 @@ def _batches(library: Library, case: str, dtype: str) -> list[tuple[Any, Any, An
 
 def _numpy(case: str, dtype: str) -> float:
     library = NumPy()
-    batches = _batches(library, case, dtype)
+    batches = batches_of(library, case, dtype)
     return library.seconds(lambda: [np.add(y, A @ x, out=y) for y, A, x in batches])
 
 
 def _cublas(case: str, dtype: str) -> float:
     library = Torch()
-    batches = _batches(library, case, dtype)
+    batches = batches_of(library, case, dtype)
     return library.seconds(lambda: [y.baddbmm_(A, x) for y, A, x in batches])
 
 
@@ -192,23 +188,3 @@ def _nengo_ocl(case: str, device: str) -> Call:
     table = nengo_ocl.raggedarray.RaggedArray(factors, dtype=np.int32)
     plans = nengo_ocl.clra_gemv.plan_block_gemv(queue, 1.0, A, table, x, table, 1.0, y).plans
     return lambda: [plan.enqueue() for plan in plans]
-
-
-def _clblast(case: str, device: str) -> Call:
-    """A strided batch of matrix products for each shape, or its gemv for a lone matrix."""
-    clblast = peer_module("pyclblast", beside=device)
-    from pyopencl.array import to_device
-
-    queue, calls = device_named(device).queue, []
-    for shape, factors in _stacks(case):
-        (count, m, _), y = shape, to_device(queue, normal(math.prod(shape)))
-        for (_, _, n), _ in factors:
-            A, x = to_device(queue, normal(count * m, n)), to_device(queue, normal(count * n))
-            if count == 1:
-                calls.append(partial(clblast.gemv, queue, m, n, A, x, y, n, beta=1.0))
-                continue
-            matrices = A, x.reshape(-1, 1), y.reshape(-1, 1)
-            pitches = n, 1, 1, m * n, n, m
-            product = clblast.gemmStridedBatched
-            calls.append(partial(product, queue, m, 1, n, count, *matrices, *pitches, beta=1.0))
-    return lambda: [call() for call in calls]

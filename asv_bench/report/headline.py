@@ -9,6 +9,7 @@ from asv_bench.report.tables import LOSS, in_order, markdown, name_of, ratio
 
 _GEMV = "benchmark == 'multi_gemv.MultiGemv' and dtype == 'float32'"
 _CONV = "benchmark == 'conv2d.Conv2d'"
+_MATMUL = "benchmark == 'matmul.Matmul'"
 _MOVES = "benchmark.str.startswith('moves.') and dtype == 'float32'"
 _DENSE = "case not in ['go_fc500', 'mnist_final', 'depthwise_7x7']"
 _MODES = {
@@ -25,6 +26,7 @@ HEADLINES = {
         f"conv2d, dense layers, {words}": f"{_CONV} and mode == '{mode}' and {_DENSE}"
         for mode, words in _MODES.items()
     },
+    **{f"matmul, {dtype}": f"{_MATMUL} and dtype == '{dtype}'" for dtype in ("float32", "float16")},
     "reduce": "benchmark == 'reduce.Reduce' and dtype == 'float32'",
     "reset, copy, elementwise_inc: one array": f"{_MOVES} and case != 'many'",
     "reset, copy, elementwise_inc: 10,000 arrays": f"{_MOVES} and case == 'many'",
@@ -43,6 +45,12 @@ DETAILS = {
         f"{_MOVES.replace('float32', 'float16')} and case != 'many'"
     ),
 }
+OPENCL_ALONE = {
+    "matmul": "benchmark == 'opencl.Matmul'",
+    "multi_gemv": "benchmark == 'opencl.MultiGemv'",
+    "conv2d, forward": "benchmark == 'opencl.Conv2d'",
+}
+"""A table of its own, since it has a column for the portable kernels."""
 
 
 def comparisons(results: pd.DataFrame, queries: dict = HEADLINES) -> dict[str, pd.DataFrame]:

@@ -43,6 +43,8 @@ def _machine(name: str, results: pd.DataFrame) -> Iterator[str]:
     yield _paragraph(f"Installed: {', '.join(sorted(versions))}.")
     if headline.comparisons(results, queries := headline.HEADLINES | headline.DETAILS):
         yield headline.summary(results, queries)
+    if headline.comparisons(results, headline.OPENCL_ALONE):
+        yield headline.summary(results, headline.OPENCL_ALONE)
     ceilings = frames.ceilings(results[~results["on_cpu"]])
     for benchmark in classes():
         some = results[results["benchmark"] == benchmark]

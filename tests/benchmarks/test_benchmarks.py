@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,14 +11,14 @@ import pytest
 
 import dualk
 from asv_bench.benchmarks import common
-from dualk import Op
+from dualk import Op, ops
 from tests.helpers.subprocesses import ROOT, attempt_python, run_python
 
 pytest.importorskip("asv", reason="the bench extra is not installed")
 pytest.importorskip("pandas", reason="the bench extra is not installed")
 
 from asv_bench import frames, stored, suite, workers
-from asv_bench.benchmarks import conv2d, data, libraries, moves, multi_gemv, reduce
+from asv_bench.benchmarks import conv2d, data, libraries, matmul, moves, multi_gemv, reduce
 from asv_bench.benchmarks.common import Outcome, assert_near
 
 COPY = suite.Case("moves.Copy", ("dense", "float32", "cuda"))
@@ -162,6 +163,8 @@ def test_costs_are_those_of_the_specs(on_numpy):
         reduce.call_on(on_numpy, "small"): (reduce.Reduce, "small", "sum"),
         conv2d.call_on(on_numpy, layer): (conv2d.Conv2d, layer, "forward"),
     }
+    a, b, _ = matmul.operands(on_numpy, "dense_layer_nt", "float32")
+    costs[partial(ops.matmul, a, b)] = matmul.Matmul, "dense_layer_nt"
     for call, (benchmark, case, *rest) in costs.items():
         prepared = Op.named(benchmark.op).prepare_call(*call.args, **call.keywords).call
         counted = benchmark().cost(case, "float32", *rest, "opencl:cpu")
