@@ -53,6 +53,6 @@ def variants(methods: Sequence[Method]) -> list[Variant]:
         return method.name == min(found, key=lambda name: found[name].cost)
 
     return [
-        Variant(method.name, *(partial(each, method) for each in (plan_with, supports, prefers)))
-        for method in methods
+        Variant(m.name, partial(plan_with, m), partial(supports, m), partial(prefers, m))
+        for m in methods
     ]
