@@ -9,6 +9,7 @@ from dualk.ops import (
     apply_reduce,
     conv2d,
     conv2d_backward,
+    conv2d_transpose,
     copy,
     elementwise_inc,
     matmul,
@@ -88,5 +89,6 @@ Op.of(multi_gemv).register("opencl", _gemv)
 Op.of(random).register("opencl", _philox)
 Op.of(reduce).register("opencl", _reduction)
 Op.of(conv2d).register("opencl", partial(_convolution, is_forward=True))
+Op.of(conv2d_transpose).register("opencl", partial(_convolution, is_forward=True))
 Op.of(conv2d_backward).register("opencl", partial(_convolution, is_forward=False))
 Op.of(apply_reduce).register("opencl", _reduction_of_items)

@@ -9,6 +9,7 @@ from dualk.ops import (
     apply_reduce,
     conv2d,
     conv2d_backward,
+    conv2d_transpose,
     copy,
     elementwise_inc,
     matmul,
@@ -88,5 +89,6 @@ Op.of(multi_gemv).register("cuda", _gemv)
 Op.of(random).register("cuda", _philox)
 Op.of(reduce).register("cuda", _reduction)
 Op.of(conv2d).register("cuda", partial(_convolution, is_forward=True))
+Op.of(conv2d_transpose).register("cuda", partial(_convolution, is_forward=True))
 Op.of(conv2d_backward).register("cuda", partial(_convolution, is_forward=False))
 Op.of(apply_reduce).register("cuda", _reduction_of_items)

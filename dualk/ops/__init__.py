@@ -15,6 +15,7 @@ __all__ = [
     "apply_reduce",
     "conv2d",
     "conv2d_backward",
+    "conv2d_transpose",
     "copy",
     "elementwise_inc",
     "matmul",
@@ -28,6 +29,7 @@ __all__ = [
 if TYPE_CHECKING:
     from dualk.ops.convolution.conv2d import conv2d
     from dualk.ops.convolution.conv2d_backward import conv2d_backward
+    from dualk.ops.convolution.conv2d_transpose import conv2d_transpose
     from dualk.ops.elementwise.copy import copy
     from dualk.ops.elementwise.elementwise_inc import elementwise_inc
     from dualk.ops.elementwise.reset import reset
@@ -43,6 +45,7 @@ else:
         {
             "convolution.conv2d": "conv2d",
             "convolution.conv2d_backward": "conv2d_backward",
+            "convolution.conv2d_transpose": "conv2d_transpose",
             "elementwise.copy": "copy",
             "elementwise.elementwise_inc": "elementwise_inc",
             "elementwise.reset": "reset",

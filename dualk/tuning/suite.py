@@ -58,6 +58,7 @@ def jobs(batch: int) -> Iterator[Job]:
     for layer in LAYERS:
         yield Job(ops.conv2d, partial(_convolution, batch, layer, False))
         yield Job(ops.conv2d_backward, partial(_convolution, batch, layer, True))
+    yield Job(ops.conv2d_transpose, partial(_upsampling, batch))
 
 
 def run(device: Device, only: list[str] | None, batch: int, dtype: str) -> None:
@@ -83,6 +84,10 @@ def _product(rows: int, terms: int, columns: int, transposed: str, new: Random) 
         name: new(*shape[::-1]).T if name == transposed else new(*shape)
         for name, shape in shapes.items()
     }
+
+
+def _upsampling(batch: int, new: Random) -> dict[str, Any]:
+    return {"x": new(batch, 128, 28, 28), "w": new(128, 64, 4, 4), "stride": 2, "padding": 1}
 
 
 def _convolution(batch: int, layer: tuple[int, ...], backward: bool, new: Random) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from dualk.ops.convolution.layer import (
     CHANNELS_LAST,
     PRECISIONS,
     checked_layer,
+    checked_transposed_layer,
 )
 from dualk.ops.reduction.problem import EXTREMES, OPS, POSITIONS, result_dtype
 from tests.expressions.trees import random_tree
@@ -367,14 +368,24 @@ def _convolution(draw):
     return geometry | options, x, w, checked_layer(x, w, **geometry).y_shape
 
 
-def conv2d(draw):
+def conv2d_transpose(draw):
+    return conv2d(draw, is_transposed=True)
+
+
+def conv2d(draw, is_transposed=False):
     dtype, order = _float(draw), draw.pick(CHANNELS_FIRST, CHANNELS_LAST)
     arguments, x, w, y = _convolution(draw)
+    if is_transposed:
+        # What a stride leaves over, and more, so that padding never takes the whole result.
+        arguments["output_padding"] = [step + draw.between(0, 1) for step in arguments["stride"]]
+        x = *y[:2], *(max(length, 1) for length in y[2:])
+        geometry = (arguments[name] for name in ("stride", "padding", "output_padding", "dilation"))
+        y = checked_transposed_layer(x, w, *geometry, arguments["groups"]).result_shape
     # A weight that is not finite may or may not meet the padding's zeros.
     arguments["x"] = draw.input(x, dtype, order=order)
     arguments["w"] = draw.input(w, dtype, order=order, values="finite")
     if draw.chance(0.6):
-        arguments["bias"] = draw.input(w[:1], dtype)
+        arguments["bias"] = draw.input(y[1:2], dtype)
     if draw.chance(0.7):
         arguments["out"] = draw.output(y, dtype, order=order)
     return arguments
@@ -418,6 +429,7 @@ DRAWERS = {
         matmul,
         conv2d,
         conv2d_backward,
+        conv2d_transpose,
     )
 }
 

@@ -44,6 +44,7 @@ SUITES = {
     "random": Suite(dtypes.FLOATS, philox.SAMPLES, philox.REFUSALS),
     "reduce": Suite(dtypes.ALL, reduction.SAMPLES, reduction.REFUSALS),
     "reset": Suite(_FLOAT32, reset_samples.SAMPLES, reset_samples.REFUSALS),
+    "conv2d_transpose": Suite(_FLOAT32, convolution.TRANSPOSED, convolution_refusals.TRANSPOSED),
 }
 
 

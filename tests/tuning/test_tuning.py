@@ -82,6 +82,7 @@ CALLS = {
         (new(1, 3, 3, 3), (1, 2, 5, 5), new(3, 2, 3, 3)),
         {"wrt": ("x",)},
     ),
+    "conv2d_transpose": lambda new: ((new(1, 3, 3, 3), new(3, 2, 3, 3)), {}),
 }
 
 

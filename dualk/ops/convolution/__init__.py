@@ -1,1 +1,1 @@
-"""What the specs of conv2d and conv2d_backward share."""
+"""conv2d, its gradients and its transpose."""

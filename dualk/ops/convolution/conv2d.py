@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Unpack, overload
 
 import numpy as np
@@ -27,7 +29,13 @@ from dualk.ops.convolution.layer import (
     checked_layer,
     order_following,
 )
-from dualk.ops.convolution.reference import activate, allowed_error, forward, with_spread
+from dualk.ops.convolution.reference import (
+    activate,
+    allowed_error,
+    forward,
+    input_gradient,
+    with_spread,
+)
 from dualk.runtime.discovery import DeviceLike
 
 
@@ -119,7 +127,7 @@ def conv2d(
 
 
 class Problem(NamedTuple):
-    """All that a plan of conv2d depends on."""
+    """All that a plan of conv2d or of conv2d_transpose depends on."""
 
     layer: Layer
     x: ArrayLayout
@@ -131,6 +139,7 @@ class Problem(NamedTuple):
 
 
 def prepare(
+    layer_of: Callable[..., Layer],
     stage: Stage,
     x: Any,
     w: Any,
@@ -143,18 +152,18 @@ def prepare(
     check_choice("activation", activation, ACTIVATIONS)
     check_choice("precision", precision, PRECISIONS)
     x, w = stage.input("x", x), stage.input("w", w)
-    layer = checked_layer(x.shape, w.shape, **geometry)
+    layer = layer_of(x.shape, w.shape, **geometry)
     if bias is not None:
         bias = stage.input("bias", bias)
-        if bias.shape != w.shape[:1]:
+        if bias.shape != layer.result_shape[1:2]:
             raise ValueError(f"bias {bias.shape} must have a value for each filter of w {w.shape}")
     if out is not None:
         out = stage.output("out", out, is_read=False)
-        if out.shape != layer.y_shape:
-            raise ValueError(f"out is {out.shape}, but the result is {layer.y_shape}")
+        if out.shape != layer.result_shape:
+            raise ValueError(f"out is {out.shape}, but the result is {layer.result_shape}")
     dtype = dtypes.common_float({"x": x, "w": w, "bias": bias, "out": out})
     if out is None:
-        out = stage.empty(layer.y_shape, dtype, order_following(x, w))
+        out = stage.empty(layer.result_shape, dtype, order_following(x, w))
     x, w, bias = (stage.clear_of(array, out) for array in (x, w, bias))
     views = x.layout, w.layout, None if bias is None else bias.layout, out.layout
     problem = Problem(layer, *views, activation, precision) if out.size else None
@@ -163,7 +172,7 @@ def prepare(
 
 
 def _biased(layer: Layer, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
-    sums = forward(layer, x, w)
+    sums = (input_gradient if layer.is_transposed else forward)(layer, x, w)
     return sums if bias is None else sums + bias[:, None, None]
 
 
@@ -189,12 +198,17 @@ def cost(problem: Problem) -> Cost:
     return Cost(sum(view.size * view.dtype.itemsize for view in views), problem.layer.flops)
 
 
-CONV2D = Op(
-    conv2d,
-    prepare=prepare,
-    reference=reference,
-    cost=cost,
-    tolerance=tolerance,
-    tuning_key=dict.fromkeys(["x", "w"], by_layout)
-    | dict.fromkeys(["bias", "activation", "out"], ignored),
-)
+def convolution_op(function: Callable[..., Any], layer_of: Callable[..., Layer]) -> Op:
+    """The op of conv2d or conv2d_transpose. `layer_of` takes two shapes and the geometry."""
+    return Op(
+        function,
+        prepare=partial(prepare, layer_of),
+        reference=reference,
+        cost=cost,
+        tolerance=tolerance,
+        tuning_key=dict.fromkeys(["x", "w"], by_layout)
+        | dict.fromkeys(["bias", "activation", "out"], ignored),
+    )
+
+
+CONV2D = convolution_op(conv2d, checked_layer)

@@ -30,7 +30,7 @@ Precision = Literal["full", "tf32"]
 
 
 class Options(TypedDict, total=False):
-    """The keywords that conv2d and conv2d_backward share."""
+    """The keywords that the convolutions share."""
 
     stride: Lengths
     padding: Padding
@@ -58,10 +58,18 @@ class Layer(NamedTuple):
     dilation: Pair
     padding: Pair
     """Before the image. What comes after it shows only in `output`."""
+    is_transposed: bool = False
+    """Whether it runs the other way: it takes what has `y_shape`, and gives images."""
 
     @property
     def y_shape(self) -> Shape:
         return (self.batch, self.groups * self.filters, *self.output)
+
+    @property
+    def result_shape(self) -> Shape:
+        if self.is_transposed:
+            return (self.batch, self.groups * self.channels, *self.image)
+        return self.y_shape
 
     @property
     def flops(self) -> int:
@@ -72,10 +80,7 @@ class Layer(NamedTuple):
 def checked_layer(
     x: Shape, w: Shape, stride: Any, padding: Any, dilation: Any, groups: Any
 ) -> Layer:
-    if len(x) != 4:
-        raise ValueError(f"x must be (N, C, H, W), and has shape {x}")
-    if len(w) != 4:
-        raise ValueError(f"w must be (K, C/groups, R, S), and has shape {w}")
+    _check_axes(x, w, "(K, C/groups, R, S)")
     groups = _integer("groups", groups, least=1)
     if x[1] != groups * w[1]:
         raise ValueError(
@@ -84,10 +89,8 @@ def checked_layer(
     if w[0] % groups:
         raise ValueError(f"w {w} has {w[0]} filters, which groups={groups} does not divide")
     image, taps = x[2:], w[2:]
-    if 0 in taps:
-        raise ValueError(f"w {w} has filters with no rows or no columns")
     stride, dilation = _pair("stride", stride, least=1), _pair("dilation", dilation, least=1)
-    reach = tuple((taps[axis] - 1) * dilation[axis] + 1 for axis in (0, 1))
+    reach = _reach(taps, dilation)
     margins = _margins(padding, image, reach, stride)
     padded = tuple(image[axis] + sum(margins[axis]) for axis in (0, 1))
     if padded[0] < reach[0] or padded[1] < reach[1]:
@@ -98,6 +101,35 @@ def checked_layer(
     output = tuple((padded[axis] - reach[axis]) // stride[axis] + 1 for axis in (0, 1))
     before = tuple(margin[0] for margin in margins)
     return Layer(x[0], groups, w[1], w[0] // groups, image, taps, output, stride, dilation, before)
+
+
+def checked_transposed_layer(
+    x: Shape, w: Shape, stride: Any, padding: Any, output_padding: Any, dilation: Any, groups: Any
+) -> Layer:
+    """The layer whose input gradient is the transposed convolution of `x`."""
+    _check_axes(x, w, "(C, K/groups, R, S)")
+    groups = _integer("groups", groups, least=1)
+    if x[1] != w[0]:
+        raise ValueError(f"x {x} has {x[1]} channels, but w {w} takes {w[0]}")
+    if w[0] % groups:
+        raise ValueError(f"x {x} has {x[1]} channels, which groups={groups} does not divide")
+    if 0 in x[2:]:
+        raise ValueError(f"x {x} has images with no rows or no columns")
+    stride, dilation = _pair("stride", stride, least=1), _pair("dilation", dilation, least=1)
+    extra, reach = _pair("output_padding", output_padding, least=0), _reach(w[2:], dilation)
+    enlarged = tuple(x[2 + axis] * stride[axis] for axis in (0, 1))
+    margins = _margins(padding, enlarged, reach, stride)
+    # A filter that is shorter than the stride leaves a gap at the end, which "same" keeps.
+    ends = tuple(map(max, reach, stride)) if padding == "same" else reach
+    image = tuple(
+        enlarged[axis] - stride[axis] + ends[axis] + extra[axis] - sum(margins[axis])
+        for axis in (0, 1)
+    )
+    if image[0] < 1 or image[1] < 1:
+        raise ValueError(f"padding {padding} leaves nothing of the result of x {x} and w {w}")
+    before = tuple(margin[0] for margin in margins)
+    sizes = x[0], groups, w[1], w[0] // groups, image, w[2:], x[2:]
+    return Layer(*sizes, stride, dilation, before, is_transposed=True)
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str | None]) -> None:
@@ -116,6 +148,20 @@ def order_following(*arrays: Array | None) -> Shape:
 
 def is_integer(value: Any) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def _check_axes(x: Shape, w: Shape, axes_of_w: str) -> None:
+    if len(x) != 4:
+        raise ValueError(f"x must be (N, C, H, W), and has shape {x}")
+    if len(w) != 4:
+        raise ValueError(f"w must be {axes_of_w}, and has shape {w}")
+    if 0 in w[2:]:
+        raise ValueError(f"w {w} has filters with no rows or no columns")
+
+
+def _reach(taps: Pair, dilation: Pair) -> Pair:
+    """The pixels from a filter's first tap to its last."""
+    return tuple((taps[axis] - 1) * dilation[axis] + 1 for axis in (0, 1))
 
 
 def _integer(name: str, value: Any, least: int) -> int:

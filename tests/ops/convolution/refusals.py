@@ -1,4 +1,4 @@
-"""Calls of conv2d and conv2d_backward that must fail."""
+"""Calls of the convolutions that must fail."""
 
 from __future__ import annotations
 
@@ -20,6 +20,10 @@ def _forward(s: Sampler) -> dict[str, Any]:
 
 def _backward(s: Sampler) -> dict[str, Any]:
     return _forward(s) | {"grad_y": s.random(*_Y), "out": _gradients(s)}
+
+
+def _transposed(s: Sampler) -> dict[str, Any]:
+    return {"x": s.random(*_Y), "w": s.random(*_W), "out": s.random(*_X)}
 
 
 def _gradients(s: Sampler) -> tuple[Any, ...]:
@@ -86,5 +90,17 @@ _BACKWARD: list[Row] = [
     ),
 ]
 
+_TRANSPOSED: list[Row] = [
+    ("flat filters", lambda s: {"w": s.random(6, 36)}, ValueError, r"w must be \(C, K/groups"),
+    ("channels differ", lambda s: {"x": s.random(*_X)}, ValueError, "4 channels, but .* takes 6"),
+    ("uneven groups", {"groups": 4}, ValueError, "6 channels, which groups=4 does not divide"),
+    ("no pixels", lambda s: {"x": s.random(2, 6, 0, 2)}, ValueError, "images with no rows"),
+    ("all is padding", {"padding": (0, 2)}, ValueError, r"padding \(0, 2\) leaves nothing"),
+    ("negative output padding", {"output_padding": -1}, ValueError, "output_padding must be from"),
+    ("bias of x", lambda s: {"bias": s.random(6)}, ValueError, r"bias \(6,\) must have a value"),
+    ("out too small", {"stride": 2}, ValueError, r"out is \(2, 4, 4, 4\), but .* \(2, 4, 5, 5\)"),
+]
+
 FORWARD = [_refusal(_forward, row) for row in _SHARED + _FORWARD]
 BACKWARD = [_refusal(_backward, row) for row in _SHARED + _BACKWARD]
+TRANSPOSED = [_refusal(_transposed, row) for row in _TRANSPOSED]

@@ -1,4 +1,4 @@
-"""Layers that every variant must get right, forward and backward."""
+"""Layers that every variant must get right, forward, backward and transposed."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from dualk.arrays.dtypes import FLOATS
 from dualk.arrays.layout import Shape
-from dualk.ops.convolution.layer import checked_layer
+from dualk.ops.convolution.layer import checked_layer, checked_transposed_layer
 from dualk.ops.convolution.reference import activate
 from dualk.testing.sampler import Sampler
 from dualk.testing.samples import Sample
@@ -58,6 +58,15 @@ class Case(NamedTuple):
             y[...] = activate(self.activation, y)
             arguments["y"] = y
         return self._operands(s) | arguments
+
+    def transposed(self, s: Sampler) -> dict[str, Any]:
+        """From the shape of the layer's output back to that of its input."""
+        x, w = self.layout(s.random, self._y_shape()), self.layout(s.random, self.w)
+        geometry = self._geometry()
+        least = checked_transposed_layer(x.shape, self.w, output_padding=0, **geometry).image
+        geometry["output_padding"] = tuple(np.subtract(self.x[2:], least).tolist())
+        bias, out = s.random(2 * self.x[1])[::-2], self.layout(s.poisoned, self.x)
+        return {"x": x, "w": w, "bias": bias, "out": out, "activation": self.activation, **geometry}
 
     def _geometry(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("stride", "padding", "dilation", "groups")}
@@ -153,3 +162,12 @@ BACKWARD += _samples(
     descent=_descent,
 )
 BACKWARD.append(Sample("tf32", lambda s: _DEEP.backward(s) | _TF32, large=True, dtypes=_SINGLE))
+
+# The backward samples have the same correlations, so these are for the bias and the activation.
+_TRANSPOSED_CASES = [
+    *(case for case in _CASES if case.name in ("strided", "spectra")),
+    _WIDE._replace(x=(1, 33, 10, 10), w=(1, 33, 3, 3)),
+    _DEEP._replace(large=True),
+    Case("pointwise", (1, 3, 4, 4), (2, 3, 1, 1), activation="relu", layout=channels_last),
+]
+TRANSPOSED = [Sample(case.name, case.transposed, case.large) for case in _TRANSPOSED_CASES]

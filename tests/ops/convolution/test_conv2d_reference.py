@@ -85,3 +85,28 @@ def test_same_padding_with_a_stride(size, taps, stride, margins):
     y = ops.conv2d(x, w, stride=stride, padding="same", device="numpy")
     assert y.shape[2:] == (-(-size // stride),) * 2
     assert_allclose(y, ops.conv2d(x, w, stride=stride, padding=(margins, margins), device="numpy"))
+
+
+@given(layer=layers(), extra=st.integers(0, 5), activation=ACTIVATIONS)
+def test_the_transpose_against_pytorch(torch, layer, extra, activation):
+    x, bias = ops.conv2d(layer.x, layer.w, device="numpy", **layer.options), layer.x[0, :, 0, 0]
+    operands = map(torch.tensor, (x, layer.w))
+    whole = torch.nn.functional.conv_transpose2d(*operands, **layer.options | {"padding": 0})
+    (top, bottom), (left, right) = layer.options["padding"]
+    # Enough that the padding leaves something.
+    extra += max(layer.options["stride"]) - 1
+    margins = -left, extra - right, -top, extra - bottom
+    expected = torch.nn.functional.pad(torch.nn.functional.pad(whole, (0, 9, 0, 9)), margins)
+    expected = expected[..., :-9, :-9] + torch.tensor(bias)[:, None, None]
+    expected = getattr(torch, activation)(expected) if activation else expected
+    options = layer.options | {"output_padding": extra, "activation": activation}
+    y = ops.conv2d_transpose(x, layer.w, bias, device="numpy", **options)
+    assert_allclose(y, expected.numpy(), atol=1e-12)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (4, 2), (3, 2), (1, 3)])
+def test_a_transpose_with_same_padding_is_the_input_gradient(taps, stride):
+    x, w, options = random_layer((1, 2, 3, 4), (2, 3, taps, taps), stride=stride, padding="same")
+    enlarged = 1, 3, 3 * stride, 4 * stride
+    expected = ops.conv2d_backward(x, enlarged, w, wrt="x", device="numpy", **options).x
+    assert_allclose(ops.conv2d_transpose(x, w, device="numpy", **options), expected)

@@ -244,21 +244,27 @@ class Correlation(NamedTuple):
 
 
 def forward(problem: conv2d.Problem, max_allocation: int) -> Correlation:
-    """The correlation of the forward pass."""
+    """The correlation of the forward pass. A transposed layer's is that of an input gradient."""
     layer, bias = problem.layer, problem.bias
     epilogue = Epilogue(activation=problem.activation)
     if bias is not None:
         epilogue = Epilogue(Operand("bias", bias.dtype), bias.strides[0], problem.activation)
+    direction, filters, channels = "y", layer.filters, layer.channels
+    (down, across), weights = _windows(layer), _filters("w", problem.w, layer.filters)
+    if layer.is_transposed:
+        direction, filters, channels = "x", channels, filters
+        down, across, weights = _turned(down), _turned(across), weights.exchanged()
     return Correlation(
-        "y",
+        direction,
         layer.groups,
         layer.batch,
-        layer.filters,
-        layer.channels,
-        *_windows(layer),
-        _images("x", problem.x, layer.channels),
-        _filters("w", problem.w, layer.filters),
-        _images("out", problem.out, layer.filters),
+        filters,
+        channels,
+        down,
+        across,
+        _images("x", problem.x, channels),
+        weights,
+        _images("out", problem.out, filters),
         epilogue,
         problem.precision,
         max_allocation,

@@ -1,4 +1,4 @@
-"""The variants of conv2d and conv2d_backward, made from a back end's list of methods.
+"""The variants of the convolutions, made from a back end's list of methods.
 
 A method computes one correlation. The forward pass is one of those, and the backward pass up to
 three, each of which may go to a different method.
@@ -49,7 +49,7 @@ class SlopeAxis(NamedTuple):
 
 
 def forward_variants(methods: Sequence[Method]) -> list[Variant]:
-    """The variants of conv2d: one for each method."""
+    """The variants of conv2d and of conv2d_transpose: one for each method."""
 
     def plan_with(method: Method, problem: conv2d.Problem, device: Device) -> Plan:
         plan = Plan(device)

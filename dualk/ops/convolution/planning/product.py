@@ -96,10 +96,10 @@ def has_codes(job: Correlation) -> bool:
 def is_transposed(job: Correlation, all_phases: Sequence[PhaseSet]) -> bool:
     """Whether to make the weights the left operand, so that the output runs along the rows.
 
-    Only the left operand can have padding, and only columns a bias, which gradients lack.
+    Only the left operand can have padding, and only columns a bias.
     """
     windows = [window for each in all_phases for window in (each.job.down, each.job.across)]
-    if job.direction not in ("x", "w") or any(map(_field_bits, windows)):
+    if job.direction not in ("x", "w") or job.epilogue.bias or any(map(_field_bits, windows)):
         return False
     phase = all_phases[0].job
     return _least_step(phase, axes=(1, 3, 4)) > _least_step(job, axes=(1, 2, 3, 4))
