@@ -153,6 +153,15 @@ class CudaDevice(Device):
     def capture(self, command: Command) -> Command:
         return self.pool.with_room(self.submit, lambda _: self._graphs.capture(command)).launch
 
+    def submit_unordered(self, command: Command, stream: int, is_captured: bool) -> None:
+        self.refuse_if_inherited()
+        with self._lock:
+            try:
+                self._graphs.is_capturing = is_captured
+                self._run(command, self.stream_of(stream))
+            finally:
+                self._graphs.is_capturing = False
+
     def mark(self, stream: Any) -> Any:
         event = checked(driver.cuEventCreate(_UNTIMED))
         checked(driver.cuEventRecord(event, stream))

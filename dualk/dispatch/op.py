@@ -32,10 +32,13 @@ _checked_calls: LruCache[CheckedCall] = LruCache(max_entries=_MOST_CALLS, max_by
 _bound_calls: LruCache[BoundCall] = LruCache(max_entries=_MOST_CALLS, max_bytes=256 << 20)
 _lately_seen: set[int] = set()
 
+plan_caches: list[LruCache[Any]] = [_bound_calls, _checked_calls, _plans]
+"""All that hold plans. A client that keeps plans adds its own."""
+
 
 def forget_plans() -> None:
     """Drop every cached plan, and with it the device memory that it holds."""
-    for each in _bound_calls, _checked_calls, _plans:
+    for each in plan_caches:
         each.clear()
 
 

@@ -128,6 +128,12 @@ class Plan:
         self._binder = self.device.link([self._load(each, positions) for each in self.launches])
         self.inputs = [*positions]
 
+    @property
+    def tables(self) -> list[Block]:
+        """The memory of its tables."""
+        arguments = (each for launch in self.launches for each in launch.arguments)
+        return [each.block for each in arguments if isinstance(each, Table)]
+
     def workspace(self) -> Block | None:
         """Memory for the scratch space of one call."""
         return self.device.pool.workspace(self.scratch_bytes) if self.scratch_bytes else None

@@ -188,6 +188,14 @@ class Device(ABC):
                 self._run(self._pacer.close_window, stream)
             return result
 
+    def submit_unordered(self, command: Command, stream: int, is_captured: bool) -> None:
+        """Put a command on another library's stream, outside the order of dualk's own work.
+
+        So it may use no memory of dualk's but tables. `stream` is a handle, and `is_captured`
+        says that its owner is making a graph of it.
+        """
+        raise DeviceError(f"{self.name} does not share other libraries' streams")
+
     def shut_down(self) -> None:
         """Wait for other threads to leave the driver, and keep them out: the process is ending."""
         self._lock.acquire()
