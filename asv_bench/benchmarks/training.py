@@ -1,69 +1,184 @@
-"""A whole network in PyTorch, with its convolutions swapped."""
+"""PyTorch with its convolutions swapped: whole networks, and the host's share of one layer."""
 
-import copy
 import importlib
-import math
+from abc import abstractmethod
 from typing import Any, ClassVar
 
 from . import libraries
-from .common import Absent, Timed, assert_near
-from .libraries import back_to_back, peer_module, seconds_per_call
+from .common import Absent, Timed
+from .libraries import Call, back_to_back, peer_module, seconds_per_call
 
 BATCH = 64
+NETWORKS = [
+    "resnet50",
+    "resnext50_32x4d",
+    "efficientnet_b0",
+    "mobilenet_v3_large",
+    "densenet121",
+    "convnext_small",
+]
+MODES = ["float32", "tf32", "bfloat16"]
+_TOLERANCES = {"float32": 1e-4, "tf32": 5e-3, "bfloat16": 2e-2}
+_STEPS = 3
+"""Between two waits, so that the host runs ahead of the GPU as it does in training."""
+_checked: set[object] = set()
+"""The kinds of layer whose results this process has checked."""
 
 
-class _Training(Timed):
+class _Swappable(Timed):
     op = "conv2d"
+    version = "2"
 
-    def seconds(self, case: str, precision: str, swapped: bool) -> float:
+    def measure(self, case: str, mode: str, *rest: str) -> float:
+        *launch, library = rest
         torch = libraries.Torch().torch
-        torch.backends.cudnn.allow_tf32 = precision == "tf32"
+        torch.backends.cudnn.allow_tf32 = mode != "float32"
         torch.backends.cudnn.benchmark = True
         torch.manual_seed(0)
         with torch.device("cuda"):
-            # Without the zeros, an untrained network's gradients are too chaotic to compare.
-            model = peer_module("torchvision.models", "cuda").get_model(
-                case, zero_init_residual=True
-            )
-            images, labels = torch.randn(BATCH, 3, 224, 224), torch.randint(1000, (BATCH,))
+            model, images = self.model_and_images(torch, case)
+        if mode == "bfloat16":
+            model, images = (each.to(memory_format=torch.channels_last) for each in (model, images))
+        if library == "cuda":
+            _dualk_torch().convert(model, precision="full" if mode == "float32" else "tf32")
+            _check_layers(torch, model, images, mode)
+        elif libraries.rehearsing:
+            # On the real batch, PyTorch would keep what cuDNN chose while others shared the GPU.
+            images = images[: len(images) // 8 or 1]
+        try:
+            torch.backends.cuda.matmul.allow_tf32 = mode != "float32"
+            return self.seconds(torch, model, images, mode, *launch)
+        finally:
+            torch.backends.cuda.matmul.allow_tf32 = False
 
-        def differentiate(network: Any) -> Any:
-            network.zero_grad()
-            torch.nn.functional.cross_entropy(network(images), labels).backward()
-            return network.conv1.weight.grad
+    @abstractmethod
+    def model_and_images(self, torch: Any, case: str) -> tuple[Any, Any]: ...
 
-        if swapped:
-            with torch.backends.cudnn.flags(enabled=False):
-                expected = differentiate(model).cpu().numpy()
-            model = _dualk_torch().convert(copy.deepcopy(model), precision=precision)
-            tolerance = 0.2 if precision == "tf32" else 0.02
-            assert_near(differentiate(model).cpu().numpy(), expected, tolerance)
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+    @abstractmethod
+    def seconds(self, torch: Any, model: Any, images: Any, mode: str, *launch: str) -> float: ...
+
+
+class _Training(_Swappable):
+    def model_and_images(self, torch: Any, case: str) -> tuple[Any, Any]:
+        model = peer_module("torchvision.models", "cuda").get_model(case)
+        return model, torch.randn(BATCH, 3, 224, 224)
+
+    def seconds(self, torch: Any, model: Any, images: Any, mode: str, *launch: str) -> float:
+        labels = torch.randint(1000, images.shape[:1], device="cuda")
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
 
         def step() -> None:
-            differentiate(model)
+            optimizer.zero_grad()
+            with _autocast(torch, mode):
+                loss = torch.nn.functional.cross_entropy(model(images), labels)
+            loss.backward()
             optimizer.step()
 
-        return seconds_per_call(back_to_back(step, torch.cuda.synchronize))
+        run = _captured(torch, step) if launch == ("graph",) and not libraries.rehearsing else step
+        steps = back_to_back(run, torch.cuda.synchronize)
+        seconds = seconds_per_call(lambda calls: steps(_STEPS * calls)) / _STEPS
+        if not all(each.isfinite().all() for each in model.parameters()):
+            raise ArithmeticError("training made a parameter that is not finite")
+        return seconds
 
 
 class Training(_Training):
-    """A training step of torchvision's ResNet-50 in eager PyTorch: 64 images, float32 tensors."""
+    """A training step of torchvision's networks in PyTorch: 64 images, SGD with momentum.
 
-    params: ClassVar = [["resnet50"], ["full", "tf32"], ["cuda"]]
-    param_names: ClassVar = ["case", "precision", "device"]
+    "bfloat16" is autocast in channels-last, and "graph" replays the step from a CUDA graph. cuDNN
+    is in benchmark mode.
+    """
 
-    def measure(self, case: str, precision: str, device: str) -> float:
-        return self.seconds(case, precision, swapped=True)
+    params: ClassVar = [NETWORKS, MODES, ["eager", "graph"], ["cuda"]]
+    param_names: ClassVar = ["case", "mode", "launch", "device"]
 
 
 class TrainingPeers(_Training):
-    params: ClassVar = [["resnet50"], ["full", "tf32"], ["cudnn"]]
-    param_names: ClassVar = ["case", "precision", "peer"]
+    params: ClassVar = [*Training.params[:-1], ["cudnn"]]
+    param_names: ClassVar = ["case", "mode", "launch", "peer"]
 
-    def measure(self, case: str, precision: str, peer: str) -> float:
-        # PyTorch would keep the kernels that cuDNN chose while other cases shared the GPU.
-        return math.nan if libraries.rehearsing else self.seconds(case, precision, swapped=False)
+
+class _TrainingLayer(_Swappable):
+    LAYERS = 20
+
+    def model_and_images(self, torch: Any, case: str) -> tuple[Any, Any]:
+        taps, groups = {"3x3": (3, 1), "1x1": (1, 1), "depthwise": (3, 64)}[case]
+        options = {"padding": taps // 2, "groups": groups, "bias": False}
+        layers = (torch.nn.Conv2d(64, 64, taps, **options) for _ in range(self.LAYERS))
+        return torch.nn.Sequential(*layers), torch.randn(2, 64, 8, 8)
+
+    def seconds(self, torch: Any, model: Any, images: Any, mode: str, *launch: str) -> float:
+        leaves = images.requires_grad_(), *model.parameters()
+
+        def forward_and_backward() -> None:
+            with _autocast(torch, mode):
+                result = model(images)
+            torch.autograd.grad(result, leaves, result.detach())
+
+        calls = back_to_back(forward_and_backward, torch.cuda.synchronize)
+        return seconds_per_call(calls) / self.LAYERS
+
+
+class TrainingLayer(_TrainingLayer):
+    """The host's time for one layer in eager PyTorch, forward and backward.
+
+    It is one of 20 in a row, each so small that the GPU waits for the host.
+    """
+
+    params: ClassVar = [["3x3", "1x1", "depthwise"], MODES[1:], ["cuda"]]
+    param_names: ClassVar = ["case", "mode", "device"]
+
+
+class TrainingLayerPeers(_TrainingLayer):
+    params: ClassVar = [*TrainingLayer.params[:-1], ["cudnn"]]
+    param_names: ClassVar = ["case", "mode", "peer"]
+
+
+def _autocast(torch: Any, mode: str) -> Any:
+    return torch.autocast("cuda", torch.bfloat16, enabled=mode == "bfloat16")
+
+
+def _captured(torch: Any, step: Call) -> Call:
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        step()
+        step()
+    with torch.cuda.graph(graph, stream=stream):
+        step()
+    return graph.replay
+
+
+def _check_layers(torch: Any, model: Any, images: Any, mode: str) -> None:
+    """Each kind of layer against PyTorch's own kernels, on the input that the network gives it.
+
+    The gradients of a whole untrained network are too chaotic to compare.
+    """
+
+    def check(layer: Any, inputs: tuple[Any], _: Any) -> None:
+        kind = repr(layer), inputs[0].shape, inputs[0].stride(), mode
+        if kind in _checked:
+            return
+        x, weight = (each.detach().requires_grad_() for each in (inputs[0], layer.weight))
+        with torch.enable_grad():
+            y = layer._conv_forward(x, weight, layer.bias)
+            upstream = torch.randn_like(y)
+            actual = y, *torch.autograd.grad(y, (x, weight), upstream)
+            with torch.autocast("cuda", enabled=False), torch.backends.cudnn.flags(enabled=False):
+                y = torch.nn.Conv2d._conv_forward(layer, x.float(), weight, layer.bias)
+                expected = y, *torch.autograd.grad(y, (x, weight), upstream.float())
+        for ours, theirs in zip(actual, expected, strict=True):
+            error = ((ours - theirs).float().norm() / theirs.float().norm()).item()
+            if not error <= _TOLERANCES[mode]:
+                raise ArithmeticError(f"{layer} has a relative error of {error:.2g}")
+        _checked.add(kind)
+
+    layers = [each for each in model.modules() if isinstance(each, torch.nn.Conv2d)]
+    hooks = [layer.register_forward_hook(check) for layer in layers]
+    with torch.no_grad(), _autocast(torch, mode):
+        model(images)
+    for hook in hooks:
+        hook.remove()
 
 
 def _dualk_torch() -> Any:

@@ -53,7 +53,7 @@ def test_asv_runs_every_benchmark(small, tmp_path):
     (tmp_path / ".asv-machine.json").write_text(json.dumps(machines))
     path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
     # The peers are the next test's: here each class would import PyTorch anew.
-    chosen = "--bench", r"(?<!Peers)\.track.*:cpu'\)|Import|Compile|Training\."
+    chosen = "--bench", r"(?<!Peers)\.track.*:cpu'\)|Import|Compile|Training(Layer)?\."
     options = "--quick", "--python=same", "--show-stderr", "--config", file, *chosen
     output = run_python("-m", "asv", "run", *options, HOME=tmp_path, ASV_PYTHONPATH=path, **small)
     assert "failed" not in output
