@@ -18,7 +18,7 @@ from asv_bench import stored, suite, workers
 from asv_bench.benchmarks.common import DEVICES, SMALL, Absent
 from asv_bench.benchmarks.libraries import device_named
 
-_PACKAGES = r"numpy|numba-cuda|pyopencl|torch|cupy.*|nvidia-cudnn.*|nengo.ocl"
+_PACKAGES = r"numpy|numba-cuda|pyopencl|torch|cupy.*|nvidia-cudnn.*|nengo(.ocl)?"
 
 
 def git(*words: str) -> str:

@@ -48,7 +48,8 @@ def measure(
 def _grouped(cases: Sequence[Case]) -> list[Group]:
     groups = defaultdict(list)
     for case in cases:
-        groups[_topic(case), case.params[0]].append(case)
+        company = classes()[case.benchmark]().company(*case.params)
+        groups[_topic(case), case.params[0], company].append(case)
     return list(map(tuple, groups.values()))
 
 

@@ -80,6 +80,10 @@ class Benchmark(ABC):
         """Bytes and FLOPs, counted as the op's spec counts them."""
         return None
 
+    def company(self, *params: Any) -> object:
+        """Of one topic and case, the combinations with equal values share a process."""
+        return None
+
     def attempt(self, *params: Any) -> Outcome:
         try:
             if self.op:

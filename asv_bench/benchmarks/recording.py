@@ -1,11 +1,9 @@
 """Recordings of one small call for each signal, as a simulator's author writes them."""
 
-import runpy
 import time
 from collections.abc import Callable
 from functools import lru_cache
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,7 +11,7 @@ import dualk
 from dualk import ops
 
 from .common import DEVICES, SMALL, Absent, Timed, assert_near
-from .libraries import Dualk, back_to_back, device_named, is_on_cpu, peer_module, seconds_per_call
+from .libraries import Dualk, back_to_back, seconds_per_call
 
 CALLS = [30, 300] if SMALL else [3_000, 30_000]
 
@@ -91,64 +89,6 @@ class Replay(Timed):
         by_hand, step, _ = _recorded(calls, device)
         step = by_hand if merged == "by hand" else step
         return seconds_per_call(back_to_back(step, step.device.synchronize))
-
-
-_MODELS = {"circular_convolution": 2 if SMALL else 16, "learned_channel": 1 if SMALL else 4}
-
-
-class NengoStep(Timed):
-    """A time step of a Nengo model.
-
-    It is in float64, with the neurons and synapses on the host. Nengo itself runs on the CPU.
-    """
-
-    params: ClassVar = [[*_MODELS], ["on", "off"], DEVICES]
-    param_names: ClassVar = ["case", "optimizer", "device"]
-
-    def measure(self, case: str, optimizer: str, device: str) -> float:
-        _require_merging()
-        chosen = device_named(device)
-        model, expected = _nengo(case, optimizer)
-        options = {"model": model, "optimize": False, "progress_bar": False, "seed": 0}
-        with _example()["Simulator"](None, device=chosen, **options) as simulator:
-            assert_near(_probed(simulator), expected, 1e-6)
-            return seconds_per_call(back_to_back(simulator.step))
-
-
-class NengoStepPeers(Timed):
-    """Nengo's own simulator runs on the CPU; it is named twice, to stand beside either kind."""
-
-    params: ClassVar = [[*_MODELS], ["on", "off"], ["nengo", "nengo:cpu"]]
-    param_names: ClassVar = ["case", "optimizer", "peer"]
-
-    def measure(self, case: str, optimizer: str, peer: str) -> float:
-        nengo = peer_module("nengo", beside="opencl:cpu" if is_on_cpu(peer) else "cuda")
-        model, _ = _nengo(case, optimizer)
-        with nengo.Simulator(None, model=model, optimize=False, progress_bar=False) as simulator:
-            return seconds_per_call(back_to_back(simulator.step))
-
-
-@lru_cache
-def _nengo(case: str, optimizer: str) -> tuple[Any, np.ndarray]:
-    """A built model, and what Nengo's own simulator probes in it."""
-    example = _example()
-    network = example[case](_MODELS[case])
-    options = {"optimize": optimizer == "on", "progress_bar": False, "seed": 0}
-    with example["nengo"].Simulator(network, **options) as simulator:
-        return simulator.model, _probed(simulator)
-
-
-def _probed(simulator: Any) -> np.ndarray:
-    simulator.run_steps(30)
-    return simulator.data[simulator.model.probes[0]]
-
-
-@lru_cache
-def _example() -> dict[str, Any]:
-    try:
-        return runpy.run_path(str(Path(__file__).parents[2] / "examples/nengo_simulator.py"))
-    except ImportError as error:
-        raise Absent(str(error)) from None
 
 
 def _require_merging() -> None:

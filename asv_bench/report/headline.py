@@ -32,6 +32,7 @@ HEADLINES = {
     "reset, copy, elementwise_inc: 10,000 arrays": f"{_MOVES} and case == 'many'",
 }
 DETAILS = {
+    "Nengo models": "benchmark == 'nengo_simulator.Simulation'",
     "multi_gemv, OpenCL libraries only": f"{_GEMV} and device.str.contains(':')",
     **{
         f"conv2d, {words}": f"{_CONV} and mode == '{mode}'"

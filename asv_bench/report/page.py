@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from asv_bench import frames
-from asv_bench.report import headline
+from asv_bench.report import headline, simulations
 from asv_bench.report.tables import by_device, in_order, markdown, name_of, number, speedups, table
 from asv_bench.suite import classes, figures_of
 
@@ -55,6 +55,10 @@ def _machine(name: str, results: pd.DataFrame) -> Iterator[str]:
             yield _paragraph(f"{notes.strip()} Measured at {commits}.".strip())
             if benchmark.startswith("ceilings."):
                 yield _ceilings(some)
+            elif benchmark == simulations.BENCHMARK:
+                yield from simulations.sections(results)
+            elif benchmark == "nengo_simulator.Minibatch":
+                yield from simulations.minibatches(results)
             elif benchmark == "conv2d.Conv2d":
                 yield from _convolutions(some)
             else:
