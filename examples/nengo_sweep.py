@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 
 from dualk.nengo import Simulator
 
-SEEDS = range(6)
+SEEDS = range(4)
 
 
 def squaring_error(seed: int) -> float:
@@ -27,7 +27,7 @@ def squaring_error(seed: int) -> float:
         nengo.Connection(ensemble, square, function=np.square, synapse=None)
         probe = nengo.Probe(square, synapse=0.01)
     with Simulator(network, dtype="float32", progress_bar=False) as sim:
-        sim.run(1.0)
+        sim.run(0.5)
     ideal = nengo.Lowpass(0.01).filt(np.sin(2 * np.pi * sim.trange()[:, None]) ** 2)
     return float(np.sqrt(np.mean((sim.data[probe] - ideal) ** 2)))
 

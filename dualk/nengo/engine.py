@@ -67,6 +67,7 @@ class Engine:
         self._block = 1
 
     def step_for(self, fed: Iterable[Signal] = ()) -> Step:
+        """The step in which some signals are fed from arrays. It is recorded at its first use."""
         if (key := frozenset(fed)) not in self._steps:
             parts = self._memory, self._host, self.probes, float(self._model.dt)
             self._steps[key] = Step(self._order, self._forms, fed, *parts)
@@ -101,16 +102,22 @@ class Engine:
                 step, start = self.step_for(fed), time.perf_counter()
                 count = min(steps - done, self._block, step.feed.rows)
                 count = self.probes.longest_block(self.n_steps + 1, count)
-                arrays = {s: [partial(_next, a[done:]) for a in items] for s, items in fed.items()}
+                draws = self._draws.copy()
+                for signal, items in fed.items():
+                    draws[signal] = [partial(_next, rows[done:]) for rows in items]
                 with ctrl_c_deferred(), np.errstate(invalid="raise", divide="ignore"):
-                    self._run_block(step, count, self._draws | arrays if fed else self._draws)
+                    self._run_block(step, count, draws)
                 done += count
                 report(count)
-                speed = count / (time.perf_counter() - start)
-                self._block = max(min(int(speed * _BLOCK_SECONDS), max(self._block, 2 * count)), 1)
+                self._pace(count, time.perf_counter() - start)
         finally:
             for signal, values in constants.items():
                 self._write(signal, values)
+
+    def close(self) -> None:
+        """Fetch the last samples, and break the cycle that would hold the device's memory."""
+        del self.signals
+        self.probes.download()
 
     def saved(self) -> dict[str, Any]:
         """All that `restore` needs, after a reset with the same seed."""
@@ -192,6 +199,13 @@ class Engine:
             raise
         if error:
             raise error
+
+    def _pace(self, steps: int, seconds: float) -> None:
+        """Blocks are powers of two, since each new length takes some planning."""
+        if seconds > 2 * _BLOCK_SECONDS:
+            self._block = 1 << int(steps * _BLOCK_SECONDS / seconds / 2).bit_length()
+        elif seconds < _BLOCK_SECONDS / 2 and steps == self._block:
+            self._block *= 2
 
     def _replay(self, step: Step, steps: int) -> None:
         self.signals.upload()

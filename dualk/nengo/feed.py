@@ -21,6 +21,12 @@ Draw = Callable[[Any], Any]
 """Gives a row for each of the next steps, from their times. A user's takes one time instead."""
 
 
+class _Filling(NamedTuple):
+    draw: Draw
+    rows: np.ndarray
+    is_checked: bool
+
+
 def rows_for(row_bytes: int) -> int:
     """How many steps a buffer on the device holds."""
     return max(min(_MOST_ROWS, _MOST_BYTES // max(row_bytes, 1)), 1)
@@ -80,11 +86,12 @@ class Feed:
         if not self._sources:
             return len(times), None
         blocks = {d: np.empty((len(times), t.shape[1]), d) for d, t in self._tables.items()}
-        users, others = [], []
+        users: list[_Filling] = []
+        others: list[_Filling] = []
         for key in filter(self._sources.__contains__, draws):
             source, columns = self._sources[key], self._columns(key, blocks)
             for item, draw in enumerate(draws[key]):
-                entry = draw, columns[..., item], source.is_checked
+                entry = _Filling(draw, columns[..., item], source.is_checked)
                 (users if source.is_users else others).append(entry)
         steps, error = _call_in_turn(users, times.tolist())
         if steps:
@@ -101,7 +108,7 @@ class Feed:
 
 
 def _call_in_turn(
-    functions: Sequence[tuple[Draw, np.ndarray, bool]], times: list[float]
+    functions: Sequence[_Filling], times: list[float]
 ) -> tuple[int, Exception | None]:
     """Fill each function's rows. They take turns as in Nengo, since they may share state."""
     steps, error = len(times), None

@@ -145,7 +145,7 @@ class FactoredDelta:
     def read(self, memory: Memory) -> np.ndarray:
         if self.written is not None:
             return self.written
-        values = _delta(self.rule, memory).numpy()
+        values: np.ndarray = _delta(self.rule, memory).numpy()
         return np.moveaxis(values, -1, 0) if memory.batch else values
 
     def write(self, memory: Memory, values: np.ndarray) -> None:

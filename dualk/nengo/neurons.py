@@ -191,7 +191,8 @@ def _parameters(function: Elementwise) -> tuple[str, ...]:
 def _update(function: Elementwise, op: Operator, context: Context, **random: Array) -> None:
     memory, names = context.memory, _parameters(function)
     state = {name: memory[signal] for name, signal in op.state.items()}
-    known = {"dt": context.dt, "J": memory[op.J], "output": memory[op.output], **state, **random}
+    known: dict[str, Any] = {"dt": context.dt, "J": memory[op.J], "output": memory[op.output]}
+    known |= state | random
     operands = [known[n] if n in known else _attribute(op.neurons, n, context) for n in names]
     results = [state[name] for name in names if name in state]
     function(*operands, out=(known["output"], *results) if results else known["output"])
@@ -234,7 +235,7 @@ def _poisson(op: Operator, context: Context) -> None:
 
 def _form(op: Operator) -> Form | None:
     classes = type(op.neurons).__mro__
-    own = {each: each.device_step for each in classes if "device_step" in vars(each)}
+    own = {each: vars(each)["device_step"] for each in classes if "device_step" in vars(each)}
     function = inherited(op.neurons, "step", _BUILT_IN | own)
     if function is _stochastic_spiking:
         return Form(_stochastic, _uniform_source(op.J.shape))

@@ -56,7 +56,7 @@ class Signals(Mapping[Signal, Any]):
         self._loans: dict[Signal, _Loan] = {}
 
     def __iter__(self) -> Iterator[Signal]:
-        return iter(self._initial)
+        yield from self._initial
 
     def __len__(self) -> int:
         return len(self._initial)

@@ -120,7 +120,7 @@ class Simulator(nengo.Simulator):
         try:
             if self._engine:
                 self._final_steps = self._engine.n_steps
-                self._engine.probes.download()
+                self._engine.close()
         finally:
             self._engine = self.data.probes = None
             super().close()
@@ -201,7 +201,7 @@ class Simulator(nengo.Simulator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "engine" not in state:
-            vars(self).update(state)
+            self.__dict__ = state
             return
         Simulator.__init__(self, None, **state["arguments"])
         self._open_engine().restore(state["engine"])

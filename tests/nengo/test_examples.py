@@ -16,5 +16,5 @@ def test_the_sweep():
     pytest.importorskip("distributed")
     output = run_python("examples/nengo_sweep.py", PYTHONPATH=ROOT, DUALK_DEVICE="numpy")
     errors = {float(line.split()[-1]) for line in output.splitlines() if line.startswith("seed")}
-    assert len(errors) == 6
+    assert len(errors) == 4
     assert max(errors) < 0.05

@@ -129,20 +129,21 @@ def network_of(*parts):
     return network
 
 
+@pytest.mark.parametrize("minibatch_size", [None, 3])
 @pytest.mark.parametrize("part", PARTS)
-def test_probes_match_nengo(accelerator, part):
-    compare(network_of(part), accelerator)
+def test_probes_match_nengo(part, minibatch_size):
+    compare(network_of(part), "numpy", minibatch_size)
 
 
-@pytest.mark.parametrize("part", PARTS)
-def test_a_minibatch_matches_nengo(part):
-    compare(network_of(part), "numpy", minibatch_size=3)
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize("part", PARTS)
-def test_a_minibatch_matches_nengo_on_a_device(accelerator, part):
-    compare(network_of(part), accelerator, minibatch_size=3)
+@pytest.mark.parametrize(
+    ("part", "minibatch_size"),
+    [
+        pytest.param(*case, marks=() if case == (learning, None) else pytest.mark.thorough)
+        for case in itertools.product(PARTS, [None, 3])
+    ],
+)
+def test_probes_match_nengo_on_a_device(accelerator, part, minibatch_size):
+    compare(network_of(part), accelerator, minibatch_size)
 
 
 def test_every_kind_of_convolution():
@@ -211,13 +212,14 @@ def test_wrong_operators_are_build_errors():
             Simulator(None, model=model, device="numpy")
 
 
-def test_poisson_counts_have_their_distribution(accelerator):
+@pytest.mark.thorough
+def test_poisson_counts_have_their_distribution(device):
     means = [0, 0.1, 3, 11.9, 12.1, 400]
     with nengo.Network(seed=0) as network:
         tuning = {"gain": np.ones(600), "bias": np.repeat(means, 100) * 1000}
         poisson = nengo.PoissonSpiking(nengo.RectifiedLinear(), amplitude=0.001)
         probe = nengo.Probe(nengo.Ensemble(600, 1, neuron_type=poisson, **tuning).neurons)
-    with Simulator(network, device=accelerator, dtype="float32") as sim:
+    with Simulator(network, device=device, dtype="float32") as sim:
         sim.run_steps(1000)
     assert not sim.host_operators
     for mean, counts in zip(means, np.split(sim.data[probe], len(means), axis=1), strict=True):

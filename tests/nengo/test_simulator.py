@@ -1,8 +1,10 @@
 """The simulator's behaviour: Python nodes, signals, pickles, inputs, probes and Ctrl-C."""
 
+import gc
 import pickle
 import signal
 import tracemalloc
+import weakref
 
 import nengo
 import numpy as np
@@ -174,7 +176,7 @@ def test_every_signal_has_nengos_values(accelerator):
             for key, values in ours.signals.items():
                 expected = theirs.signals[key]
                 assert values.shape == expected.shape
-                assert abs(values - expected).max() < 1e-9 if key.size else True
+                assert not key.size or abs(values - expected).max() < 1e-9
 
 
 def zero_decoders(sim, network):
@@ -260,12 +262,18 @@ def noisy_parts():
 
 
 @pytest.mark.parametrize(
-    ("part", "minibatch_size"), [(noisy_parts, None), (noisy_parts, 2), (python_parts, 2)]
+    ("part", "minibatch_size"),
+    [
+        (noisy_parts, None),
+        (python_parts, 2),
+        pytest.param(noisy_parts, 2, marks=pytest.mark.thorough),
+    ],
 )
 def test_a_pickle_resumes_exactly(accelerator, part, minibatch_size):
     with Simulator(network_of(part), device=accelerator, minibatch_size=minibatch_size) as sim:
         sim.run_steps(25)
-        ablate_encoders(sim, sim.model.toplevel) if part is noisy_parts else None
+        if part is noisy_parts:
+            ablate_encoders(sim, sim.model.toplevel)
         stored = pickle.dumps(sim)
         sim.run_steps(25)
     with pickle.loads(stored) as resumed:
@@ -357,3 +365,14 @@ def test_signals_are_spread_over_allocations(monkeypatch):
     monkeypatch.setattr(feed, "_MOST_ROWS", 7)
     monkeypatch.setattr(dualk.device("numpy"), "max_allocation", 2048)
     compare(network, "numpy", minibatch_size=2)
+
+
+def test_closing_frees_the_device_at_once():
+    gc.disable()
+    try:
+        with Simulator(network_of(python_parts), device="numpy") as sim:
+            sim.step()
+            recording = weakref.ref(sim.recording)
+        assert recording() is None
+    finally:
+        gc.enable()
