@@ -91,4 +91,7 @@ class MatmulPeers(Matmul):
             library.torch.backends.cuda.matmul.allow_tf32 = False
             multiply = library.torch.matmul
         a, b, out = arrays = operands(library, case, dtype)
-        return checked_seconds(library, partial(multiply, a, b, out=out), arrays, PEER_TOLERANCE)
+        # For a vector on the left, PyTorch wants an output of one row.
+        left, target = (a[None], out[None]) if a.ndim == 1 else (a, out)
+        call = partial(multiply, left, b, out=target)
+        return checked_seconds(library, call, arrays, PEER_TOLERANCE)

@@ -13,4 +13,7 @@ METHODS = [
     *gemm.methods(kernels.gemm_kernel, kernels.total_kernel),
     simple.method(kernels.simple_kernel),
 ]
-MATMUL_METHODS = [method for method in METHODS if method.name != "fft"]
+MATMUL_METHODS = [
+    *gemm.methods(kernels.gemm_kernel, kernels.total_kernel, [gemm.MATMUL_TILE]),
+    *(method for method in METHODS if method.name != "fft"),
+]

@@ -1,6 +1,7 @@
 """The methods of convolution on CUDA. The default is the first that supports and prefers a job."""
 
 from dualk.ops.convolution.planning.fourier import method as fourier_method
+from dualk.ops.convolution.planning.gemm import MATMUL_TILE
 from dualk.ops.convolution.planning.gemm import methods as gemm_methods
 from dualk.ops.convolution.planning.simple import method as simple_method
 from dualk.ops.convolution.planning.strips import method as strips_method
@@ -20,4 +21,7 @@ METHODS = [
     *gemm_methods(gemm_kernel, total_kernel),
     simple_method(simple_kernel),
 ]
-MATMUL_METHODS = [method for method in METHODS if method.name != "fft"]
+MATMUL_METHODS = [
+    *gemm_methods(gemm_kernel, total_kernel, [MATMUL_TILE]),
+    *(method for method in METHODS if method.name != "fft"),
+]

@@ -248,7 +248,7 @@ def _lines(kind: str, tile: Pointer, count: int, transposed: bool) -> np.ndarray
     """The terms of each of a tile's rows or columns."""
     if tile.start % 256:
         raise ValueError(f"a tile at word {tile.start} is not aligned to 1 KB")
-    line, chunk = np.indices((max(count, 64) if transposed else count, 8), sparse=True)
+    line, chunk = np.indices((-(-count // 64) * 64 if transposed else count, 8), sparse=True)
     chunks = tile.elements[tile.start :][: 32 * line.size].reshape(-1, 8, 4)
     lines = _values(kind, chunks[line, chunk ^ line % 8].reshape(-1, 32))
     return lines.reshape(-1, 64, 64).mT.reshape(-1, 64)[:count] if transposed else lines

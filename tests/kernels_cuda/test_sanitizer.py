@@ -51,8 +51,9 @@ def test_samples(cuda, ops, tool):
 
 
 @pytest.mark.parametrize("tool", TOOLS)
-def test_conv2d_kernels_that_only_large_layers_choose(cuda, tool):
-    paths = "tests/ops/convolution/test_conv2d_tensor_cores.py::test_path"
+@pytest.mark.parametrize("file", ["convolution/test_conv2d", "linalg/test_matmul"])
+def test_kernels_that_only_large_calls_choose(cuda, tool, file):
+    paths = f"tests/ops/{file}_tensor_cores.py::test_path"
     run_clean(tool, "pytest", "-q", "-p", "no:cacheprovider", paths, DUALK_TEST_DEVICES=cuda.name)
 
 

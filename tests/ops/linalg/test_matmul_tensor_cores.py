@@ -23,7 +23,7 @@ class Path(NamedTuple):
     kernel: str
     mode: str
     tile: tuple
-    copies: str
+    copies: str | None
     writes: str
     sizes: tuple
     """Rows, terms and columns."""
@@ -37,14 +37,15 @@ class Path(NamedTuple):
 
     @contextmanager
     def forced(self):
-        """Only its kernel and tile, with `a` on the left, and `b` copied as it lies."""
+        """Only its kernel and tile, with `a` on the left, and `b` packed or copied as it lies."""
         tiles = dict.fromkeys(schedule.TILES, ()) | {self.kernel: [self.tile]}
         layouts = schedule._right_layouts
 
-        def in_place(job, product):
-            return layouts(job, product)[:1] if job.image.pointer.name == "a" else []
+        def its_layout(job, product):
+            own = [each for each in layouts(job, product) if each[0] == self.copies]
+            return own if job.image.pointer.name == "a" else []
 
-        patches = {"TILES": tiles, "MATMUL_TILES": {}, "_right_layouts": in_place}
+        patches = {"TILES": tiles, "MATMUL_TILES": {}, "_right_layouts": its_layout}
         schedule.best.cache_clear()
         try:
             with mock.patch.multiple(schedule, **patches):
@@ -63,17 +64,22 @@ class Path(NamedTuple):
 
 SMALL = [
     Path("piped", "f16", (1, 1, 64), "columns", "columns", (20, 40, 56)),
+    Path("wgmma", "f16", (1, 1, 96), "columns", "pairs", (12, 32, 88)),
     Path("mma", "bf16", (1, 1, 32), "terms", "pairs", (35, 40, 30)),
 ]
 LARGE = [
     *(
         Path("piped", "f16", tile, copies, "columns", (300, 200, 520))
         for tile in schedule.MATMUL_TILES["piped"]
-        for copies in ("columns", "terms")
+        for copies in ("columns", "terms", None)
+    ),
+    *(
+        Path("wgmma", *kind, (300, 200, 520))
+        for tile in schedule.MATMUL_TILES["wgmma"]
+        for kind in [("split", tile, None, "columns"), ("f16", tile, "columns", "pairs")]
     ),
     Path("piped", "bf16", (2, 2, 128), "terms", "pairs", (300, 200, 522)),
     Path("piped", "tf32", (2, 1, 256), "terms", "pairs", (300, 72, 520)),
-    Path("wgmma", "f16", (2, 1, 128), "columns", "pairs", (300, 200, 520)),
 ]
 
 
@@ -98,9 +104,10 @@ def test_a_path_has_its_config_and_compiles(path, pytestconfig):
     device, (_, sampler, arguments) = Imagined("cuda", (9, 0)), path.call()
     with path.forced():
         Op.of(ops.matmul).prepare_call(**Mirror(sampler, device).of(arguments)).plan(path.variant)
-    (recipe,) = device.kernels
+    (recipe,) = (each for each in device.kernels if each[0].shared_bytes)
     config = recipe[0].constants[-1]
     assert (config.tile, config.copies, config.writes) == path[2:5]
+    assert recipe[0].shared_bytes <= 227 << 10
     if path == SMALL[0] or pytestconfig.getoption("thorough"):
         assert compile_kernel(*recipe, (9, 0)).cubin.startswith(b"\x7fELF")
 

@@ -44,6 +44,11 @@ VECTOR = 4
 _STEPS_OF_OVERHEAD = 3
 _LAUNCH = {"cuda": 600_000, "opencl": 2_000_000}
 _ELEMENT_OF_A_TOTAL, _ELEMENT_OF_A_PART = 280, 50
+MATMUL_START = 400_000
+"""The time of a kernel that does nothing."""
+_MATMUL_LAUNCH = {"cuda": 150_000, "opencl": 1_500_000}
+_MATMUL_SHARE, _STORE_ACROSS_ROWS = 0.8, 30
+"""A matmul's time as a share of the model's, and what a store adds that is not along the rows."""
 _SLOWDOWN_ON_A_CPU = 10
 _BYTES_TO_MAKE_A_TASK = 96
 
@@ -88,6 +93,8 @@ TILES = [
     Tile(64, 32, 8, 8, 4, resident=8, speed=0.52),
     Tile(64, 16, 16, 4, 4, resident=8, speed=0.35),
 ]
+MATMUL_TILE = Tile(32, 32, 8, 4, 8, resident=16, speed=0.48)
+"""One more, for stacks of small matrices."""
 
 
 class Task(NamedTuple):
@@ -116,7 +123,9 @@ class Schedule(NamedTuple):
     """The launches that add to the same parts, where enough for accuracy would not fit."""
 
 
-def methods(make_kernel: MakeKernel, total_kernel: MakeKernel) -> list[Method]:
+def methods(
+    make_kernel: MakeKernel, total_kernel: MakeKernel, tiles: Sequence[Tile] = TILES
+) -> list[Method]:
     """A method for each tile."""
     return [
         Method(
@@ -124,9 +133,9 @@ def methods(make_kernel: MakeKernel, total_kernel: MakeKernel) -> list[Method]:
             partial(_add, make_kernel, total_kernel, tile),
             partial(_supports, tile),
             partial(_prefers, tile),
-            partial(_cost_of_tile, tile),
+            partial(_matmul_cost, tile),
         )
-        for tile in TILES
+        for tile in tiles
     ]
 
 
@@ -148,6 +157,9 @@ def _supports(tile: Tile, job: Correlation, device: Device) -> bool:
     rows, columns, terms = map(max, zip(*_extents(job), strict=True))
     part_bytes = math.prod(job.out_shape) * accumulator(job.dtype).itemsize
     if terms > parts.LONGEST_PART and part_bytes > job.scratch_allowance:
+        return False
+    # So many of its groups are resident that their subtotals would not stay in the cache.
+    if tile == MATMUL_TILE and terms > parts.LONGEST_CHAIN:
         return False
     # The last tile takes what is too small for the others.
     if tile != TILES[-1] and (2 * rows <= tile.rows or 2 * columns <= tile.columns):
@@ -178,14 +190,24 @@ def cost(job: Correlation, device: Device, *, may_cut: bool = True) -> float:
     return min((each.cost for each in _schedules(job, device, may_cut)), default=math.inf)
 
 
-def _cost_of_tile(tile: Tile, job: Correlation, device: Device) -> float:
-    best = next(each for each in _schedules(job, device, may_cut=True) if each.tile == tile)
-    return best.cost * (1 if device.kind != "cpu" else _SLOWDOWN_ON_A_CPU)
+def _matmul_cost(tile: Tile, job: Correlation, device: Device) -> float:
+    """A tile's time. Its stores are quickest where the output runs along the rows."""
+    best = _schedule(tile, job, device, parts.most_parts(job))
+    is_cut, stores = best.parts > 1, best.parts * math.prod(job.out_shape) / device.compute_units
+    work = _MATMUL_SHARE * (best.cost - is_cut * launch_cost(device))
+    work += _STORE_ACROSS_ROWS * stores * (job.out.strides[3] != 1)
+    work *= _SLOWDOWN_ON_A_CPU if device.kind == "cpu" else 1
+    return work + MATMUL_START + is_cut * matmul_launch_cost(device)
 
 
 def launch_cost(device: Device) -> int:
     """The time of one launch in the model."""
     return _LAUNCH[device.backend]
+
+
+def matmul_launch_cost(device: Device) -> int:
+    """The same in the models of matmul, which count a kernel's start apart."""
+    return _MATMUL_LAUNCH[device.backend]
 
 
 def add_uncut(make_kernel: MakeKernel, plan: Plan, job: Correlation, longest_chain: int) -> None:

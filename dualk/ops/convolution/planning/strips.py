@@ -8,7 +8,6 @@ gradients of weights, are dealt out over many threads.
 
 from __future__ import annotations
 
-import itertools
 import math
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualk.dispatch.plans import Plan
-from dualk.ops.convolution.planning import parts
+from dualk.ops.convolution.planning import gemm, parts
 from dualk.ops.convolution.planning.correlation import Correlation, Window
 from dualk.ops.convolution.planning.methods import THREADS, MakeKernel, Method
 from dualk.ops.convolution.planning.phases import PhaseSet, has_few_phases, phases_of
@@ -34,6 +33,8 @@ _BYTES_TO_MAKE_AN_ORIGIN = 96
 _WORTH_PAIRS = 9
 """The weights in a block from which two strips pay. With fewer, memory is the limit."""
 _THREADS_TO_FILL_A_UNIT = 1024
+_MATMUL_LOAD, _MATMUL_STORE, _MATMUL_WAIT, _MATMUL_TERM_ON_A_CPU = 32, 140, 52_000, 30
+"""Times in the unit of `gemm`'s model."""
 
 
 class StripsConfig(NamedTuple):
@@ -174,7 +175,16 @@ def cost(job: Correlation, device: Device) -> float:
 
 
 def _matmul_cost(job: Correlation, device: Device) -> float:
-    return math.prod(job.out_shape) * (job.channels + 20) / (0.1 * device.compute_units)
+    """Its loads and stores are scattered, and on a GPU a thread waits for each term in turn."""
+    outputs = math.prod(job.out_shape)
+    if device.kind == "cpu":
+        return outputs * (job.channels + 4) * _MATMUL_TERM_ON_A_CPU / device.compute_units
+    config = _config(job)
+    threads = outputs / config.filters / min(config.outputs, job.down.outputs)
+    loads = threads * job.channels * (config.outputs + config.filters)
+    stores = outputs * (1 if job.out.strides[2] == 1 else 1.3)
+    moving = (_MATMUL_LOAD * loads + _MATMUL_STORE * stores) / device.compute_units
+    return gemm.MATMUL_START + max(moving, _MATMUL_WAIT * min(job.channels, parts.LONGEST_PART))
 
 
 @lru_cache(maxsize=16)
@@ -317,15 +327,14 @@ def _axes(
         other = step.weights if _is_over_pixels(job) else step.out
         return max(abs(pixels), abs(other)), -axis.length
 
+    def of_groups(i: int, length: int) -> list[_Axis]:
+        image, weights, out = (t.group_strides[i] for t in (job.image, job.weights, job.out))
+        return factors(length, 1, image=image, weights=weights, out=out, bias=job.bias_strides[i])
+
     r_steps = {"top": down.dilation, "weights": weights[3], "taps_down": -1}
     s_steps = {"left": across.dilation, "weights": weights[4], "taps_across": -1}
-    group_steps = *(t.group_strides for t in (job.image, job.weights, job.out)), job.bias_strides
-    groups = [
-        factors(length, 1, **dict(zip(Origin._fields, steps, strict=False)))
-        for length, *steps in zip(job.group_shape, *group_steps, strict=False)
-    ]
     axes = [
-        *itertools.chain(*groups),
+        *(each for i, length in enumerate(job.group_shape) for each in of_groups(i, length)),
         *factors(job.batch, 1, image=image[1], out=out[1]),
         *factors(job.filters, config.filters, weights=weights[1], out=out[2], bias=bias),
         *halves(down.outputs, config.outputs, top=down.stride, out=out[3], rows=-1),

@@ -14,6 +14,7 @@ from dualk.arrays.layout import Layout
 from dualk.arrays.terms import Terms
 from dualk.dispatch.plans import Operand, Plan, Scalar
 from dualk.ops.convolution.planning.correlation import Correlation, Tensor
+from dualk.ops.convolution.planning.gemm import MATMUL_START
 from dualk.ops.convolution.planning.methods import Method
 from dualk.ops.gemv.multi_gemv import MULTI_GEMV
 from dualk.ops.gemv.problem import Problem
@@ -21,6 +22,13 @@ from dualk.runtime.device import Device
 
 _MOST_COLUMNS = 32
 _BYTES_TO_PLAN_AN_ITEM = 1024
+
+# Times in the unit of `gemm`'s model, fitted on an H200 and on a Zen 4 CPU.
+_BYTE, _COLUMN, _COLUMN_READ_DOWN, _STORE = 7, 10, 28, 50
+_NARROW_READ_DOWN, _ROWS_OF_A_THREAD = 1.5, 8
+_WAIT, _LONGEST_WAIT = 6500, 512
+"""The threads of a minibatch each take up to so many terms, and wait for every one."""
+_ELEMENT_ON_A_CPU, _COLUMN_ON_A_CPU = 12, 30
 
 
 def _item_count(job: Correlation) -> int:
@@ -34,10 +42,20 @@ def _supports(job: Correlation, device: Device) -> bool:
 
 
 def _cost(job: Correlation, device: Device) -> float:
-    elements = math.prod(job.image_shape)
-    if device.kind != "cpu":
-        return elements * (1 if job.filters == 1 else 20 * job.filters) / device.compute_units
-    return elements * (12 if job.filters == 1 else 30 * job.filters) / device.compute_units
+    """The time of the matrices' elements: that of memory, or else of all their columns."""
+    elements, columns = math.prod(job.image_shape) / device.compute_units, job.filters
+    if device.kind == "cpu":
+        return elements * (_ELEMENT_ON_A_CPU if columns == 1 else _COLUMN_ON_A_CPU * columns)
+    is_down = job.down.outputs > 1 and abs(job.image.strides[3]) < abs(job.image.strides[2])
+    element = columns * (_COLUMN_READ_DOWN if is_down else _COLUMN)
+    if is_down and job.dtype.itemsize == 2:
+        element *= _NARROW_READ_DOWN
+    if columns > 1:
+        element *= max(_ROWS_OF_A_THREAD / job.down.outputs, 1)
+    stores = math.prod(job.out_shape) / device.compute_units
+    moving = elements * max(_BYTE * job.dtype.itemsize, element) + stores * _STORE
+    waiting = _WAIT * min(job.channels, _LONGEST_WAIT) * (columns > 1)
+    return MATMUL_START + max(moving, waiting)
 
 
 def _add(plan: Plan, job: Correlation) -> None:

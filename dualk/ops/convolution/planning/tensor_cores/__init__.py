@@ -1,7 +1,8 @@
 """The methods "mma" and "wgmma": the implicit matrix product on NVIDIA's tensor cores.
 
-`schedule` picks a `config` by the model in `timing`, among those whose vectors the operands allow
-(`vectors`), and `tables` makes what the kernel reads. docs/tensor_cores.md draws the tiles.
+`schedule` picks a `config` by the model in `timing` or `matmul_timing`, among those whose vectors
+the operands allow (`vectors`), and `tables` makes what the kernel reads. docs/tensor_cores.md draws
+the tiles.
 """
 
 from __future__ import annotations
@@ -17,9 +18,8 @@ from dualk.dispatch.plans import Argument, Plan
 from dualk.ops.convolution.planning import fourier, gemm, parts, strips
 from dualk.ops.convolution.planning.correlation import Correlation
 from dualk.ops.convolution.planning.methods import MakeKernel, Method
-from dualk.ops.convolution.planning.product import Product
 from dualk.ops.convolution.planning.tensor_cores import schedule, vectors
-from dualk.ops.convolution.planning.tensor_cores.config import WARPGROUP, TensorConfig
+from dualk.ops.convolution.planning.tensor_cores.config import WARPGROUP
 from dualk.ops.convolution.planning.tensor_cores.tables import tabulate
 from dualk.runtime.device import Device
 
@@ -52,14 +52,17 @@ def _supports(name: str, job: Correlation, device: Device) -> bool:
 
 def _prefers(name: str, job: Correlation, device: Device) -> bool:
     """Whether it has the faster instruction, and the model expects it to beat the other methods."""
-    found = schedule.best(job, device)
-    if name != ("wgmma" if "wgmma" in found else "mma") or name not in found:
-        return False
-    return all(found[name].cost < rival.cost(job, device) for rival in (fourier, gemm, strips))
+    cost = _cost(name, job, device)
+    return cost < math.inf and all(
+        cost < each.cost(job, device) for each in (fourier, gemm, strips)
+    )
 
 
 def _cost(name: str, job: Correlation, device: Device) -> float:
-    return schedule.best(job, device)[name].cost
+    """Its time in the model, which is infinite unless it has the faster instruction."""
+    found = schedule.best(job, device)
+    is_faster = name == ("wgmma" if "wgmma" in found else "mma")
+    return found[name].cost if is_faster and name in found else math.inf
 
 
 def _add(name: str, kernels: Kernels, plan: Plan, job: Correlation) -> None:
@@ -67,7 +70,8 @@ def _add(name: str, kernels: Kernels, plan: Plan, job: Correlation) -> None:
     is_whole = chosen.parts == 1
     partials = parts.Parts(job, 1, 0, 1) if is_whole else parts.reserve(plan, job, chosen.parts)
     products = schedule.products_of(partials.job)
-    config = _with_writes(chosen.config, partials.job, products)
+    can_write = partial(vectors.writes, partials.job, products)
+    config = vectors.with_writes(chosen.config, partials.job, can_write)
     made = tabulate(config, partials, products)
     columns = plan.records(made.columns, np.int32)
     left, right, *epilogue = partials.job.arguments(plan)
@@ -100,24 +104,3 @@ def _lasting_groups(tasks: int, room: int, products: int) -> int:
     if tasks <= room:
         return tasks
     return next(count for count in range(room, 0, -1) if math.gcd(count, products) == 1)
-
-
-def _with_writes(
-    config: TensorConfig, job: Correlation, products: Sequence[Product]
-) -> TensorConfig:
-    """The config with the output's type, and with stores of vectors where they are possible.
-
-    They need a thread's rows to be neighbours, or its columns. Those come in pairs, and can be
-    dealt out into longer runs: by packing, or in `piped` by exchanging the sums.
-    """
-    config = config._replace(out=job.out.pointer.dtype)
-    by_rows, by_columns = config._replace(writes="rows"), config._replace(writes="columns")
-    if config.row_gap == 1 and vectors.writes(job, products, "rows", by_rows.row_run):
-        return by_rows
-    run = by_columns.column_run
-    is_dealt = config.copies is None or by_columns.exchanges_sums
-    can_deal = is_dealt and config.tile.columns % (4 * run) == 0
-    if can_deal and vectors.writes(job, products, "columns", run):
-        return by_columns
-    in_pairs = job.direction == "matmul" and vectors.writes(job, products, "columns", 2)
-    return config._replace(writes="pairs") if in_pairs else config

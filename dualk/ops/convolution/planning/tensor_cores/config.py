@@ -93,8 +93,10 @@ class TensorConfig(NamedTuple):
     @property
     def tile_words(self) -> int:
         """The size of one step of the right operand."""
-        columns = self.tile.columns
-        return LINE * (max(columns, 64) if self.copies == "columns" else self.components * columns)
+        if self.copies == "columns":
+            # Then 64 lines hold the terms of 64 columns.
+            return LINE * 64 * -(-self.tile.columns // 64)
+        return LINE * self.components * self.tile.columns
 
     @property
     def entries(self) -> int:

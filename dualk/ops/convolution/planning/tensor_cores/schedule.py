@@ -17,7 +17,7 @@ from dualk.ops.convolution.planning import gemm, parts
 from dualk.ops.convolution.planning.correlation import Correlation, Window
 from dualk.ops.convolution.planning.phases import has_few_phases, phases_of
 from dualk.ops.convolution.planning.product import Extent, Product, extent, product
-from dualk.ops.convolution.planning.tensor_cores import timing, vectors
+from dualk.ops.convolution.planning.tensor_cores import matmul_timing, timing, vectors
 from dualk.ops.convolution.planning.tensor_cores.config import (
     CHUNK,
     Arithmetic,
@@ -39,8 +39,8 @@ TILES = {
 }
 """Each kernel's tiles, as warpgroups, bands and columns."""
 MATMUL_TILES = {
-    "wgmma": [(1, 1, 16), (1, 1, 32), (1, 2, 48), (2, 1, 64), (1, 1, 96), (2, 1, 96), (3, 1, 96)],
-    "piped": [(1, 1, 32), (1, 1, 64), (1, 1, 128), (2, 1, 64), (2, 1, 192), (2, 1, 256)],
+    "wgmma": [(1, 1, 16), (1, 1, 32), (2, 1, 64), (1, 1, 96), (3, 1, 96)],
+    "piped": [(1, 1, 32), (1, 1, 64), (1, 1, 128), *((2, 1, n) for n in range(160, 257, 32))],
 }
 """Further ones, for products that may have thousands of columns, or only a few rows."""
 _PIPED_READS = {"split": [], "tf32": ["terms"], "f16": ["terms", "rows"], "bf16": ["terms", "rows"]}
@@ -149,9 +149,11 @@ def _configs(
 ) -> Iterator[TensorConfig]:
     """Every config that the operands and the device allow."""
     can_read = cache(partial(vectors.reads, job, products))
+    can_write = cache(partial(vectors.writes, job, products))
     is_hopper = (device.backend, device.capability) == ("cuda", (9, 0))
+    is_matmul = job.direction == "matmul"
     for kernel in ("mma", "wgmma", "piped") if is_hopper else ("mma",):
-        further = MATMUL_TILES.get(kernel, []) if job.direction == "matmul" else []
+        further = MATMUL_TILES.get(kernel, []) if is_matmul else []
         for tile in map(Tile._make, [*TILES[kernel], *further]):
             config = TensorConfig(kernel, _arithmetic(job), tile, None, copies)
             chunk = CHUNK * config.per_word
@@ -163,7 +165,7 @@ def _configs(
             if kernel == "piped" and config.reads not in _PIPED_READS[config.arithmetic]:
                 continue
             if (fitted := _fitted(config, device)).resident:
-                yield fitted
+                yield vectors.with_writes(fitted, job, can_write) if is_matmul else fitted
 
 
 def _fitted(config: TensorConfig, device: Device) -> TensorConfig:
@@ -216,5 +218,6 @@ def _choices(
     choices = np.arange(fewest, max(min(max(useful, fewest), fitting), 1) + 1)
     if room >= 0 and len(choices):
         work = timing.Work(tiles, steps, packed, cache_lines, len(sizes))
-        costs = timing.costs(config, job, device, work, choices)
+        model = matmul_timing if job.direction == "matmul" else timing
+        costs = model.costs(config, job, device, work, choices)
         yield costs.min(), int(choices[costs.argmin()])

@@ -17,7 +17,7 @@ from dualk.ops.convolution.planning.product import Product
 from dualk.ops.convolution.planning.tensor_cores.config import LINE, TensorConfig
 from dualk.runtime.device import Device
 
-_CYCLE = 150
+CYCLE = 150
 """One cycle, in the unit of `gemm`'s model."""
 _BYTES_A_CYCLE, _BYTES_A_CYCLE_ALONE = 18, 30
 """A compute unit's bandwidth from memory when all are busy, and at most."""
@@ -72,6 +72,13 @@ RATES = {
 }
 
 
+def on_device(rates: Rates, device: Device) -> Rates:
+    """The rates of an H200, with those of slower tensor cores."""
+    if device.capability in _FAST_TENSOR_CORES:
+        return rates
+    return rates._replace(column=rates.column * _SLOWDOWN_ELSEWHERE)
+
+
 def cache_lines(job: Correlation, product: Product) -> float:
     """The mean cache lines in a warp's first reads, each of eight rows and four terms."""
     apart = 4 // job.dtype.itemsize
@@ -111,9 +118,7 @@ def costs(
     config: TensorConfig, job: Correlation, device: Device, work: Work, parts: np.ndarray
 ) -> np.ndarray:
     """The time for each number of parts, in the unit of `gemm`'s model."""
-    rates, units = RATES[config.kernel], device.compute_units
-    if device.capability not in _FAST_TENSOR_CORES:
-        rates = rates._replace(column=rates.column * _SLOWDOWN_ELSEWHERE)
+    rates, units = on_device(RATES[config.kernel], device), device.compute_units
     busy = np.dot(rates, amounts(config, job, units, work, parts))
     # Arithmetic and memory overlap, but not in full.
     cycles = (busy**4 + memory_cycles(job, units, work, parts) ** 4) ** 0.25
@@ -123,7 +128,7 @@ def costs(
     adding = 3 * (parts + 1) * math.prod(job.out_shape)
     cycles += (is_packed * packing + is_cut * adding) / (_BYTES_A_CYCLE * units)
     launches = int(is_packed) + is_cut
-    return np.asarray(cycles * _CYCLE + launches * gemm.launch_cost(device))
+    return np.asarray(cycles * CYCLE + launches * gemm.launch_cost(device))
 
 
 def memory_cycles(job: Correlation, units: int, work: Work, parts: np.ndarray) -> np.ndarray:

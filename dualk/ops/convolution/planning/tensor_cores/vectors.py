@@ -6,14 +6,14 @@ consecutive offsets that starts at a multiple of its length.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.ops.convolution.planning.correlation import Correlation, Tensor
 from dualk.ops.convolution.planning.product import Product
-from dualk.ops.convolution.planning.tensor_cores.config import Axis, RightLayout
+from dualk.ops.convolution.planning.tensor_cores.config import Axis, RightLayout, TensorConfig
 
 
 def reads(job: Correlation, products: Sequence[Product], axis: Axis, width: int) -> bool:
@@ -37,6 +37,28 @@ def writes(job: Correlation, products: Sequence[Product], axis: Axis, width: int
         return _are_vectors(along.out, across.out, width)
 
     return _is_aligned(job, job.out, width) and all(map(fits, products))
+
+
+def with_writes(
+    config: TensorConfig, job: Correlation, can_write: Callable[[Axis, int], bool]
+) -> TensorConfig:
+    """The config with the output's type, and with stores of vectors where they are possible.
+
+    They need a thread's rows to be neighbours, or its columns. Those come in pairs, and can be
+    dealt out into longer runs: by packing, or in `piped` by exchanging the sums. `can_write`
+    is `writes`, for the job and its products.
+    """
+    config = config._replace(out=job.out.pointer.dtype, writes=None)
+    by_rows, by_columns = config._replace(writes="rows"), config._replace(writes="columns")
+    if config.row_gap == 1 and can_write("rows", by_rows.row_run):
+        return by_rows
+    run = by_columns.column_run
+    is_dealt = config.copies is None or by_columns.exchanges_sums
+    can_deal = is_dealt and config.tile.columns % (4 * run) == 0
+    if can_deal and can_write("columns", run):
+        return by_columns
+    in_pairs = job.direction == "matmul" and can_write("columns", 2)
+    return config._replace(writes="pairs") if in_pairs else config
 
 
 def copies(job: Correlation, product: Product) -> tuple[Axis | None, RightLayout]:
