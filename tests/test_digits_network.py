@@ -10,11 +10,11 @@ pytest.importorskip("sklearn")
 torch = pytest.importorskip("torch")
 
 
-def test_the_losses_are_pytorchs_and_the_step_stays_on_the_device(device):
-    if device.kind == "simulator":
+def test_the_losses_are_pytorchs_and_the_step_stays_on_the_device(accelerator):
+    if accelerator.kind == "simulator":
         pytest.skip("too slow for a simulator")
     images, labels = example.digits()
-    network, their_step = example.Network(images, labels, device), torch_step(torch, "cpu")
+    network, their_step = example.Network(images, labels, accelerator), torch_step(torch, "cpu")
     # Rounding decides some maxima, so the two runs part little by little.
     for tolerance in 5e-3, 2e-2, 5e-2:
         network.step(times=example.BATCHES)

@@ -17,10 +17,10 @@ pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
 QUICKLY_LEFT_OUT = {
     "conv2d": ["bfloat16", "float64"],
     "conv2d_backward": ["bfloat16", "float16", "float64"],
-    "matmul": ["bfloat16", "float16", "float64"],
+    "matmul": ["bfloat16", "float16", "float64", "wide"],
     "multi_gemv": ["bfloat16", "float64"],
 }
-"""Dtypes that only --thorough takes. These kernels are slow to compile, and alike for all."""
+"""Dtypes and samples that only --thorough takes. Their kernels are slow, and like the others."""
 
 
 def leaves(value, path):
