@@ -98,7 +98,9 @@ class Feed:
             for draw, rows, _ in others:
                 rows[:steps] = draw(times[:steps])
             for dtype, block in blocks.items():
-                ops.copy(block[:steps], self._tables[dtype][:steps])
+                # A copy on the device repeats with no checks, and one from the host would not.
+                uploaded = dualk.asarray(block[:steps], device=self._memory.device)
+                ops.copy(uploaded, self._tables[dtype][:steps])
             ops.reset(self._row)
         return steps, error
 
