@@ -49,7 +49,7 @@ class Host:
         mirror, dt = self._mirrors[item], self._model.dt
         if type(op) is SimProcess:
             self._steps[op].append(_process_step(op, mirror, dt, rng))
-        elif not (item and _is_function_of_time(op)):
+        elif not (item and self._is_shared(op)):
             self._steps[op].append(op.make_step(mirror, dt, rng))
 
     def set_clock(self, step: int) -> None:
@@ -97,10 +97,10 @@ class Host:
         run.__name__ = type(op).__name__
         dualk.call_on_host(run, [memory[s] for s in inputs], [memory[s] for s in outputs])
 
-
-def _is_function_of_time(op: Operator) -> bool:
-    """Such a function is called once in a step, for all items."""
-    return type(op) is SimPyFunc and op.x is None
+    def _is_shared(self, op: Operator) -> bool:
+        """Whether it is a function of time, whose one call in a step serves all items."""
+        is_of_time = type(op) is SimPyFunc and op.x is None
+        return is_of_time and all(signal.base in self._memory for signal in op.sets)
 
 
 def _apart(signals: Sequence[Signal]) -> list[Signal]:

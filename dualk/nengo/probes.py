@@ -22,7 +22,7 @@ _MOST_WASTED_BYTES = 1 << 18
 
 
 class Samples:
-    """What some probes with one period and dtype have recorded: blocks of rows, side by side."""
+    """What some probes with one period and dtype have recorded."""
 
     def __init__(self, shapes: dict[Probe, tuple[int, ...]], period: float, dtype: np.dtype):
         self.period = period
@@ -32,7 +32,16 @@ class Samples:
         for probe, shape in shapes.items():
             self.places[probe] = slice(self.width, self.width + math.prod(shape)), shape
             self.width += math.prod(shape)
+        self.clear()
+
+    def clear(self) -> None:
         self.blocks: list[np.ndarray] = []
+        """The newest rows, in which the probes lie side by side."""
+        self._older = {
+            p: np.empty((0, *shape), self.dtype) for p, (_, shape) in self.places.items()
+        }
+        self._count = 0
+        """How many of the rows in `_older` are in use."""
 
     def of(self, probe: Probe, rows: Any) -> Any:
         """A probe's part of some rows, in its own shape."""
@@ -40,8 +49,17 @@ class Samples:
         return rows[:, columns].reshape(len(rows), *shape)
 
     def joined(self, probe: Probe) -> np.ndarray:
-        blocks = self.blocks or [np.empty((0, self.width), self.dtype)]
-        return np.concatenate([self.of(probe, block) for block in blocks])
+        """All of a probe's samples. Its array grows by half, so frequent reads are cheap."""
+        end = self._count + sum(map(len, self.blocks))
+        for each, old in self._older.items() if self.blocks else ():
+            if end > len(old):
+                shape = max(end, len(old) * 3 // 2), *old.shape[1:]
+                self._older[each] = np.zeros(shape, self.dtype)
+                self._older[each][: self._count] = old[: self._count]
+            parts = [self.of(each, block) for block in self.blocks]
+            np.concatenate(parts, out=self._older[each][self._count : end])
+        self._count, self.blocks = end, []
+        return self._older[probe][:end]
 
     def are_due(self, first: int, count: int) -> np.ndarray:
         """Which of some steps are sampled."""
@@ -57,10 +75,13 @@ class Probes:
         self._signals: dict[Probe, Signal] = {p: model.sig[p]["in"] for p in model.probes}
         alike: dict[tuple[float, np.dtype], dict[Probe, Any]] = defaultdict(dict)
         self._rare: list[Samples] = []
-        """Large signals that are seldom sampled have no buffer."""
+        """Large signals that are seldom sampled have no buffer, nor have sparse matrices."""
         for probe, signal in self._signals.items():
-            array = memory[signal]
             period = 1 if probe.sample_every is None else probe.sample_every / model.dt
+            if signal.sparse:
+                self._rare.append(Samples({probe: memory.batch}, period, np.dtype(object)))
+                continue
+            array = memory[signal]
             if (period - 1) * array.nbytes > _MOST_WASTED_BYTES:
                 self._rare.append(Samples({probe: array.shape}, period, array.dtype))
             else:
@@ -106,7 +127,7 @@ class Probes:
         for samples in self._rare:
             if samples.are_due(last, 1):
                 (probe,) = samples.places
-                samples.blocks.append(self._memory[self._signals[probe]].numpy().reshape(1, -1))
+                samples.blocks.append(self._sample(self._signals[probe]).reshape(1, -1))
 
     def download(self) -> None:
         if not (steps := self._filled - self._downloaded):
@@ -126,6 +147,13 @@ class Probes:
         self._downloaded = self._filled = 0
         ops.reset(self._row, -1)
 
+    def _sample(self, signal: Signal) -> np.ndarray:
+        if not signal.sparse:
+            return self._memory[signal].numpy()
+        matrix, sample = self._memory.sparse[signal], np.empty(self._memory.items, object)
+        sample.fill(matrix.scipy() if isinstance(matrix, dualk.Sparse) else matrix.numpy())
+        return sample
+
 
 class Data(SimulationData):
     """`Simulator.data`: what was built for each object, and each probe's samples."""
@@ -137,25 +165,19 @@ class Data(SimulationData):
         """While the simulator is open, these may have more samples on the device."""
         self._is_batched = is_batched
         self._samples_of = {probe: each for each in samples for probe in each.places}
-        self._joined: dict[Probe, tuple[int, np.ndarray]] = {}
 
     def __getitem__(self, key: Any) -> Any:
         if key not in self._samples_of:
             return super().__getitem__(key)
         if self.probes:
             self.probes.download()
-        samples = self._samples_of[key]
-        if key not in self._joined or self._joined[key][0] != len(samples.blocks):
-            values = samples.joined(key)
-            values.flags.writeable = False
-            values = np.moveaxis(values, -1, 0) if self._is_batched else values
-            self._joined[key] = len(samples.blocks), values
-        return self._joined[key][1]
+        values = self._samples_of[key].joined(key)
+        values.flags.writeable = False
+        return np.moveaxis(values, -1, 0) if self._is_batched else values
 
     def clear(self) -> None:
         """Forget all samples."""
         if self.probes:
             self.probes.download()
         for samples in self.samples:
-            samples.blocks.clear()
-        self._joined.clear()
+            samples.clear()

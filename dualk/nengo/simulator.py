@@ -196,7 +196,7 @@ class Simulator(nengo.Simulator):
         return {
             "arguments": {name: getattr(self, name) for name in names},
             "engine": self._engine.saved(),
-            "samples": [samples.blocks for samples in self.data.samples],
+            "samples": self.data.samples,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -205,8 +205,8 @@ class Simulator(nengo.Simulator):
             return
         Simulator.__init__(self, None, **state["arguments"])
         self._open_engine().restore(state["engine"])
-        for samples, blocks in zip(self.data.samples, state["samples"], strict=True):
-            samples.blocks += blocks
+        for samples, saved in zip(self.data.samples, state["samples"], strict=True):
+            vars(samples).update(vars(saved))
 
     def _build_engine(self) -> Engine:
         """Nengo's constructor has built the model, and ends with the first reset."""

@@ -10,6 +10,7 @@ import nengo
 import numpy as np
 import pytest
 from nengo.builder import Model, Operator, Signal
+from nengo.builder.operator import Copy
 from nengo.exceptions import SimulationError, SimulatorClosed, ValidationError
 
 import dualk
@@ -376,3 +377,41 @@ def test_closing_frees_the_device_at_once():
         assert recording() is None
     finally:
         gc.enable()
+
+
+def test_data_that_was_read_keeps_its_values():
+    with nengo.Network() as network:
+        probes = [nengo.Probe(nengo.Node(lambda t, sign=sign: sign * t)) for sign in (1, -1)]
+    with Simulator(network, device="numpy") as sim:
+        reads = [sim.step() or sim.data[probes[step % 2]] for step in range(12)]
+        sim.reset()
+        sim.run_steps(20, data={network.nodes[0]: np.ones((20, 1))})
+    for step, values in enumerate(reads):
+        assert not values.flags.writeable
+        np.testing.assert_array_equal(values.ravel(), (-1) ** step * sim.trange()[: step + 1])
+
+
+@pytest.mark.parametrize("minibatch_size", [None, 2])
+def test_operators_on_the_device_may_read_the_clock(accelerator, minibatch_size):
+    network, model = network_of(lambda: nengo.Probe(nengo.Node(size_in=2))), Model()
+    model.build(network)
+    target = model.sig[network.nodes[0]]["in"]
+    model.add_op(Copy(model.time, target[:1], inc=True))
+    model.add_op(Copy(model.step, target[1:], inc=True))
+    with Simulator(None, model=model, device=accelerator, minibatch_size=minibatch_size) as sim:
+        sim.run_steps(3)
+        sim.signals[model.step] = 10
+        sim.step()
+    assert (sim.n_steps, sim.host_operators) == (11, [])
+    expected = [[step * sim.dt, step] for step in (1, 2, 3, 11)]
+    assert (sim.data[network.probes[0]] == expected).all()
+
+
+def test_a_probe_of_sparse_weights_has_a_matrix_for_each_sample():
+    with nengo.Network() as network:
+        transform = nengo.Sparse((2, 2), [(0, 1)], init=3)
+        connection = nengo.Connection(stimulus(2), nengo.Node(size_in=2), transform=transform)
+        probe = nengo.Probe(connection, "weights", sample_every=0.002)
+    with Simulator(network, device="numpy") as sim:
+        sim.run_steps(5)
+    assert [matrix.toarray().tolist() for matrix in sim.data[probe]] == [[[0, 3], [0, 0]]] * 2
