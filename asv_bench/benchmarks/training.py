@@ -19,8 +19,8 @@ NETWORKS = [
 ]
 MODES = ["float32", "tf32", "bfloat16"]
 _TOLERANCES = {"float32": 1e-4, "tf32": 5e-3, "bfloat16": 2e-2}
-_STEPS = 3
-"""Between two waits, so that the host runs ahead of the GPU as it does in training."""
+_WARM_UP_STEPS = 4
+"""The optimizer makes its state in the first, and then PyTorch's allocator settles."""
 _checked: set[object] = set()
 """The kinds of layer whose results this process has checked."""
 
@@ -74,9 +74,10 @@ class _Training(_Swappable):
             loss.backward()
             optimizer.step()
 
-        run = _captured(torch, step) if launch == ("graph",) and not libraries.rehearsing else step
-        steps = back_to_back(run, torch.cuda.synchronize)
-        seconds = seconds_per_call(lambda calls: steps(_STEPS * calls)) / _STEPS
+        if launch == ("graph",) and not libraries.rehearsing:
+            seconds = _seconds(torch, _captured(torch, step), between_waits=1)
+        else:
+            seconds = _seconds(torch, step, between_waits=3)
         if not all(each.isfinite().all() for each in model.parameters()):
             raise ArithmeticError("training made a parameter that is not finite")
         return seconds
@@ -115,8 +116,7 @@ class _TrainingLayer(_Swappable):
                 result = model(images)
             torch.autograd.grad(result, leaves, result.detach())
 
-        calls = back_to_back(forward_and_backward, torch.cuda.synchronize)
-        return seconds_per_call(calls) / self.LAYERS
+        return _seconds(torch, forward_and_backward, between_waits=5) / self.LAYERS
 
 
 class TrainingLayer(_TrainingLayer):
@@ -132,6 +132,13 @@ class TrainingLayer(_TrainingLayer):
 class TrainingLayerPeers(_TrainingLayer):
     params: ClassVar = [*TrainingLayer.params[:-1], ["cudnn"]]
     param_names: ClassVar = ["case", "mode", "peer"]
+
+
+def _seconds(torch: Any, step: Call, between_waits: int) -> float:
+    """With several steps between two waits, the host runs ahead of the GPU, as in training."""
+    steps = back_to_back(step, torch.cuda.synchronize)
+    steps(0 if libraries.rehearsing else _WARM_UP_STEPS)()
+    return seconds_per_call(lambda calls: steps(between_waits * calls)) / between_waits
 
 
 def _autocast(torch: Any, mode: str) -> Any:

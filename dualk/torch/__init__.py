@@ -1,7 +1,7 @@
 """PyTorch's convolutions and their layers, on dualk's kernels.
 
-A call goes `modules` → `functional` → `eager` or `library` → `kernels` → `launching`. Start with
-`convolution`, which says what they pass to each other.
+A call goes `modules` → `functional` → `eager` or `library` → `launching`, which runs the `steps`
+that `kernels` describes. Start with `convolution`, which has the terms that they share.
 """
 
 from dualk.torch import batching, derivatives

@@ -22,6 +22,7 @@ from torch import Tensor
 Role = Literal["x", "w", "y"]
 OPERANDS: dict[Role, tuple[Role, Role]] = {"y": ("x", "w"), "x": ("y", "w"), "w": ("y", "x")}
 FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
+AUTOCAST_FLOATS = FLOATS[:3]
 
 
 class Convolution(NamedTuple):
@@ -41,8 +42,7 @@ class Convolution(NamedTuple):
 
     def giving(self, role: Role, like: Tensor) -> Convolution:
         """The function of the same layer that gives another role, in the form of a tensor."""
-        shape = like.shape
-        return Convolution(role, shape[2:], is_channels_last(shape, like.stride()), *self[3:])
+        return Convolution(role, like.shape[2:], is_channels_last(like), *self[3:])
 
     def empty_result(self, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
         """Check the operands, and allocate the result. They may be fake, with symbolic sizes."""
@@ -77,11 +77,12 @@ def check_alike(tensors: dict[str, Tensor | None]) -> None:
         raise TypeError(f"{lead} is {_name(first.dtype)}; it must be floating-point or complex")
 
 
-def is_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
-    """Whether the strides ascend over channels, columns, rows and batch, with or without gaps.
+def is_channels_last(tensor: Tensor) -> bool:
+    """Whether its strides ascend over channels, columns, rows and batch, with or without gaps.
 
     Where lengths of 1 leave it open, the answer is PyTorch's.
     """
+    shape, strides = tensor.shape, tensor.stride()
     least = strides[1]
     if least == 0:
         return False

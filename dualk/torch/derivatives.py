@@ -15,7 +15,7 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
 from dualk.torch.convolution import OPERANDS, Convolution, Role
-from dualk.torch.library import Rule, call_op, implement
+from dualk.torch.library import call_op, implement
 
 
 def register() -> None:
@@ -35,7 +35,6 @@ def is_in_forward_mode() -> bool:
 
 
 def differentiate(
-    convolve: Rule,
     convolution: Convolution,
     grad: Tensor,
     first: Tensor,
@@ -46,17 +45,16 @@ def differentiate(
     roles = OPERANDS[convolution.result]
     known = {roles[0]: first, roles[1]: second, convolution.result: grad}
 
-    def gradient_of(role: Role) -> Tensor:
+    def gradient_of(role: Role | None) -> Tensor:
+        if role is None:
+            return grad.sum((0, 2, 3))
         one, other = OPERANDS[role]
-        return convolve(convolution.giving(role, known[role]), known[one], known[other], None)
+        return call_op(convolution.giving(role, known[role]), known[one], known[other], None)
 
     # The backward pass keeps the forward's dtype, even if it is called under autocast.
     with torch._C._DisableAutocast():
-        return [
-            gradient_of(roles[0]) if wanted[0] else None,
-            gradient_of(roles[1]) if wanted[1] else None,
-            grad.sum((0, 2, 3)) if wanted[2] else None,
-        ]
+        pairs = zip((*roles, None), wanted, strict=False)
+        return [gradient_of(role) if is_wanted else None for role, is_wanted in pairs]
 
 
 class DualkConvolutionOp(torch.autograd.Function):
@@ -84,7 +82,7 @@ class DualkConvolutionOp(torch.autograd.Function):
         if grad is None:
             return (None,) * 5
         (first, second), wanted = ctx.saved_tensors, ctx.needs_input_grad
-        return *differentiate(call_op, ctx.convolution, grad, first, second, wanted), None, None
+        return *differentiate(ctx.convolution, grad, first, second, wanted), None, None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor:

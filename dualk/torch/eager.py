@@ -1,11 +1,12 @@
 """The lean path, which plain tensors take when nothing traces or transforms them.
 
 It leaves out the dispatcher, whose trips to Python and back take longer than the launches, and
-computes a layer's three gradients with one plan.
+makes one series of steps of a layer's casts and gradients.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -15,9 +16,11 @@ from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet, _dispatch_keys, _dispatch_tls_local_include_set
 
 from dualk.torch import kernels
-from dualk.torch.convolution import Convolution
 from dualk.torch.derivatives import bare_apply, differentiate, is_in_forward_mode
-from dualk.torch.library import call_op
+from dualk.torch.launching import run
+from dualk.torch.library import autocast
+from dualk.torch.options import Options, convolution_for, frozen
+from dualk.torch.steps import Steps
 
 _PLAIN_KEYS = [
     *(kind + device for kind in ("", "Autograd", "Autocast") for device in ("CPU", "CUDA")),
@@ -30,47 +33,56 @@ _OTHER_KEYS = ~reduce(
 
 
 def are_plain(first: Tensor, second: Tensor, third: Tensor | None) -> bool:
-    """Whether the dispatcher would add nothing but reverse-mode autograd and autocast.
+    """Whether they are real, and the dispatcher would add only reverse-mode autograd and autocast.
 
     Each mode, transform and kind of tensor that needs more has a dispatch key of its own.
     """
-    if torch.compiler.is_dynamo_compiling() or is_in_forward_mode():
-        return False
     keys = _dispatch_tls_local_include_set().raw_repr()
     keys |= _dispatch_keys(first).raw_repr() | _dispatch_keys(second).raw_repr()
     if third is not None:
         keys |= _dispatch_keys(third).raw_repr()
-    return not keys & _OTHER_KEYS
+    return not (keys & _OTHER_KEYS or first.is_complex() or is_in_forward_mode())
 
 
-def convolve(
-    convolution: Convolution, first: Tensor, second: Tensor, bias: Tensor | None
-) -> Tensor:
-    """The result of a convolution of plain tensors, with autograd."""
+def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, options: Options) -> Tensor:
+    """A layer's result for a batch of images, where the tensors are plain."""
+    if list in map(type, options):
+        options = tuple(map(frozen, options))
+    describe = kernels.forward
+    if torch.is_autocast_enabled(device_type := "cuda" if input.is_cuda else "cpu"):
+        input = autocast(input, dtype := torch.get_autocast_dtype(device_type))
+        if input.dtype == dtype:
+            describe = kernels.autocast_forward
+    tensors = (input, weight) if bias is None else (input, weight, bias)
     if torch.is_grad_enabled():
-        return _apply(first, second, bias, convolution)
-    return kernels.compute(convolution, first, second, bias)
+        return _apply(describe, options, *tensors)
+    return run(describe, options, *tensors)[0]
 
 
 class DualkConvolution(torch.autograd.Function):
+    """A layer's node in the autograd graph. Its tensors are the input, the weight and any bias."""
+
     @staticmethod
     def forward(
-        ctx: Any, first: Tensor, second: Tensor, bias: Tensor | None, convolution: Convolution
+        ctx: Any, describe: Callable[..., Steps], options: Options, *tensors: Tensor
     ) -> Tensor:
-        ctx.save_for_backward(first, second)
-        ctx.convolution = convolution
-        return kernels.compute(convolution, first, second, bias)
+        ctx.save_for_backward(tensors[0], tensors[1])
+        ctx.options = options
+        return run(describe, options, *tensors)[0]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        # A checkpoint gives them only once.
-        first, second = ctx.saved_tensors
-        convolution, wanted = ctx.convolution, ctx.needs_input_grad[:3]
-        is_plain = are_plain(grad, first, second)
-        if is_plain and convolution.result == "y" and not torch.is_grad_enabled():
-            return *kernels.gradients(convolution, grad, first, second, wanted), None
-        rule = convolve if is_plain else call_op
-        return *differentiate(rule, convolution, grad, first, second, wanted), None
+        (input, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        is_watched = torch.is_grad_enabled() or torch.compiler.is_dynamo_compiling()
+        if is_watched or not are_plain(grad, input, weight):
+            convolution = convolution_for(input, weight, ctx.options)
+            operands = input, weight.to(input.dtype)
+            return None, None, *differentiate(convolution, grad, *operands, wanted)
+        gradients = run(kernels.backward, (ctx.options, wanted), grad, input, weight)
+        if False in wanted:
+            found = iter(gradients)
+            return None, None, *[next(found) if is_wanted else None for is_wanted in wanted]
+        return None, None, *gradients
 
 
 _apply = bare_apply(DualkConvolution)

@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
-from dualk.ops.convolution.layer import (
-    PRECISIONS,
-    check_choice,
-    checked_layer,
-    checked_transposed_layer,
-)
 from dualk.torch import eager
-from dualk.torch.convolution import Convolution, is_channels_last
-from dualk.torch.library import Rule, autocast, call_op
+from dualk.torch.library import call_op
+from dualk.torch.options import Options, convolution_for, for_one_row
 
 Lengths = int | Sequence[int]
 
@@ -43,7 +37,8 @@ def conv1d(
     precision : {"full", "tf32"}, default "full"
         As in `conv2d`.
     """
-    return _call(conv1d, 1, input, weight, bias, stride, padding, None, dilation, groups, precision)
+    options = stride, padding, None, dilation, groups, precision
+    return _call(conv1d, 1, input, weight, bias, options)
 
 
 def conv2d(
@@ -66,7 +61,8 @@ def conv2d(
     precision : {"full", "tf32"}, default "full"
         TF32 is used only if this says so, whatever PyTorch's own settings are.
     """
-    return _call(conv2d, 2, input, weight, bias, stride, padding, None, dilation, groups, precision)
+    options = stride, padding, None, dilation, groups, precision
+    return _call(conv2d, 2, input, weight, bias, options)
 
 
 def conv_transpose1d(
@@ -91,7 +87,7 @@ def conv_transpose1d(
         As in `conv2d`.
     """
     options = stride, padding, _given(output_padding), dilation, groups, precision
-    return _call(conv_transpose1d, 1, input, weight, bias, *options)
+    return _call(conv_transpose1d, 1, input, weight, bias, options)
 
 
 def conv_transpose2d(
@@ -116,7 +112,7 @@ def conv_transpose2d(
         As in `conv2d`.
     """
     options = stride, padding, _given(output_padding), dilation, groups, precision
-    return _call(conv_transpose2d, 2, input, weight, bias, *options)
+    return _call(conv_transpose2d, 2, input, weight, bias, options)
 
 
 def _given(output_padding: Lengths) -> Lengths:
@@ -131,9 +127,9 @@ def _call(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    *options: Any,
+    options: Options,
 ) -> Tensor:
-    """A call of one of the four. `options` are `_describe`'s, from `stride` on."""
+    """A call of one of the four."""
     is_compiling = torch.compiler.is_dynamo_compiling()
     if not is_compiling and has_torch_function_variadic(input, weight, bias):
         return _overridden(function, (input, weight, bias), options)
@@ -144,9 +140,10 @@ def _call(
     if bias is not None and not isinstance(bias, Tensor):
         raise TypeError(f"bias must be a Tensor, not {type(bias).__name__}")
     if spatial_axes == 2 and input.ndim == 4:
-        return _convolve(input, weight, bias, options)
+        is_lean = not is_compiling and eager.are_plain(input, weight, bias)
+        return (eager.convolve if is_lean else _through_ops)(input, weight, bias, options)
     if input.ndim == spatial_axes + 1:
-        return _call(function, spatial_axes, input.unsqueeze(0), weight, bias, *options).squeeze(0)
+        return _call(function, spatial_axes, input.unsqueeze(0), weight, bias, options).squeeze(0)
     if input.ndim != spatial_axes + 2:
         axes = "C, L" if spatial_axes == 1 else "C, H, W"
         raise ValueError(f"input must be (N, {axes}) or ({axes}), and has shape {(*input.shape,)}")
@@ -154,11 +151,11 @@ def _call(
         raise ValueError(f"weight must have three axes, and has shape {(*weight.shape,)}")
     # As in PyTorch, the result is contiguous whatever the operands are.
     row, filters = input.contiguous().unsqueeze(2), weight.contiguous().unsqueeze(2)
-    return _convolve(row, filters, bias, _for_one_row(*options)).squeeze(2)
+    return _call(conv2d, 2, row, filters, bias, for_one_row(options)).squeeze(2)
 
 
 def _overridden(
-    function: Callable[..., Tensor], tensors: tuple[Any, ...], options: Sequence[Any]
+    function: Callable[..., Tensor], tensors: tuple[Any, ...], options: Options
 ) -> Tensor:
     """Pass the call to a `__torch_function__`: a subclass's, a mode's or a tracer's."""
     names = "stride", "padding", "output_padding", "dilation", "groups", "precision"
@@ -169,94 +166,16 @@ def _overridden(
     return result
 
 
-def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, options: Sequence[Any]) -> Tensor:
-    """A convolution of a batch of images."""
-    rule: Rule
-    if eager.are_plain(x, w, bias):
-        rule, describe = eager.convolve, _described
-        if list in map(type, options):
-            options = [*map(_frozen, options)]
-        if torch.is_autocast_enabled(device_type := "cuda" if x.is_cuda else "cpu"):
-            x, w, bias = autocast(device_type, x, w, bias)
-    else:
-        rule, describe = call_op, _describe
-        for name, tensor in ("input", x), ("weight", w), ("bias", bias):
-            if tensor is not None and (tensor.layout != torch.strided or tensor.is_nested):
-                raise TypeError(f"{name} must be a plain strided tensor")
-    convolution = describe(x.shape, x.stride(), w.shape, w.stride(), *options)
-    if x.is_complex() and w.dtype == x.dtype and (bias is None or bias.dtype == x.dtype):
-        return _convolve_complex(convolution, x, w, bias)
-    return rule(convolution, x, w, bias)
-
-
-def _convolve_complex(
-    convolution: Convolution, x: Tensor, w: Tensor, bias: Tensor | None
-) -> Tensor:
+def _through_ops(input: Tensor, weight: Tensor, bias: Tensor | None, options: Options) -> Tensor:
+    """A convolution of a batch of images, by the custom ops."""
+    for name, tensor in ("input", input), ("weight", weight), ("bias", bias):
+        if tensor is not None and (tensor.layout != torch.strided or tensor.is_nested):
+            raise TypeError(f"{name} must be a plain strided tensor")
+    convolve = partial(call_op, convolution_for(input, weight, options))
+    if not all(each is None or each.is_complex() for each in (input, weight, bias)):
+        return convolve(input, weight, bias)
     real, imag = (None, None) if bias is None else (bias.real, bias.imag)
     return torch.complex(
-        call_op(convolution, x.real, w.real, real) - call_op(convolution, x.imag, w.imag, None),
-        call_op(convolution, x.real, w.imag, imag) + call_op(convolution, x.imag, w.real, None),
-    )
-
-
-def _describe(
-    x_shape: Sequence[int],
-    x_strides: Sequence[int],
-    w_shape: Sequence[int],
-    w_strides: Sequence[int],
-    stride: Any,
-    padding: Any,
-    output_padding: Any,
-    dilation: Any,
-    groups: int,
-    precision: str,
-) -> Convolution:
-    """Check a call's shapes and options. It is transposed unless `output_padding` is None."""
-    check_choice("precision", precision, PRECISIONS)
-    x, w = tuple(x_shape), tuple(w_shape)
-    stride, padding, extra, dilation = map(_frozen, (stride, padding, output_padding, dilation))
-    if output_padding is None:
-        layer = checked_layer(x, w, stride, padding, dilation, groups)
-    else:
-        layer = checked_transposed_layer(x, w, stride, padding, extra, dilation, groups)
-    return Convolution(
-        "x" if layer.is_transposed else "y",
-        layer.image if layer.is_transposed else layer.output,
-        is_channels_last(x, x_strides) or is_channels_last(w, w_strides),
-        layer.stride,
-        layer.padding,
-        layer.dilation,
-        layer.groups,
-        precision,
-    )
-
-
-_described: Callable[..., Convolution] = lru_cache(maxsize=4096, typed=True)(_describe)
-
-
-def _frozen(option: Any) -> Any:
-    """An option that can be hashed. PyTorch also takes a sequence of one value for both axes."""
-    if not isinstance(option, (tuple, list)):
-        return option
-    return option[0] if len(option) == 1 else tuple(option)
-
-
-def _for_one_row(
-    stride: Any, padding: Any, output_padding: Any, dilation: Any, groups: int, precision: str
-) -> tuple[Any, ...]:
-    """A 1-D layer's options, as those of a 2-D layer on images of one row."""
-
-    def pair(name: str, down: int, option: Any) -> Any:
-        across = _frozen(option)
-        if isinstance(across, tuple):
-            raise ValueError(f"{name} must be one value, not {option!r}")
-        return down, across
-
-    return (
-        pair("stride", 1, stride),
-        padding if isinstance(padding, str) else pair("padding", 0, padding),
-        None if output_padding is None else pair("output_padding", 0, output_padding),
-        pair("dilation", 1, dilation),
-        groups,
-        precision,
+        convolve(input.real, weight.real, real) - convolve(input.imag, weight.imag, None),
+        convolve(input.real, weight.imag, imag) + convolve(input.imag, weight.real, None),
     )

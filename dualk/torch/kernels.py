@@ -1,4 +1,8 @@
-"""Convolutions of plain tensors, as calls of dualk's ops. Autograd knows nothing of them."""
+"""Convolutions of plain tensors, as steps of dualk's ops. Autograd knows nothing of them.
+
+Under autocast a layer's parameters are wider than its input. Their casts are steps too, which
+takes less of the host's time than PyTorch's own do.
+"""
 
 from __future__ import annotations
 
@@ -9,65 +13,111 @@ import torch
 from torch import Tensor
 
 from dualk import ops
-from dualk.torch.convolution import Convolution, check_alike
-from dualk.torch.launching import OpCall, run
+from dualk.torch.convolution import AUTOCAST_FLOATS, Convolution, check_alike
+from dualk.torch.options import Options, convolution_for
+from dualk.torch.steps import Step, Steps
 
 _GRADIENTS = "x", "w", "bias"
 
 
-def compute(convolution: Convolution, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
-    """The result of a convolution."""
-    inputs = (first, second) if bias is None else (first, second, bias)
-    return run(_result_call, convolution, inputs)[0]
-
-
-def gradients(
-    convolution: Convolution, grad_y: Tensor, x: Tensor, w: Tensor, wanted: tuple[bool, ...]
-) -> list[Tensor | None]:
-    """The wanted ones of the gradients of `x`, `w` and the bias, from one plan."""
-    found = iter(run(_gradients_call, (convolution, wanted), (grad_y, x, w)))
-    return [next(found) if is_wanted else None for is_wanted in wanted]
-
-
-def _result_call(
+def result(
     convolution: Convolution, first: Tensor, second: Tensor, bias: Tensor | None = None
-) -> OpCall:
+) -> Steps:
+    """The steps that give a convolution's result."""
     out = convolution.empty_result(first, second, bias)
+    if convolution.result == "w":
+        step = _gradients_step(convolution, first, second, out, (None, out, None))
+    else:
+        step = _layer_step(convolution, first, second, bias, out)
+    return Steps([step], [out])
+
+
+def forward(options: Options, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Steps:
+    """The steps of a layer."""
+    return result(convolution_for(input, weight, options), input, weight, bias)
+
+
+def autocast_forward(
+    options: Options, input: Tensor, weight: Tensor, bias: Tensor | None = None
+) -> Steps:
+    """The steps of a layer whose parameters are cast to its input's dtype."""
+    parameters = [weight] if bias is None else [weight, bias]
+    narrowed = [_like(each, input.dtype) for each in parameters]
+    calls, outputs = forward(options, input, *narrowed)
+    return Steps([*_casts(parameters, narrowed), *calls], outputs)
+
+
+def backward(
+    request: tuple[Options, tuple[bool, ...]], grad: Tensor, input: Tensor, weight: Tensor
+) -> Steps:
+    """The steps that give the wanted ones of the gradients of a layer's input, weight and bias."""
+    options, wanted = request
+    convolution, narrowed = convolution_for(input, weight, options), _like(weight, input.dtype)
+    check_alike({"input": input, "weight": narrowed, "grad_output": grad})
+    likes = input, weight, weight.new_empty(grad.shape[1])
+    outputs = [torch.empty_like(like) for like in compress(likes, wanted)]
+    sums = [_like(each, input.dtype) for each in outputs]
+    found = dict(zip(compress(_GRADIENTS, wanted), sums, strict=True))
+    grad_input, grad_weight, grad_bias = out = tuple(map(found.get, _GRADIENTS))
+    calls = _casts([weight], [narrowed]) if wanted[0] else []
     if convolution.result == "y":
-        x, options = _as_forward(convolution, first, second, out)
-        arguments = {"x": x, "w": second, "bias": bias, "out": out, **options}
-        return OpCall(ops.conv2d, arguments, ("x", "w", "bias"), {"out": out})
-    if convolution.result == "x":
-        options = _as_transposed(convolution, out, second, first)
-        arguments = {"x": first, "w": second, "bias": bias, "out": out, **options}
-        return OpCall(ops.conv2d_transpose, arguments, ("x", "w", "bias"), {"out": out})
-    x, options = _as_forward(convolution, second, out, first)
-    arguments = {"grad_y": first, "x": x, "w": tuple(out.shape), **options}
-    arguments |= {"wrt": ("w",), "out": (None, out, None)}
-    return OpCall(ops.conv2d_backward, arguments, ("grad_y", "x"), {"grad_w": out})
+        calls.append(_gradients_step(convolution, grad, input, narrowed, out))
+    else:
+        # The roles are exchanged: `grad` is the images, and `input` the outputs.
+        if grad_input is not None:
+            inverse = convolution.giving("y", input)
+            calls.append(_layer_step(inverse, grad, narrowed, None, grad_input))
+        if grad_weight is not None:
+            out = None, grad_weight, None
+            calls.append(_gradients_step(convolution, input, grad, narrowed, out))
+        if grad_bias is not None:
+            calls.append(_channel_sums_step(grad, grad_bias))
+    return Steps([*calls, *_casts(sums, outputs)], outputs)
 
 
-def _gradients_call(
-    request: tuple[Convolution, tuple[bool, ...]], grad_y: Tensor, x: Tensor, w: Tensor
-) -> OpCall:
-    convolution, wanted = request
-    check_alike({"input": x, "weight": w, "grad_output": grad_y})
-    out = (
-        torch.empty_like(x) if wanted[0] else None,
-        torch.empty_like(w) if wanted[1] else None,
-        w.new_empty(len(w)) if wanted[2] else None,
-    )
-    _, options = _as_forward(convolution, x, w, grad_y)
-    wrt = tuple(compress(_GRADIENTS, wanted))
-    arguments = {"grad_y": grad_y, "x": x, "w": w, "wrt": wrt, "out": out, **options}
-    named = zip(_GRADIENTS, out, strict=True)
-    outputs = {f"grad_{name}": each for name, each in named if each is not None}
-    return OpCall(ops.conv2d_backward, arguments, ("grad_y", "x", "w"), outputs)
+def _like(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Room for a tensor in another dtype; or itself, if autocast would leave it."""
+    is_cast = tensor.dtype != dtype and tensor.dtype in AUTOCAST_FLOATS
+    return torch.empty_like(tensor, dtype=dtype) if is_cast else tensor
 
 
-def _as_forward(
-    convolution: Convolution, x: Tensor, w: Tensor, y: Tensor
-) -> tuple[Tensor, dict[str, Any]]:
+def _casts(sources: list[Tensor], targets: list[Tensor]) -> list[Step]:
+    return [
+        Step(ops.copy, {"src": source, "dst": target}, {"a": source, "dst": target})
+        for source, target in zip(sources, targets, strict=True)
+        if source is not target
+    ]
+
+
+def _layer_step(
+    convolution: Convolution, input: Tensor, w: Tensor, bias: Tensor | None, out: Tensor
+) -> Step:
+    tensors = {"x": input, "w": w, "bias": bias, "out": out}
+    if convolution.result == "y":
+        return Step(ops.conv2d, tensors | _as_forward(convolution, input, w, out), tensors)
+    return Step(ops.conv2d_transpose, tensors | _as_transposed(convolution, out, w, input), tensors)
+
+
+def _gradients_step(
+    convolution: Convolution, y: Tensor, x: Tensor, w: Tensor, out: tuple[Tensor | None, ...]
+) -> Step:
+    """`out` has the gradients of `x`, `w` and the bias, with None for those that are not wanted."""
+    named = dict(zip(_GRADIENTS, out, strict=True))
+    wrt = tuple(name for name, each in named.items() if each is not None)
+    inputs = {"grad_y": y, "x": x, "w": w if "x" in wrt else None}
+    arguments = inputs | {"w": w, "wrt": wrt, "out": out} | _as_forward(convolution, x, w, y)
+    return Step(ops.conv2d_backward, arguments, inputs | {f"grad_{n}": named[n] for n in wrt})
+
+
+def _channel_sums_step(grad: Tensor, sums: Tensor) -> Step:
+    """As the bias gradient of a pointwise layer."""
+    batch, channels, *size = grad.shape
+    arguments = {"grad_y": grad, "x": (batch, 1, *size), "w": (channels, 1, 1, 1)}
+    arguments |= {"wrt": ("bias",), "out": (None, None, sums)}
+    return Step(ops.conv2d_backward, arguments, {"grad_y": grad, "grad_bias": sums})
+
+
+def _as_forward(convolution: Convolution, x: Tensor, w: Tensor, y: Tensor) -> dict[str, Any]:
     """The `x` and the options for which `ops.conv2d` gives the shape of `y`.
 
     After a transposed layer's `output_padding`, `x` may be too long for that, and is cropped.
@@ -81,7 +131,7 @@ def _as_forward(
         is_even = span <= length + 2 * before < too_long
         margins.append(before if is_even else (before, max(span - before - length, 0)))
         ends.append(length)
-    return x[:, :, : ends[0], : ends[1]], _options(convolution, tuple(margins))
+    return _options(convolution, tuple(margins)) | {"x": x[:, :, : ends[0], : ends[1]]}
 
 
 def _as_transposed(convolution: Convolution, x: Tensor, w: Tensor, y: Tensor) -> dict[str, Any]:

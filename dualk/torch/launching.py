@@ -1,120 +1,131 @@
-"""Running a call of dualk's on PyTorch's tensors.
+"""Running calls of dualk's ops on PyTorch's tensors.
 
-On CUDA a call is checked and planned once for its layouts. From then on its plan is bound straight
-to the tensors' pointers, to scratch space from PyTorch's allocator and to PyTorch's current stream.
-Nothing waits, so PyTorch can capture it in a graph.
+On CUDA they are checked and planned once for their layouts. From then on their plan is bound
+straight to the tensors' pointers, to scratch space from PyTorch's allocator and to PyTorch's
+current stream. Nothing waits, so PyTorch can capture them in a graph.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
+# Inductor's allocation, which skips the dispatcher. It is on the current device.
+from torch._C._dynamo.guards import _empty_strided_cuda as _empty  # type: ignore[attr-defined]
+
 from dualk.arrays.layout import VECTOR_BYTES
-from dualk.dispatch import Op, Plan
+from dualk.dispatch import Plan
 from dualk.dispatch.op import plan_caches
-from dualk.dispatch.plans import Scalar, WholeCall
 from dualk.runtime import pool, recorder
+from dualk.runtime.device import Command
 from dualk.runtime.lru import LruCache
 from dualk.runtime.memory import NULL, Block, DevicePointer
+from dualk.torch.steps import Steps, joined_plan
 
+Place = tuple[int, ...]
+"""The addresses of a call's inputs, outputs and scratch space."""
 
-class OpCall(NamedTuple):
-    """A call of one of dualk's ops, with its outputs allocated."""
-
-    function: Callable[..., Any]
-    arguments: dict[str, Any]
-    inputs: Sequence[str]
-    """The names by which its plan knows the input tensors, in their order."""
-    outputs: dict[str, Tensor]
-    """By such names."""
-
-
-class _PlannedCall:
-    """A call's plan, for any tensors of the same layouts."""
-
-    def __init__(self, call: OpCall, inputs: Sequence[Tensor]):
-        with recorder.paused(), torch.no_grad():
-            prepared = Op.call_of(call.function, **call.arguments)
-            self.plan = plan = prepared.plan()
-            prepared.stage.write_back()
-        for table in plan.tables:
-            # dualk does not see PyTorch's streams, so it must wait before it reuses the memory.
-            plan.device.pool.export(table, None)
-        names = [*call.inputs[: len(inputs)], *call.outputs]
-        self._values = plan.values_for(prepared.call.arguments)
-        self._sources = [
-            (position, names.index(each[0]))
-            for position, each in enumerate(plan.inputs)
-            if not isinstance(each, Scalar | WholeCall)
-        ]
-        """Which of the plan's inputs is the pointer of which tensor."""
-        self._outputs = [(each.shape, each.stride()) for each in call.outputs.values()]
-        self._scratch_length = -(-plan.scratch_bytes // inputs[0].itemsize)
-
-    def run(self, like: Tensor, addresses: list[int]) -> list[Tensor]:
-        """The outputs, for inputs at these addresses. `like` is one of those."""
-        plan, values, workspace = self.plan, self._values.copy(), None
-        outputs = [like.new_empty_strided(*layout) for layout in self._outputs]
-        addresses += map(Tensor.data_ptr, outputs)
-        for position, tensor in self._sources:
-            values[position] = DevicePointer(NULL.buffer, addresses[tensor])
-        if self._scratch_length:
-            # Once this is dropped, only later work on the same stream gets its memory.
-            scratch = like.new_empty(self._scratch_length)
-            workspace = Block(DevicePointer(NULL.buffer, scratch.data_ptr()), plan.scratch_bytes)
-        stream, is_captured = _stream_of(like)
-        if is_captured:
-            _captured_plans.add(plan)
-        plan.device.submit_unordered(plan.bind(values, workspace), stream, is_captured)
-        return outputs
-
-
-_planned_calls: LruCache[_PlannedCall] = LruCache(max_entries=4096, max_bytes=2 << 30)
-"""A training step comes round to each of its layers in turn, so all of them must fit."""
-_captured_plans: set[Plan] = set()
-"""A graph reads their tables at each replay, and nothing says when it is gone."""
-
-plan_caches.append(_planned_calls)
-pool.cache_clearers.append(torch.cuda.empty_cache)
-
-
-def run(
-    describe: Callable[..., OpCall], options: Hashable, inputs: Sequence[Tensor]
-) -> list[Tensor]:
-    """The outputs of the call `describe(options, *inputs)`, which may depend on layouts alone."""
-    first = inputs[0]
-    if not _is_on_gpu(first):
-        with recorder.paused(), torch.no_grad():
-            call = describe(options, *inputs)
-            call.function(**call.arguments)
-        return [*call.outputs.values()]
-    key: tuple[Hashable, ...] = (options,)
-    addresses = []
-    for each in inputs:
-        addresses.append(address := each.data_ptr())
-        key += each.shape, each.stride(), each.dtype, each.get_device(), address % VECTOR_BYTES
-    planned = _planned_calls.get(key)
-    if planned is None:
-        if _stream_of(first)[1]:
-            raise RuntimeError(
-                "dualk cannot plan a convolution while a CUDA graph is captured; "
-                "run the step once first, on tensors of the same shapes and strides"
-            )
-        planned = _PlannedCall(describe(options, *inputs), inputs)
-        _planned_calls.put(key, planned, planned.plan.table_bytes)
-    return planned.run(first, addresses)
-
+_RUNS_BEFORE_A_GRAPH = 3
+_MOST_PLACES = 256
+"""For one set of layouts, which many of a network's layers may share."""
 
 _is_on_gpu = attrgetter("is_cuda")
 
 
-def _stream_of(tensor: Tensor) -> tuple[int, bool]:
-    """The handle of PyTorch's current stream on a tensor's GPU, and whether that is captured."""
-    stream = torch._C._cuda_getCurrentRawStream(tensor.get_device())
+class _Launcher:
+    """The plan of some steps, for any tensors of the layouts that it was made for.
+
+    A loop's tensors lie where those of its last pass did. So the launches on memory that comes
+    again become a CUDA graph, which the host starts with one call.
+    """
+
+    def __init__(self, steps: Steps, inputs: Sequence[Tensor]):
+        self.plan = plan = joined_plan(steps, inputs)
+        for table in plan.tables:
+            # dualk does not see PyTorch's streams, so it must wait before it reuses this memory.
+            plan.device.pool.export(table, None)
+        self._operands = [int(each[0]) for each in cast(list[tuple[str, int]], plan.inputs)]
+        self._layouts = [(tuple(each.shape), each.stride(), each.dtype) for each in steps.outputs]
+        """Of the outputs, and then of the scratch space."""
+        self._outputs = slice(len(self._layouts))
+        if plan.scratch_bytes:
+            self._layouts.append(((plan.scratch_bytes,), (1,), torch.uint8))
+        self._runs: dict[Place, int] = {}
+        self._graphs: dict[Place, Command] = {}
+
+    def run(self, addresses: list[int], stream: int, is_captured: bool) -> list[Tensor]:
+        """The outputs, for inputs at these addresses."""
+        # The scratch space is dropped at once: only later work on this stream can get its memory.
+        tensors = []
+        for layout in self._layouts:
+            tensors.append(tensor := _empty(*layout))
+            addresses.append(tensor.data_ptr())
+        place = tuple(addresses)
+        if is_captured:
+            _captured.add(self.plan)
+            command = self._bind(place)
+        else:
+            command = self._graphs.get(place) or self._command_for(place)
+        self.plan.device.submit_unordered(command, stream, is_captured)
+        return tensors[self._outputs]
+
+    def _command_for(self, place: Place) -> Command:
+        for known in self._runs, self._graphs:
+            if len(known) > _MOST_PLACES:
+                known.clear()
+        runs = self._runs[place] = self._runs.get(place, 0) + 1
+        command = self._bind(place)
+        if runs >= _RUNS_BEFORE_A_GRAPH:
+            command = self._graphs[place] = self.plan.device.capture(command)
+        return command
+
+    def _bind(self, place: Place) -> Command:
+        buffer = NULL.buffer
+        pointers = [DevicePointer(buffer, place[number]) for number in self._operands]
+        workspace = Block(DevicePointer(buffer, place[-1]), self.plan.scratch_bytes)
+        return self.plan.bind(pointers, workspace)
+
+
+_launchers: LruCache[_Launcher] = LruCache(max_entries=4096, max_bytes=2 << 30)
+"""A training step comes round to each of its layers in turn, so all of them must fit."""
+_captured: set[Plan] = set()
+"""PyTorch's graphs read their tables at each replay, and nothing says when those are gone."""
+
+plan_caches.append(_launchers)
+pool.cache_clearers.append(torch.cuda.empty_cache)
+
+
+def run(describe: Callable[..., Steps], options: Hashable, *inputs: Tensor) -> list[Tensor]:
+    """The outputs of `describe(options, *inputs)`, which may depend on the layouts alone."""
+    if not _is_on_gpu(inputs[0]):
+        with recorder.paused(), torch.no_grad():
+            return describe(options, *inputs).run()
+    gpu = inputs[0].get_device()
+    if gpu != torch._C._cuda_getDevice():
+        with torch.cuda.device(gpu):
+            return run(describe, options, *inputs)
+    stream = torch._C._cuda_getCurrentRawStream(gpu)
     # The default stream cannot be captured.
-    return stream, stream != 0 and torch.cuda.is_current_stream_capturing()
+    is_captured = stream != 0 and torch.cuda.is_current_stream_capturing()
+    key: tuple[Any, ...] = describe, options
+    addresses = []
+    for each in inputs:
+        addresses.append(address := each.data_ptr())
+        key += each.shape, each.stride(), each.dtype, each.get_device(), address % VECTOR_BYTES
+    launcher = _launchers.get(key)
+    if launcher is None:
+        if is_captured:
+            raise RuntimeError(
+                "dualk cannot plan a convolution while a CUDA graph is captured; "
+                "run the step once first, on tensors of the same shapes and strides"
+            )
+        # One tensor may be given twice, and next time it may not.
+        distinct = [each.detach() for each in inputs]
+        with recorder.paused():
+            launcher = _Launcher(describe(options, *distinct), distinct)
+        _launchers.put(key, launcher, launcher.plan.table_bytes)
+    return launcher.run(addresses, stream, is_captured)

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import register_flop_formula
 
-from dualk.torch import kernels
-from dualk.torch.convolution import OPERANDS, Convolution, Role
+from dualk.torch import kernels, launching
+from dualk.torch.convolution import AUTOCAST_FLOATS, OPERANDS, Convolution, Role
 
 Rule = Callable[[Convolution, Tensor, Tensor, Tensor | None], Tensor]
 """One way to get a convolution's result from its two operands and its bias."""
@@ -23,7 +23,6 @@ _OPTIONS = (
     "SymInt[2] size, bool channels_last, int[2] stride, SymInt[2] padding, int[2] dilation, "
     "int groups, str precision"
 )
-_NARROWED = torch.float16, torch.bfloat16, torch.float32
 
 
 def _define(result: Role) -> Any:
@@ -56,15 +55,10 @@ def implement(dispatch_key: str, rule: Rule) -> None:
         LIBRARY.impl(name, _as_kernel(rule, result), dispatch_key)
 
 
-def autocast(device_type: str, *tensors: Any) -> list[Any]:
-    """The tensors, or Nones, as PyTorch's autocast would give them to a convolution."""
-    dtype = torch.get_autocast_dtype(device_type)
-    return [
-        each.to(dtype=dtype)
-        if each is not None and each.dtype != dtype and each.dtype in _NARROWED
-        else each
-        for each in tensors
-    ]
+def autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """A tensor as PyTorch's autocast to `dtype` gives it to a convolution."""
+    is_cast = tensor.dtype != dtype and tensor.dtype in AUTOCAST_FLOATS
+    return tensor.to(dtype) if is_cast else tensor
 
 
 def _as_kernel(rule: Rule, result: Role) -> Callable[..., Tensor]:
@@ -74,8 +68,16 @@ def _as_kernel(rule: Rule, result: Role) -> Callable[..., Tensor]:
     return kernel
 
 
+def _compute(
+    convolution: Convolution, first: Tensor, second: Tensor, bias: Tensor | None
+) -> Tensor:
+    inputs = (first, second) if bias is None else (first, second, bias)
+    return launching.run(kernels.result, convolution, *inputs)[0]
+
+
 def _under_autocast(device_type: str, convolution: Convolution, *tensors: Any) -> Tensor:
-    cast = autocast(device_type, *tensors)
+    dtype = torch.get_autocast_dtype(device_type)
+    cast: list[Any] = [None if each is None else autocast(each, dtype) for each in tensors]
     with torch._C._DisableAutocast():
         return call_op(convolution, *cast)
 
@@ -87,7 +89,7 @@ def _flops(
     return 2 * math.prod(shapes["y"]) * math.prod(shapes["w"][1:])
 
 
-implement("CompositeExplicitAutograd", kernels.compute)
+implement("CompositeExplicitAutograd", _compute)
 implement("AutocastCPU", partial(_under_autocast, "cpu"))
 implement("AutocastCUDA", partial(_under_autocast, "cuda"))
 for _result, _op in OPS.items():

@@ -22,9 +22,9 @@ each_layer = pytest.mark.parametrize(
 
 def run_on_dualk(layer, name):
     x = torch.randn(1, 2, *[5] * int(name[-2]))
-    with mock.patch.object(kernels, "compute", wraps=kernels.compute) as compute:
+    with mock.patch.object(kernels, "result", wraps=kernels.result) as result:
         layer(x)
-    assert compute.call_args.args[0].precision == layer.precision
+    assert result.call_args.args[0].precision == layer.precision
     return x
 
 

@@ -114,4 +114,4 @@ def test_compiled_with_cuda_graphs(gpu):
         torch.compiler.cudagraph_mark_step_begin()
         assert_stands_in(model, torch.randn(SHAPE, device=gpu), ours=compiled)
     assert counters["inductor"]["cudagraph_skips"] == skips
-    assert dualk.torch.launching._captured_plans
+    assert dualk.torch.launching._captured

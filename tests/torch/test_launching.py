@@ -1,5 +1,6 @@
 """The binding of plans to tensors, with no GPU: CPU tensors pass for those of a stand-in."""
 
+import sys
 import weakref
 from functools import partial
 
@@ -7,42 +8,53 @@ import numpy as np
 import pytest
 import torch
 
+import dualk.torch
 from dualk import Op, ops
 from dualk.arrays.layout import view_of_address
 from dualk.dispatch import Operand, Plan, Variant, forget_plans
 from dualk.runtime import discovery
 from dualk.runtime.host import NumpyDevice
 from dualk.torch import launching
-from tests.torch.helpers import assert_stands_in, converted, down_and_up
+from tests.torch.helpers import assert_stands_in, converted, down_and_up, output_and_gradients
 
 SHAPE = 2, 4, 5, 6
 SCRATCH_BYTES = 1001
 
 
 class StandIn(NumpyDevice):
-    """Its plans run the references, on what they know of the operands: pointers and layouts."""
+    """Its plans run the references, on what kernels know of the operands: pointers and layouts."""
 
     backend = name = "stand-in"
 
     def __init__(self):
         super().__init__()
-        self.plans, self.is_captured = [], False
+        self.plans, self.frames, self.graphs, self.is_captured = [], [], 0, False
 
     def submit_unordered(self, command, stream, is_captured):
         command(stream)
 
+    def capture(self, command):
+        self.graphs += 1
+        return command
+
     def plan(self, op, problem, device):
-        layouts = {name: each for name, each in problem._asdict().items() if hasattr(each, "dtype")}
+        fields = problem._asdict()
+        if op.name == "copy":
+            fields = {"dst": problem.dst, "a": problem.sources[0]}
+        layouts = {name: each for name, each in fields.items() if hasattr(each, "misalignment")}
 
         def run(scratch, pointers, stream):
             view_of_address(scratch.address, (SCRATCH_BYTES,), (1,), np.dtype("u1"))[...] = 255
-            arguments = problem._asdict() | ({"alpha": 1, "beta": 0} if "grad_y" in layouts else {})
+            arrays = {}
             for (name, layout), (_, address) in zip(layouts.items(), pointers, strict=True):
                 itemsize = layout.dtype.itemsize
                 assert address % 16 == layout.misalignment * itemsize
                 strides = tuple(step * itemsize for step in layout.strides)
-                arguments[name] = view_of_address(address, layout.shape, strides, layout.dtype)
-            op.reference(**arguments)
+                arrays[name] = view_of_address(address, layout.shape, strides, layout.dtype)
+            if op.name == "copy":
+                arrays["dst"][...] = arrays["a"]
+            else:
+                op.reference(**fields | arrays | ({"alpha": 1, "beta": 0} if "y" in fields else {}))
 
         plan = Plan(device)
         plan.call(
@@ -51,21 +63,26 @@ class StandIn(NumpyDevice):
             plan.scratch(SCRATCH_BYTES, np.uint8),
             *(Operand(name, layout.dtype) for name, layout in layouts.items()),
         )
-        self.plans.append(weakref.ref(plan))
+        # A plan's launches hold its kernels and its tables.
+        self.plans.append(weakref.ref(plan.launches[0].kernel))
         return plan
 
 
 @pytest.fixture
 def stand_in(monkeypatch):
     device = StandIn()
-    for op in map(Op.of, (ops.conv2d, ops.conv2d_backward, ops.conv2d_transpose)):
+    for op in map(Op.of, (ops.conv2d, ops.conv2d_backward, ops.conv2d_transpose, ops.copy)):
         variants = [Variant("reference", partial(device.plan, op))]
         monkeypatch.setitem(op._loaders, device.backend, variants.copy)
     monkeypatch.delenv("DUALK_DEVICE", raising=False)
     monkeypatch.setattr(discovery, "_best", lambda: device)
     monkeypatch.setattr(launching, "_is_on_gpu", lambda tensor: True)
-    monkeypatch.setattr(launching, "_stream_of", lambda tensor: (0, device.is_captured))
-    monkeypatch.setattr(launching, "_captured_plans", set())
+    monkeypatch.setattr(launching, "_empty", torch._C._dynamo.guards._empty_strided_cpu)
+    monkeypatch.setattr(launching, "_captured", set())
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: -1, raising=False)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: 7, raising=False)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: device.is_captured)
+    torch.manual_seed(0)
     yield device
     forget_plans()
 
@@ -75,16 +92,50 @@ def test_a_plan_serves_all_tensors_of_its_layouts(stand_in):
     ours = converted(model)
     for start in 0, 4, 40:
         assert_stands_in(model, memory[start:][:240].view(SHAPE), ours=ours)
-        assert len(stand_in.plans) == 5
+        assert len(stand_in.plans) == 6
     for x in memory[1:241].view(SHAPE), memory[:240].view(2, 4, 6, 5).mT:
         assert_stands_in(model, x, ours=ours)
 
 
-def test_a_plan_keeps_no_tensor(stand_in):
+def test_a_tensor_that_was_given_twice(stand_in):
+    x, w = torch.randn(2, 2, 2, 3, 3)
+    for operands in (x, x), (x, w):
+        torch.testing.assert_close(dualk.torch.conv2d(*operands), torch.conv2d(*operands))
+
+
+@pytest.mark.parametrize("frozen", [None, "0.weight", "0.bias", "2.weight"])
+def test_casts_are_steps_in_the_scratch_space(stand_in, frozen):
+    def gradients(model):
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad_(name != frozen)
+        with torch.autocast("cpu", torch.bfloat16):
+            model(x).float().sin().sum().backward()
+        return [parameter.grad for parameter in model.parameters()]
+
+    model, x = down_and_up(), torch.randn(SHAPE)
+    torch.testing.assert_close(gradients(converted(model)), gradients(model), rtol=0.03, atol=0.1)
+
+
+def test_memory_that_comes_again_gets_a_graph(stand_in, monkeypatch):
+    places = {}
+    empty = launching._empty
+    monkeypatch.setattr(launching, "_empty", lambda *form: places.setdefault(form, empty(*form)))
+    images, w = torch.randn(2, *SHAPE), torch.randn(3, 4, 2, 2)
+    for x in [*images] * 5:
+        torch.testing.assert_close(dualk.torch.conv2d(x.normal_(), w).clone(), torch.conv2d(x, w))
+    assert stand_in.graphs == 2
+
+
+def test_no_tensor_is_kept_though_a_compiler_keeps_its_frames(stand_in, monkeypatch):
+    load = Plan.load
+    monkeypatch.setattr(
+        Plan, "load", lambda plan: (stand_in.frames.append(sys._getframe()), load(plan))
+    )
     x = torch.randn(SHAPE)
-    y = converted(down_and_up())(x)
+    y, *_ = output_and_gradients(converted(down_and_up()), x)
     storages = [weakref.ref(each.untyped_storage()) for each in (x, y)]
     del x, y
+    assert stand_in.frames
     assert [storage() for storage in storages] == [None, None]
 
 

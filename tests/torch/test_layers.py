@@ -124,7 +124,7 @@ def test_the_memory_format_is_the_one_that_pytorch_sees():
         dense = torch.empty(lengths), torch.empty(lengths, memory_format=torch.channels_last)
         for x in *dense, dense[0].mT, dense[1][:, :2, :2], torch.empty(()).expand(lengths):
             expected = suggest_memory_format(x) == torch.channels_last
-            assert is_channels_last(x.shape, x.stride()) == expected
+            assert is_channels_last(x) == expected
 
 
 @pytest.mark.parametrize(

@@ -113,13 +113,16 @@ def test_flops():
 
 
 def test_distributed_data_parallel():
-    distributed = torch.distributed
+    def gradients(model):
+        for _ in range(2):
+            model(x).sin().sum().backward()
+        return [parameter.grad for parameter in model.parameters()]
+
+    distributed, model, x = torch.distributed, down_and_up(), torch.randn(2, 4, 5, 5)
     distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
     try:
-        model, x = down_and_up(), torch.randn(2, 4, 5, 5)
-        ours = nn.parallel.DistributedDataParallel(converted(model))
-        for each in ours, model, ours, model:
-            each(x).sin().sum().backward()
-        torch.testing.assert_close(*([p.grad for p in m.parameters()] for m in (ours, model)))
+        # The wrapper must go before its group: Gloo can deadlock if it is the last to hold that.
+        actual = gradients(nn.parallel.DistributedDataParallel(converted(model)))
     finally:
         distributed.destroy_process_group()
+    torch.testing.assert_close(actual, gradients(model))
