@@ -33,9 +33,6 @@ class Host:
             for op in operators:
                 op.init_signals(mirror)
 
-    def __contains__(self, op: Operator) -> bool:
-        return op in self._steps
-
     def reset(self) -> None:
         for mirror in self._mirrors:
             for signal in mirror:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -158,13 +157,13 @@ class Probes:
 class Data(SimulationData):
     """`Simulator.data`: what was built for each object, and each probe's samples."""
 
-    def __init__(self, built: dict[Any, Any], samples: Sequence[Samples], is_batched: bool):
+    def __init__(self, built: dict[Any, Any], probes: Probes, is_batched: bool):
         super().__init__(built)
-        self.samples = samples
-        self.probes: Probes | None = None
+        self.samples = probes.samples
+        self.probes: Probes | None = probes
         """While the simulator is open, these may have more samples on the device."""
         self._is_batched = is_batched
-        self._samples_of = {probe: each for each in samples for probe in each.places}
+        self._samples_of = {probe: each for each in self.samples for probe in each.places}
 
     def __getitem__(self, key: Any) -> Any:
         if key not in self._samples_of:

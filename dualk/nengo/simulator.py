@@ -54,6 +54,9 @@ class Simulator(nengo.Simulator):
     (100, 1)
     """
 
+    closed = True
+    """Until it is built."""
+
     def __init__(
         self,
         network: nengo.Network | None,
@@ -68,7 +71,6 @@ class Simulator(nengo.Simulator):
         minibatch_size: int | None = None,
         precompute: bool = True,
     ):
-        self.closed = True
         self.device = dualk.device(device)
         self.dtype = _checked_dtype(dtype, self.device)
         self.minibatch_size = None if minibatch_size is None else operator.index(minibatch_size)
@@ -88,7 +90,7 @@ class Simulator(nengo.Simulator):
     @property
     def n_steps(self) -> int:
         """How many steps have run."""
-        return self._engine.n_steps if self._engine else self._final_steps
+        return self._engine.state.n_steps if self._engine else self._final_steps
 
     @property
     def time(self) -> float:
@@ -119,7 +121,7 @@ class Simulator(nengo.Simulator):
         """Free the device's memory. `data` stays."""
         try:
             if self._engine:
-                self._final_steps = self._engine.n_steps
+                self._final_steps = self._engine.state.n_steps
                 self._engine.close()
         finally:
             self._engine = self.data.probes = None
@@ -168,7 +170,7 @@ class Simulator(nengo.Simulator):
         try:
             with progress:
                 engine.run(steps, fed, report)
-                engine.probes.download()
+                engine.state.probes.download()
                 self.device.synchronize()
         finally:
             bar.update(progress)
@@ -182,7 +184,7 @@ class Simulator(nengo.Simulator):
         if not self._engine:
             # A closed simulator is only its data, and loads where there is no such device.
             return {**vars(self), "device": None}
-        self._engine.probes.download()
+        self._engine.state.probes.download()
         names = [
             "seed",
             "model",
@@ -214,8 +216,7 @@ class Simulator(nengo.Simulator):
         self._engine = engine = Engine(self.model, self.step_order, self.dg, self.signals, *options)
         self.signals: Any = engine.signals
         self.host_operators = engine.host_operators
-        self.data = Data(self.model.params, engine.probes.samples, self.minibatch_size is not None)
-        self.data.probes = engine.probes
+        self.data = Data(self.model.params, engine.state.probes, self.minibatch_size is not None)
         return engine
 
     def _open_engine(self) -> Engine:

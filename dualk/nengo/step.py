@@ -12,9 +12,7 @@ import dualk
 from dualk.nengo import learning, linear, neurons, processes
 from dualk.nengo.feed import Feed, Source
 from dualk.nengo.forms import Context, Form, inherited
-from dualk.nengo.host import Host
-from dualk.nengo.memory import Memory
-from dualk.nengo.probes import Probes
+from dualk.nengo.state import State
 
 _FORMS = {**linear.FORMS, **neurons.FORMS, **processes.FORMS, **learning.FORMS}
 
@@ -63,11 +61,10 @@ class Step:
         operators: Sequence[Operator],
         forms: Mapping[Operator, Form],
         fed: Iterable[Signal],
-        memory: Memory,
-        host: Host,
-        probes: Probes,
+        state: State,
         dt: float,
     ):
+        memory, host, probes = state.memory, state.host, state.probes
         arrays = {signal: Source(signal.shape, is_shared=False) for signal in fed}
         operators = [op for op in operators if arrays.keys().isdisjoint(op.sets)]
         sources: dict[Hashable, Source] = {
@@ -75,7 +72,7 @@ class Step:
         }
         self.feed = Feed(sources | arrays, memory)
         self.has_host_operators = any(op not in forms for op in operators)
-        context = Context(memory, self.feed, dt)
+        context = Context(memory, self.feed, float(dt))
         with dualk.record(memory.device) as self.recording:
             probes.record_start()
             for signal in arrays:
