@@ -156,6 +156,15 @@ def test_multi_gemv(gpu, shape):
         assert_close(y.numpy(), wanted, 2 * times * scale * allowed)
 
 
+def test_matmul(gpu):
+    block, b = random("f2", 45, 1000), random("f2", 1000, 12)
+    a = repeated(block, times_for(block), gpu)
+    out = dualk.empty((len(a), 12), a.dtype, device=gpu)
+    ((wanted, allowed),) = expected("matmul", a=block, b=b)
+    for _ in each_variant("matmul", out, np.nan, a=a, b=b, out=out):
+        assert_repeats(out, wanted, allowed)
+
+
 def convolution(direction, x, w, out, scale=1, **options):
     """The op and arguments for a layer that keeps its shape. `x` is its own upstream gradient."""
     options["padding"] = "same"
