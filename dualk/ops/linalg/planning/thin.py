@@ -47,7 +47,7 @@ def _cost(job: Correlation, device: Device) -> float:
     if device.kind == "cpu":
         return elements * (_ELEMENT_ON_A_CPU if columns == 1 else _COLUMN_ON_A_CPU * columns)
     is_down = job.down.outputs > 1 and abs(job.image.strides[3]) < abs(job.image.strides[2])
-    element = columns * (_COLUMN_READ_DOWN if is_down else _COLUMN)
+    element: float = columns * (_COLUMN_READ_DOWN if is_down else _COLUMN)
     if is_down and job.dtype.itemsize == 2:
         element *= _NARROW_READ_DOWN
     if columns > 1:
