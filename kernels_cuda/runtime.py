@@ -154,7 +154,6 @@ class CudaDevice(Device):
         return self.pool.with_room(self.submit, lambda _: self._graphs.capture(command)).launch
 
     def submit_unordered(self, command: Command, stream: int, is_captured: bool) -> None:
-        self.refuse_if_inherited()
         with self._lock:
             try:
                 self._graphs.is_capturing = is_captured

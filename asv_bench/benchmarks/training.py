@@ -1,6 +1,7 @@
 """PyTorch with its convolutions swapped: whole networks, and the host's share of one layer."""
 
 import importlib
+import math
 from abc import abstractmethod
 from typing import Any, ClassVar
 
@@ -31,6 +32,9 @@ class _Swappable(Timed):
 
     def measure(self, case: str, mode: str, *rest: str) -> float:
         *launch, library = rest
+        if launch == ["graph"] and libraries.rehearsing:
+            # It has the kernels of the eager case.
+            return math.nan
         torch = libraries.Torch().torch
         torch.backends.cudnn.allow_tf32 = mode != "float32"
         torch.backends.cudnn.benchmark = True
@@ -74,7 +78,7 @@ class _Training(_Swappable):
             loss.backward()
             optimizer.step()
 
-        if launch == ("graph",) and not libraries.rehearsing:
+        if launch == ("graph",):
             seconds = _seconds(torch, _captured(torch, step), between_waits=1)
         else:
             seconds = _seconds(torch, step, between_waits=3)

@@ -42,17 +42,26 @@ def test_calls_that_come_again_take_new_tensors(gpu):
     assert_stands_in(model, torch.randn(0, *SHAPE[1:], device=gpu), ours=ours)
 
 
-def test_a_side_stream_is_followed_and_never_waited_for(gpu):
+def test_a_loop_on_a_side_stream_follows_it(gpu):
     model, late = down_and_up(device=gpu), torch.zeros(SHAPE, device=gpu)
     ours = warmed_up(model, late)
-    with torch.cuda.stream(stream := torch.cuda.Stream()):
-        late.normal_(), output_and_gradients(ours, late)
-        torch.cuda._sleep(CYCLES)
-        late.normal_()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        # These are enough for its launches to become graphs.
         for _ in range(12):
-            actual = output_and_gradients(ours, late)
+            torch.cuda._sleep(CYCLES // 50)
+            assert_stands_in(model, late.normal_(), ours=ours)
+
+
+def test_a_warm_loop_never_waits(gpu):
+    ours, x = converted(down_and_up(device=gpu)), torch.randn(SHAPE, device=gpu)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        for cycles in 1, 4 * CYCLES:
+            torch.cuda._sleep(cycles)
+            for _ in range(12):
+                output_and_gradients(ours, x)
         assert not stream.query()
-        torch.testing.assert_close(actual, output_and_gradients(model, late), **CLOSE)
+    stream.synchronize()
 
 
 def test_tables_outlive_queued_work(gpu):
