@@ -29,11 +29,6 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]
     return apply
 
 
-def is_in_forward_mode() -> bool:
-    """Whether tensors may have tangents."""
-    return forward_ad._current_level >= 0
-
-
 def differentiate(
     convolution: Convolution,
     grad: Tensor,
@@ -88,7 +83,9 @@ class DualkConvolutionOp(torch.autograd.Function):
     def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor:
         along_first, along_second, along_bias = tangents[:3]
         with forward_ad._set_fwd_grad_enabled(True):
-            first, second = (forward_ad.unpack_dual(each).primal for each in ctx.saved_tensors)
+            first, second = (
+                forward_ad.unpack_dual(each, level=0).primal for each in ctx.saved_tensors
+            )
             terms = [
                 call_op(ctx.convolution, one, other, None)
                 for one, other in ((along_first, second), (first, along_second))
@@ -103,10 +100,9 @@ _apply = bare_apply(DualkConvolutionOp)
 
 
 def _record(convolution: Convolution, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
-    is_tracked = torch.is_grad_enabled() and torch._C._any_requires_grad(first, second, bias)
-    if not (is_tracked or is_in_forward_mode()):
-        return _below_autograd(convolution, first, second, bias)
     modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+    if not any(modes):
+        return _below_autograd(convolution, first, second, bias)
     with enable_single_level_autograd_function():
         return _apply(first, second, bias, convolution, modes)
 

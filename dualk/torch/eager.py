@@ -6,17 +6,24 @@ makes one series of steps of a layer's casts and gradients.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 from operator import or_
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet, _dispatch_keys, _dispatch_tls_local_include_set
+from torch._C import (
+    DispatchKeySet,
+    _dispatch_key_parse,
+    _dispatch_keys,
+    _dispatch_tls_local_include_set,
+)
+from torch.autograd import forward_ad
 
 from dualk.torch import kernels
-from dualk.torch.derivatives import bare_apply, differentiate, is_in_forward_mode
+from dualk.torch.derivatives import bare_apply, differentiate
 from dualk.torch.launching import run
 from dualk.torch.library import autocast
 from dualk.torch.options import Options, convolution_for, frozen
@@ -26,9 +33,11 @@ _PLAIN_KEYS = [
     *(kind + device for kind in ("", "Autograd", "Autocast") for device in ("CPU", "CUDA")),
     "ADInplaceOrView",
     "BackendSelect",
+    # torch.jit.trace records an autograd function whole.
+    "Tracer",
 ]
 _OTHER_KEYS = ~reduce(
-    or_, (DispatchKeySet(getattr(DispatchKey, name)).raw_repr() for name in _PLAIN_KEYS)
+    or_, (DispatchKeySet(_dispatch_key_parse(name)).raw_repr() for name in _PLAIN_KEYS)
 )
 
 
@@ -41,7 +50,7 @@ def are_plain(first: Tensor, second: Tensor, third: Tensor | None) -> bool:
     keys |= _dispatch_keys(first).raw_repr() | _dispatch_keys(second).raw_repr()
     if third is not None:
         keys |= _dispatch_keys(third).raw_repr()
-    return not (keys & _OTHER_KEYS or first.is_complex() or is_in_forward_mode())
+    return not (keys & _OTHER_KEYS or first.is_complex() or forward_ad._current_level >= 0)
 
 
 def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, options: Options) -> Tensor:
@@ -53,10 +62,9 @@ def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, options: Option
         input = autocast(input, dtype := torch.get_autocast_dtype(device_type))
         if input.dtype == dtype:
             describe = kernels.autocast_forward
-    tensors = (input, weight) if bias is None else (input, weight, bias)
-    if torch.is_grad_enabled():
-        return _apply(describe, options, *tensors)
-    return run(describe, options, *tensors)[0]
+    if bias is None:
+        return _apply(describe, options, input, weight)
+    return _apply(describe, options, input, weight, bias)
 
 
 class DualkConvolution(torch.autograd.Function):
@@ -68,6 +76,9 @@ class DualkConvolution(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(tensors[0], tensors[1])
         ctx.options = options
+        if torch._C._is_tracing():
+            with _untraced():
+                return run(describe, options, *tensors)[0]
         return run(describe, options, *tensors)[0]
 
     @staticmethod
@@ -86,3 +97,14 @@ class DualkConvolution(torch.autograd.Function):
 
 
 _apply = bare_apply(DualkConvolution)
+
+
+@contextmanager
+def _untraced() -> Iterator[None]:
+    """Pause `torch.jit.trace`, under which lengths are tensors."""
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]

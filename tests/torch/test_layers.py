@@ -93,6 +93,11 @@ def test_lazy_negation(on_numpy):
     torch.testing.assert_close(actual, expected)
 
 
+def test_a_zero_tensor(on_numpy):
+    model, zeros = down_and_up(), torch._efficientzerotensor((2, 4, 5, 5))
+    torch.testing.assert_close(converted(model)(zeros), model(torch.zeros(zeros.shape)))
+
+
 def test_a_subclass_survives(on_numpy):
     class Labelled(torch.Tensor):
         pass

@@ -54,6 +54,23 @@ def test_make_fx(tracing_mode):
     torch.testing.assert_close(graph(state, x), model(x))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_jit_trace():
+    model, x = down_and_up(), torch.randn(3, 4, 7, 8)
+    with torch.no_grad():
+        traced = torch.jit.trace(converted(model), torch.randn(2, 4, 5, 5))
+    torch.testing.assert_close(traced(x), model(x))
+
+
+def test_compiled_forward_mode():
+    def tangent(model):
+        return torch.func.jvp(model, (x,), (x,))[1]
+
+    model, x = down_and_up(), torch.randn(2, 4, 5, 5)
+    compiled = torch.compile(tangent, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(compiled(converted(model)), tangent(model))
+
+
 def test_symbolic_trace():
     model, x = down_and_up(), torch.randn(2, 4, 5, 5)
     graph = torch.fx.symbolic_trace(converted(model))
