@@ -1,7 +1,7 @@
 """The lean path, which plain tensors take when nothing traces or transforms them.
 
 It leaves out the dispatcher, whose trips to Python and back take longer than the launches, and
-makes one series of steps of a layer's casts and gradients.
+gives one plan all of a layer's forward or backward pass, casts included.
 """
 
 from __future__ import annotations

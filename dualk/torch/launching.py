@@ -2,7 +2,7 @@
 
 On CUDA they are checked and planned once for their layouts. From then on their plan is bound
 straight to the tensors' pointers, to scratch space from PyTorch's allocator and to PyTorch's
-current stream. Nothing waits, so PyTorch can capture them in a graph.
+current stream. Nothing waits, so PyTorch can capture it in a graph.
 """
 
 from __future__ import annotations
@@ -26,11 +26,11 @@ from dualk.runtime.lru import LruCache
 from dualk.runtime.memory import NULL, Block, DevicePointer
 from dualk.torch.steps import Steps, joined_plan
 
-Place = tuple[int, ...]
-"""The addresses of a call's inputs, outputs and scratch space."""
+Addresses = tuple[int, ...]
+"""Of a call's inputs, outputs and scratch space."""
 
 _RUNS_BEFORE_A_GRAPH = 3
-_MOST_PLACES = 256
+_MOST_GRAPHS = 256
 """For one set of layouts, which many of a network's layers may share."""
 
 _is_on_gpu = attrgetter("is_cuda")
@@ -54,39 +54,39 @@ class _Launcher:
         self._outputs = slice(len(self._layouts))
         if plan.scratch_bytes:
             self._layouts.append(((plan.scratch_bytes,), (1,), torch.uint8))
-        self._runs: dict[Place, int] = {}
-        self._graphs: dict[Place, Command] = {}
+        self._runs: dict[Addresses, int] = {}
+        self._graphs: dict[Addresses, Command] = {}
 
-    def run(self, addresses: list[int], stream: int, is_captured: bool) -> list[Tensor]:
-        """The outputs, for inputs at these addresses."""
+    def run(self, known: list[int], stream: int, is_captured: bool) -> list[Tensor]:
+        """The outputs, for inputs at the `known` addresses."""
         # The scratch space is dropped at once: only later work on this stream can get its memory.
         tensors = []
         for layout in self._layouts:
             tensors.append(tensor := _empty(*layout))
-            addresses.append(tensor.data_ptr())
-        place = tuple(addresses)
+            known.append(tensor.data_ptr())
+        addresses = tuple(known)
         if is_captured:
             _captured.add(self.plan)
-            command = self._bind(place)
+            command = self._bind(addresses)
         else:
-            command = self._graphs.get(place) or self._command_for(place)
+            command = self._graphs.get(addresses) or self._command_for(addresses)
         self.plan.device.submit_unordered(command, stream, is_captured)
         return tensors[self._outputs]
 
-    def _command_for(self, place: Place) -> Command:
-        for known in self._runs, self._graphs:
-            if len(known) > _MOST_PLACES:
-                known.clear()
-        runs = self._runs[place] = self._runs.get(place, 0) + 1
-        command = self._bind(place)
+    def _command_for(self, addresses: Addresses) -> Command:
+        for cache in self._runs, self._graphs:
+            if len(cache) > _MOST_GRAPHS:
+                cache.clear()
+        runs = self._runs[addresses] = self._runs.get(addresses, 0) + 1
+        command = self._bind(addresses)
         if runs >= _RUNS_BEFORE_A_GRAPH:
-            command = self._graphs[place] = self.plan.device.capture(command)
+            command = self._graphs[addresses] = self.plan.device.capture(command)
         return command
 
-    def _bind(self, place: Place) -> Command:
+    def _bind(self, addresses: Addresses) -> Command:
         buffer = NULL.buffer
-        pointers = [DevicePointer(buffer, place[number]) for number in self._operands]
-        workspace = Block(DevicePointer(buffer, place[-1]), self.plan.scratch_bytes)
+        pointers = [DevicePointer(buffer, addresses[number]) for number in self._operands]
+        workspace = Block(DevicePointer(buffer, addresses[-1]), self.plan.scratch_bytes)
         return self.plan.bind(pointers, workspace)
 
 
