@@ -34,6 +34,8 @@ class Kernel(NamedTuple):
     """For one vendor's compiler."""
     text: str | None = None
     """The source, if it is in no file. Then `file` only names it in the compiler's messages."""
+    most_threads: int = 0
+    """If set, it is the kernel's THREADS, and one binary serves groups of any size up to that."""
     is_portable: bool = False
     """Whether to leave out what the source has for NVIDIA's compiler alone."""
 
@@ -68,7 +70,8 @@ def spell(value: np.dtype | int | str) -> str:
 def source_of(kernel: Kernel, threads: int) -> str:
     """The whole text that is compiled: macros, the prelude, and the kernel with its includes."""
     macros = [
-        f"#define {macro} {value}\n" for macro, value in (("THREADS", threads), *kernel.macros)
+        f"#define {macro} {value}\n"
+        for macro, value in (("THREADS", kernel.most_threads or threads), *kernel.macros)
     ]
     body = _read(kernel.file) if kernel.text is None else _expanded(kernel.text, kernel.file)
     macros += ["#undef __NV_CL_C_VERSION\n"] * kernel.is_portable

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from dualk.dispatch import Op, Variant
+from dualk.fusion.launches import Interpreter, register_interpreter
 from dualk.ops import (
     apply,
     apply_reduce,
@@ -80,6 +81,13 @@ def _matmul() -> Sequence[Variant]:
     return variants(MATMUL_METHODS)
 
 
+def _interpreter() -> Interpreter:
+    from kernels_cl.interpreter import INTERPRETER
+
+    return INTERPRETER
+
+
+register_interpreter("opencl", _interpreter)
 Op.of(reset).register("opencl", partial(_elementwise, by_driver=True))
 Op.of(copy).register("opencl", _copy)
 Op.of(elementwise_inc).register("opencl", partial(_elementwise, by_driver=False))

@@ -43,6 +43,8 @@ class Kernel(NamedTuple):
     """Whether a load that misses L2 fetches its whole line, for neighbours that read it later."""
     streams_vectors: bool = False
     """Whether the vectors of `load_or` bypass L1, and so leave it to what is read again."""
+    most_threads: int = 0
+    """If set, one binary serves groups of any size up to that."""
 
 
 class Binary(NamedTuple):

@@ -121,7 +121,7 @@ class CudaDevice(Device):
         threads: int,
         arguments: Sequence[DevicePointer | np.generic | Slot],
     ) -> Binder:
-        key = kernel, signature, threads
+        key = kernel, signature, kernel.most_threads or threads
         if key not in self._functions:
             self._awaited.append(key)
         shape = *(*grid, 1, 1)[:3], threads, 1, 1, kernel.shared_bytes

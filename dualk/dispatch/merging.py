@@ -23,7 +23,11 @@ _LARGEST_PLAIN = 60_000
 
 
 class Kind(Hashable, Protocol):
-    """All that calls must have in common to merge."""
+    """All that calls must have in common to merge.
+
+    A kind whose calls can fuse also has `statements(item)`, which gives a list of the statements
+    of `dualk.fusion`. If that is empty or holds a None, the call only merges.
+    """
 
     def combine(self, stage: Stage, items: Sequence[Any]) -> Call:
         """One call for the items of many parts, in order."""
@@ -36,11 +40,13 @@ class Part(NamedTuple):
     """None for a call that merges with no other."""
     items: tuple[Hashable, ...]
     """Equal only if they do the same. Scalars are held as bytes, since 0.0 == -0.0."""
-    reads: Sequence[Array | Ragged]
-    """An output that is read only to be updated need not be among them."""
-    writes: Sequence[Array | Ragged]
+    reads: Sequence[Any]
+    """Arrays or Raggeds. An output that is read only to be updated need not be among them."""
+    writes: Sequence[Any]
     adds: bool = False
     """Whether it may join an earlier part of its kind that writes the same view."""
+    is_large: bool = False
+    """Whether it is quicker alone than merged. It may still fuse."""
 
     @classmethod
     def apart(cls, call: Call) -> Part:

@@ -19,7 +19,7 @@ def actions_for(work: Sequence[Work], device: Device, workspace: Block | None) -
         alike: list[Any] = [*group]
         if kind is Step:
             command = device.capture(chain([command_of(step, workspace) for step in alike]))
-            actions.append(partial(device.submit, command, sum(step.plan.work for step in alike)))
+            actions.append(partial(device.submit, command, sum(step.work for step in alike)))
         elif kind is Loop:
             actions += [
                 partial(repeat, actions_for(body, device, workspace), times)

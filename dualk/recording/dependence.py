@@ -16,12 +16,13 @@ import numpy as np
 
 from dualk.arrays.array import Array
 from dualk.arrays.combs import Combs, touched
-from dualk.arrays.layout import tabulate
+from dualk.arrays.layout import Shape, tabulate
 from dualk.arrays.overlap import Footprint, first_duplicates, isolated
 from dualk.arrays.ragged import Ragged
+from dualk.fusion.statements import View
 from dualk.recording.entries import Entry
 
-Operand = Array | Ragged
+Operand = Array | Ragged | View
 Span = tuple[int, int]
 """A first cell, and one past the last."""
 
@@ -177,13 +178,21 @@ def _alone(combs: Combs, views: Footprint, itemsizes: np.ndarray, most_runs: int
 
 def _footprint(operands: list[Operand]) -> tuple[Footprint, np.ndarray]:
     """The operands' views and element sizes. A Ragged counts as all the bytes within its bounds."""
-    rows = [
-        (each.pointer.address, each.dtype.itemsize, each.shape, each.strides)
-        if isinstance(each, Array)
-        else (each.bounds[0], 1, (each.bounds[1] - each.bounds[0],), (1,))
-        for each in operands
-    ]
+    rows = [*map(_outline, operands)]
     addresses, itemsizes = (np.array([row[n] for row in rows], np.int64) for n in (0, 1))
     ranks, shapes = tabulate([row[2] for row in rows], padding=1)
     _, strides = tabulate([row[3] for row in rows], padding=0)
     return Footprint(addresses, ranks, shapes, strides, itemsize=1), itemsizes
+
+
+def _outline(operand: Operand) -> tuple[int, int, Shape, Shape]:
+    """Its address, element size, shape and strides."""
+    if isinstance(operand, Ragged):
+        return operand.bounds[0], 1, (operand.bounds[1] - operand.bounds[0],), (1,)
+    shape: Shape = operand.shape
+    strides: Shape = operand.strides
+    if isinstance(operand, Array):
+        return operand.pointer.address, operand.dtype.itemsize, shape, strides
+    if operand.pick:
+        shape, strides = (operand.pick.count, *shape), (operand.pick.pitch, *strides)
+    return operand.address, operand.dtype.itemsize, shape, strides

@@ -3,23 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from dualk.dispatch.calls import Call
+from dualk.dispatch.calls import Call, Cost
 from dualk.dispatch.merging import Part
 from dualk.dispatch.op import Op
 from dualk.dispatch.plans import Plan
 from dualk.recording.round_trips import RoundTrip
 
 
+class Reported(Protocol):
+    """The part of an Op that reports need."""
+
+    @property
+    def name(self) -> str: ...
+
+    def cost(self, problem: Any, /) -> Cost: ...
+
+
 class Step(NamedTuple):
     """A planned call, which may be several launches."""
 
-    op: Op
+    op: Reported
     plan: Plan
     call: Call
     calls: int
     """How many recorded calls it stands for: none, if it only helps another step."""
+    most_turns: int = 1
+    """How often its kernels can run it in one launch."""
+    turns: int = 1
+
+    def looped(self, turns: int) -> Step:
+        call = self.call._replace(arguments={**self.call.arguments, "turns": self.turns * turns})
+        return self._replace(
+            call=call, most_turns=self.most_turns // turns, turns=self.turns * turns
+        )
+
+    @property
+    def work(self) -> int:
+        """About how long it runs, as `Device.submit` wants to know."""
+        return self.plan.work * self.turns
 
 
 class Loop(NamedTuple):

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+from dualk.arrays.array import Array
+from dualk.arrays.ragged import Ragged
 from dualk.dispatch.op import Op, PreparedCall
 from dualk.dispatch.staging import Stage
 from dualk.recording.collecting import Collector
 from dualk.recording.entries import Entry, Step, Work
+from dualk.recording.fusing import fused
 from dualk.recording.round_trips import RoundTrip
 from dualk.recording.schedule import batches
 from dualk.runtime import recorder
@@ -23,15 +26,20 @@ class Batch(NamedTuple):
     work: Sequence[Work]
 
 
-def plan_entries(entries: Sequence[Entry], device: Device, merge: bool) -> list[Batch]:
+def plan_entries(
+    entries: Sequence[Entry], device: Device, merge: bool, temporaries: Sequence[Array | Ragged]
+) -> list[Batch]:
     """The batches, in the order in which they run."""
-    order = batches(entries) if merge else ((each, [each]) for each in range(len(entries)))
+    order: Sequence[tuple[int, list[int] | Step]] = [(each, [each]) for each in range(len(entries))]
+    if merge:
+        merged = [*batches(entries)]
+        entries, order = fused(entries, merged, device, temporaries) or (entries, merged)
     helpers = Collector(device, merge=False)
     with recorder.diverted(helpers):
-        planner = _Planner(helpers)
+        plan = _Planner(helpers).plan
         return [
-            Batch(level, planner.plan([entries[position] for position in positions]))
-            for level, positions in order
+            Batch(level, [batch] if isinstance(batch, Step) else plan([entries[p] for p in batch]))
+            for level, batch in order
         ]
 
 

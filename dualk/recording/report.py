@@ -66,19 +66,19 @@ def describe(work: Sequence[Work]) -> Report:
 
 def profile(work: Sequence[Work], device: Device, workspace: Block | None) -> Report:
     """The rows with their times. Each step is timed and undone, and then runs once."""
-    plan_seconds: dict[Plan, float] = {}
+    plan_seconds: dict[tuple[Plan, int], float] = {}
 
     def seconds_of(step: Step) -> float:
         command = command_of(step, workspace)
-        if step.plan not in plan_seconds:
+        if (key := (step.plan, step.turns)) not in plan_seconds:
             saved = [*map(_saved, Part.apart(step.call).writes)]
             try:
-                plan_seconds[step.plan] = seconds_on_device(device, command, runs=3)
+                plan_seconds[key] = seconds_on_device(device, command, runs=3)
             finally:
                 for copy, output in saved:
                     operators.get().copy(copy, output)
-        device.submit(command, step.plan.work)
-        return plan_seconds[step.plan]
+        device.submit(command, step.work)
+        return plan_seconds[key]
 
     def run(work: Sequence[Work], times: int) -> list[Row]:
         rows = []
@@ -98,8 +98,8 @@ def profile(work: Sequence[Work], device: Device, workspace: Block | None) -> Re
 
 def _row(work: Step | RoundTrip, times: int, seconds: float | None = None) -> Row:
     if isinstance(work, Step):
-        op, plan, call, calls = work
-        counts = calls, len(plan.launches), op.cost(call.problem).bytes
+        op, plan, call, calls, _, turns = work
+        counts = calls * turns, len(plan.launches), op.cost(call.problem).bytes * turns
         titles = op.name, plan.variant
     else:
         names = [*dict.fromkeys(work.names)]

@@ -5,6 +5,9 @@ Each batch is all the ready calls of one kind. The kind is chosen by these rules
 1. One that has no calls left to wait for. A call that merges with nothing is such a kind.
 2. That of the ready call with the longest chain behind it; the others can wait for company.
 3. Host functions, which so make the fewest round trips.
+
+Statements are all of one kind. Their batch also takes those that wait only for it, if they fit in
+its clusters.
 """
 
 from __future__ import annotations
@@ -13,32 +16,43 @@ import heapq
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 
+from dualk.fusion.clusters import Clustering
 from dualk.recording.dependence import Graph, dependences
 from dualk.recording.entries import Entry
 
-_ON_HOST = 0
+Order = Sequence[tuple[int, list[int]]]
+"""Each batch's dependence level, and the positions of its entries in ascending order."""
+
+_ON_HOST, _FUSED = 0, 1
+_MOST_NEEDS = 64
+"""A statement that waits for more clusters than this is left for the next launch."""
 
 
-def batches(entries: Sequence[Entry]) -> Iterator[tuple[int, list[int]]]:
-    """Each batch's dependence level, and the positions of its entries in ascending order."""
-    numbers: dict[Hashable, int] = {None: _ON_HOST}
+def batches(
+    entries: Sequence[Entry], clustering: Clustering | None = None
+) -> Iterator[tuple[int, list[int]]]:
+    """The items of an Order. `clustering` has each batch of statements as that is given."""
+    numbers: dict[Hashable, int] = {None: _ON_HOST, "statements": _FUSED}
+    statements = clustering.statements if clustering else {}
     kinds = [
-        numbers.setdefault(_kind(entry, position), len(numbers))
+        _FUSED
+        if position in statements
+        else numbers.setdefault(_kind(entry, position), len(numbers))
         for position, entry in enumerate(entries)
     ]
-    return iter(_Scheduler(dependences(entries, kinds), kinds).next_batch, (0, []))
+    return iter(_Scheduler(dependences(entries, kinds), kinds, clustering).next_batch, (0, []))
 
 
 def _kind(entry: Entry, position: int) -> Hashable:
     kind = entry.part.kind
-    if kind is None:
+    if kind is None or entry.part.is_large:
         return None if entry.is_host_function else position
     return type(kind), kind
 
 
 class _Scheduler:
-    def __init__(self, graph: Graph, kinds: Sequence[int]):
-        self._kinds = kinds
+    def __init__(self, graph: Graph, kinds: Sequence[int], clustering: Clustering | None):
+        self._kinds, self._clustering = kinds, clustering
         self._waits = [0] * graph.nodes
         self._heights = heights = [0] * graph.nodes
         self._after: defaultdict[int, list[int]] = defaultdict(list)
@@ -66,17 +80,12 @@ class _Scheduler:
     def next_batch(self) -> tuple[int, list[int]]:
         kind = self._next_kind()
         batch = self._ready.pop(kind, [])
-        # Host functions run one by one, so what waits for them alone can come along.
-        joining = self._after if kind == _ON_HOST else self._beside
-        for node in batch:
-            self._is_done[node] = True
-            for later in self._released(joining.pop(node, ())):
-                if self._kinds[later] == kind:
-                    batch.append(later)
-                else:
-                    self._offer(later)
+        if kind == _FUSED and self._clustering:
+            ready = self._fuse(batch, self._clustering)
+        else:
+            ready = self._merge(batch, kind)
         self._left[kind] -= len(batch)
-        for later in self._released([each for node in batch for each in self._after.pop(node, ())]):
+        for later in ready:
             self._offer(later)
         levels = self._levels
         level = max(map(levels.__getitem__, batch), default=0)
@@ -85,6 +94,52 @@ class _Scheduler:
                 levels[node] = level + 1
         self._woken = []
         return level, sorted(batch)
+
+    def _merge(self, batch: list[int], kind: int) -> list[int]:
+        """Extend a batch by the calls that may join it. Returns the others that it makes ready."""
+        ready = []
+        # Host functions run one by one, so what waits for them alone can come along.
+        joining = self._after if kind == _ON_HOST else self._beside
+        for node in batch:
+            self._is_done[node] = True
+            for later in self._released(joining.pop(node, ())):
+                (batch if self._kinds[later] == kind else ready).append(later)
+        return ready + self._released([each for n in batch for each in self._after.pop(n, ())])
+
+    def _fuse(self, batch: list[int], clustering: Clustering) -> list[int]:
+        """As `_merge`, for statements. They join in rounds, one for each depth."""
+        clustering.start(batch)
+        needs: defaultdict[int, set[int]] = defaultdict(set)
+        ready, admitted = [], [*batch]
+        while admitted:
+            candidates = {}
+            for node in admitted:
+                self._is_done[node] = True
+                needs[node] = {node}
+            # Join nodes are appended as their waits end, and pass on what they needed.
+            for node in admitted:
+                passed = needs.pop(node)
+                if 1 < len(passed) <= _MOST_NEEDS:
+                    passed = clustering.one_for_each_cluster(passed)
+                for later in self._after.pop(node, ()):
+                    if len(needs[later]) <= _MOST_NEEDS:
+                        needs[later] |= passed
+                    if node >= len(self._kinds):
+                        self._levels[later] = max(self._levels[later], self._levels[node])
+                    self._woken.append(later)
+                    self._waits[later] -= 1
+                    if self._waits[later]:
+                        continue
+                    if later >= len(self._kinds):
+                        admitted.append(later)
+                    elif self._kinds[later] == _FUSED and len(needs[later]) <= _MOST_NEEDS:
+                        candidates[later] = needs.pop(later)
+                    else:
+                        ready.append(later)
+            admitted = clustering.admit(candidates)
+            ready += candidates.keys() - admitted
+            batch += admitted
+        return ready
 
     def _next_kind(self) -> int:
         while self._complete:

@@ -26,11 +26,13 @@ from dualk.arrays.layout import VECTOR_BYTES
 __all__ = [
     "Pointer",
     "cast",
+    "from_words",
     "is_null",
     "load",
     "load_or",
     "load_unless",
     "pinned",
+    "pointer_to",
     "prefetch",
     "prefetch_if_cut",
     "record",
@@ -236,6 +238,33 @@ def is_null(typing: Any, pointer: Pointer) -> Typed:
         return cgutils.is_null(builder, arguments[0])
 
     return types.boolean(pointer), emit
+
+
+def _joined(builder: Any, low: Any, high: Any) -> Any:
+    return builder.or_(builder.zext(low, I64), builder.shl(builder.zext(high, I64), I64(32)))
+
+
+@intrinsic
+def pointer_to(typing: Any, dtype: Any, low: Any, high: Any) -> Typed:
+    pointer = Pointer(dtype.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _joined(builder, *arguments[1:])
+        in_global = builder.inttoptr(address, pointer.stored.as_pointer(_GLOBAL_SPACE))
+        return builder.addrspacecast(in_global, pointer.stored.as_pointer())
+
+    return pointer(dtype, types.int32, types.int32), emit
+
+
+@intrinsic
+def from_words(typing: Any, dtype: Any, low: Any, high: Any) -> Typed:
+    pointer = Pointer(dtype.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.trunc(_joined(builder, *arguments[1:]), ir.IntType(8 * pointer.itemsize))
+        return _decode(builder, pointer, builder.bitcast(bits, pointer.stored))
+
+    return pointer.value(dtype, types.int32, types.int32), emit
 
 
 @intrinsic

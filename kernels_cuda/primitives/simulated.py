@@ -9,12 +9,13 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dualk.arrays.dtypes import NARROW_FLOATS, accumulator
-from dualk.arrays.layout import VECTOR_BYTES
+from dualk.arrays.layout import VECTOR_BYTES, view_of_address
 from dualk.expressions.evaluation import evaluate
 from dualk.expressions.lowering import lower
 from dualk.expressions.program import Program
@@ -24,6 +25,7 @@ __all__ = [
     "barrier",
     "cast",
     "device_function",
+    "from_words",
     "group",
     "groups",
     "inline",
@@ -33,6 +35,7 @@ __all__ = [
     "load_or",
     "load_unless",
     "pinned",
+    "pointer_to",
     "prefetch",
     "prefetch_if_cut",
     "program_function",
@@ -249,6 +252,24 @@ def load_unless(flags: int, source: Pointer, index: int) -> Any:
 def is_null(pointer: Pointer) -> bool:
     """Whether the plan gave `Null` for it."""
     return not len(pointer.elements)
+
+
+def pointer_to(dtype: np.dtype, low: int, high: int) -> Pointer:
+    """The pointer to global memory whose address has these int32s for its halves."""
+    address = int(from_words(np.dtype(np.int64), low, high))
+    if address % dtype.itemsize:
+        raise ValueError(f"address {address:#x} is not aligned for {dtype}")
+    return Pointer(_all_memory(dtype), (address - VECTOR_BYTES) // dtype.itemsize)
+
+
+@cache
+def _all_memory(dtype: np.dtype) -> np.ndarray:
+    return view_of_address(VECTOR_BYTES, ((1 << 56) // dtype.itemsize,), (dtype.itemsize,), dtype)
+
+
+def from_words(dtype: np.dtype, low: int, high: int) -> Any:
+    """The value whose bits come first in two int32s, as a pointer to `dtype` would read it."""
+    return Pointer(np.array([low, high], np.int32).view(dtype))[0]
 
 
 def pinned(value: Any) -> Any:

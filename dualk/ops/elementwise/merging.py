@@ -23,9 +23,11 @@ from dualk.dispatch.merging import (
     plain_scalar,
 )
 from dualk.dispatch.staging import Stage
+from dualk.fusion.statements import Statement
 from dualk.ops.elementwise.indices import checked_positions, select
 from dualk.ops.elementwise.operands import move
 from dualk.ops.elementwise.problem import SOURCES, Triangle
+from dualk.ops.elementwise.statements import move_statement
 from dualk.runtime.device import Device
 
 _MOST_ELEMENTS = 1 << 22
@@ -84,16 +86,28 @@ class _Kind(NamedTuple):
         options: dict[str, Any] = {"scalar": scalar, "factors": factors, "indices": indices}
         return move(stage, dst, sources, inc=self.inc, triangle=self.triangle, **options)
 
+    def statements(self, item: _Item) -> list[Statement | None]:
+        dst, sources, scalar, factor, _ = item
+        if self.triangle or self.indexed or transposes(dst, sources):
+            return []
+        factors: list[Any] = [*sources] if factor is None else [factor, *sources]
+        if scalar is not None:
+            dtype = dtypes.accumulator(dst.dtype) if self.scaled else dst.dtype
+            value = np.frombuffer(scalar, dtype)[0]
+            if not self.scaled or value != 1 or dtype != dst.dtype:
+                factors.insert(0, value)
+        return [move_statement(dst, factors, self.inc)]
+
 
 def _together(arrays: Sequence[Array]) -> Array | Ragged:
     return arrays[0] if len(arrays) == 1 else Ragged.from_views(arrays)
 
 
-def _part(items: tuple[_Item, ...], inc: bool, triangle: Triangle | None = None) -> Part | None:
+def _part(items: tuple[_Item, ...], inc: bool, triangle: Triangle | None = None) -> Part:
     reads: list[Array] = []
+    is_large = False
     for item in items:
-        if is_better_alone(item.dst, item.sources):
-            return None
+        is_large = is_large or is_better_alone(item.dst, item.sources)
         reads += item.sources if item.factor is None else (*item.sources, item.factor)
     dst, sources, scalar, factor, picks = items[0]
     scaled = scalar is not None and bool(sources)
@@ -109,7 +123,8 @@ def _part(items: tuple[_Item, ...], inc: bool, triangle: Triangle | None = None)
         scalar if is_fixed else None,
     )
     # A narrow sum is rounded once for each call, so two calls are not one.
-    return Part(kind, items, reads, [item.dst for item in items], adds=inc and not is_narrow)
+    adds = inc and not is_narrow
+    return Part(kind, items, reads, [item.dst for item in items], adds, is_large)
 
 
 def _fits(scale: Any, dtype: np.dtype) -> bool:
@@ -120,11 +135,15 @@ def _fits(scale: Any, dtype: np.dtype) -> bool:
 
 def is_better_alone(dst: Array, sources: Sequence[Array]) -> bool:
     """Whether an item is large enough for the kernels of a single array."""
+    return dst.size > _MOST_ELEMENTS or transposes(dst, sources)
+
+
+def transposes(dst: Array, sources: Sequence[Array]) -> bool:
+    """Whether an item needs the kernels that transpose in tiles."""
     if (size := dst.size) <= _MOST_TRANSPOSED:
         return False
     full = [source for source in sources if source.size == size]
-    innermost = {axis_order(array.strides)[-1] - array.ndim for array in (dst, *full)}
-    return size > _MOST_ELEMENTS or len(innermost) > 1
+    return len({axis_order(array.strides)[-1] - array.ndim for array in (dst, *full)}) > 1
 
 
 def _describe(call: Call) -> Part | None:

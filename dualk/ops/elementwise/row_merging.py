@@ -14,10 +14,12 @@ from dualk.arrays.ragged import Ragged
 from dualk.dispatch.calls import Call
 from dualk.dispatch.merging import MOST_ITEMS, Merging, Part, is_input, is_output
 from dualk.dispatch.staging import Stage
+from dualk.fusion.statements import Picked, Statement
 from dualk.ops.elementwise import merging
 from dualk.ops.elementwise.planning.items import shares_outputs
 from dualk.ops.elementwise.problem import RowProblem
 from dualk.ops.elementwise.rows import copy_rows
+from dualk.ops.elementwise.statements import move_statement
 from dualk.runtime.device import Device
 
 
@@ -37,6 +39,13 @@ class _Kind(NamedTuple):
         src, dst, src_index, dst_index = zip(*items, strict=True)
         sources, outputs = Ragged.from_views(src), Ragged.from_views(dst)
         return copy_rows(stage, sources, outputs, src_index, dst_index, self.inc)
+
+    def statements(self, item: _Item) -> list[Statement | None]:
+        src, dst = (
+            array if index is None else Picked(array, index)
+            for array, index in zip(item[:2], item[2:], strict=True)
+        )
+        return [move_statement(dst, [src], self.inc)]
 
 
 def _part(items: tuple[_Item, ...], kinds: Sequence[Array | Ragged | None], inc: bool) -> Part:

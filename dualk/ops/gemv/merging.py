@@ -27,6 +27,7 @@ from dualk.dispatch.merging import (
     plain_scalar,
 )
 from dualk.dispatch.staging import Stage
+from dualk.fusion.statements import ProductInputs, Statement, product_of
 from dualk.ops.gemv.problem import COEFFICIENTS, Problem, prepare
 from dualk.runtime.device import Device
 
@@ -85,6 +86,23 @@ class _Kind(NamedTuple):
         )
         add = partial(operators.get().copy, addends, sums, inc=True)
         return call._replace(then=add) if addends else call
+
+    def statements(self, item: _Output) -> list[Statement | None]:
+        """One for each term of the output's sum."""
+        if self.has_sparse:
+            return []
+        y, y_in, coefficients, products = item
+        one, zero = self.dtype.type(1), self.dtype.type(0)
+        alpha, beta, gamma = (
+            np.frombuffer(each, self.dtype)[0] if type(each) is bytes else each
+            for each in coefficients
+        )
+        addend = y if y_in is None else y_in
+        first = beta, gamma, addend if type(beta) is Array or beta else zero
+        return [
+            product_of(ProductInputs(A, x, alpha, *((one, zero, y) if term else first)), y)
+            for term, (A, x) in enumerate(products)
+        ]
 
 
 def _with_safe_sums(

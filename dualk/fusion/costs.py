@@ -1,0 +1,48 @@
+"""How long statements and launches take, in µs. Fusion only compares these times."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from dualk.expressions.program import Program
+from dualk.fusion.statements import Form, Statement, View
+from dualk.runtime.device import Device
+
+_NODES_FOR_A_LOAD = 3
+_LOADS_FOR_A_RESULT = 4
+"""What a product spends on each of its outputs, beside the terms."""
+
+
+class Costs(NamedTuple):
+    """A device's speeds. A statement's *work* is counted in loads and stores of one element."""
+
+    launch: float
+    statement: float
+    """The least that a group takes for one."""
+    rate: float
+    """The work that a compute unit does in a µs."""
+    units: int
+
+    @classmethod
+    def of(cls, device: Device) -> Costs:
+        """The figures are those of an H100, and of PoCL on a Zen 5."""
+        if device.kind == "cpu":
+            return cls(15, 0.03, 4_000, device.compute_units)
+        return cls(1.6 if device.backend == "cuda" else 6, 0.25, 12_000, device.compute_units)
+
+    def in_one_group(self, work: float) -> float:
+        """The time of one statement."""
+        return max(self.statement, work / self.rate)
+
+    def on_all_units(self, work: float) -> float:
+        return work / (self.rate * self.units)
+
+
+def work_of(statement: Statement) -> int:
+    (rows, columns), action = statement.shape, statement.action
+    if action is Form.PRODUCT:
+        depth: int = statement.inputs[0].shape[1]
+        return rows * columns * (depth + _LOADS_FOR_A_RESULT)
+    moves = len(statement.outputs) + [*map(type, statement.inputs)].count(View)
+    nodes = len(action.nodes) if isinstance(action, Program) else 0
+    return rows * columns * (moves + nodes // _NODES_FOR_A_LOAD)
