@@ -245,11 +245,11 @@ def _product(dtype: np.dtype) -> Any:
 
 def _dot_by_vectors(dtype: np.dtype) -> Any:
     width = VECTOR_BYTES // dtype.itemsize
-    loads = 4
+    loads, terms = 4, 4 * width
 
     @device_function
     def dot(row: Pointer, vector: Pointer, lane: int, team: int, depth: int) -> Any:
-        weights, values = registers(dtype, loads * width), registers(dtype, loads * width)
+        weights, values = registers(dtype, terms), registers(dtype, terms)
         total, first, hop = cast(dtype, 0), int32(lane * width), int32(team * width)
         while first < depth:
             for turn in unrolled(loads):
@@ -260,7 +260,7 @@ def _dot_by_vectors(dtype: np.dtype) -> Any:
                     load(weights + turn * width, row + column, width)
                     load(values + turn * width, vector + column, width)
             subtotal = cast(dtype, 0)
-            for term in unrolled(loads * width):
+            for term in unrolled(terms):
                 subtotal += weights[term] * values[term]
             total += subtotal
             first = int32(first + loads * hop)

@@ -20,9 +20,9 @@ LONGEST = 2_000
 _MOST_ALIGNED = 64
 """Statements. The test for alignment is made anew for each one that joins."""
 _SLACK_IN_LAUNCHES = 1.5
-_SLACK_IN_STEPS = 0.5
+_SLACK_IN_WORK = 0.7
 """A cluster may take this much longer than its chain of dependences forces it to. A short delay
-is better than another launch, and a long step has enough other clusters to hide one."""
+is better than another launch, and a launch with much work has other clusters that hide one."""
 
 
 @dataclass(slots=True, eq=False)
@@ -47,14 +47,14 @@ class Clustering:
         self.statements, self.costs = statements, costs
         self._counts_buffers = counts_buffers
         self._work = {position: work_of(each) for position, each in statements.items()}
-        step = costs.on_all_units(sum(self._work.values()))
-        self._slack = _SLACK_IN_LAUNCHES * costs.launch + _SLACK_IN_STEPS * step
+        self._work_so_far = 0
         self.cluster_of: dict[int, Cluster] = {}
         """For each statement of the launch that is being filled."""
 
     def start(self, positions: Iterable[int]) -> None:
         """Begin a launch, with statements that do not depend on each other."""
         self.cluster_of = {position: self._alone(position) for position in positions}
+        self._work_so_far = sum(map(self._work.__getitem__, self.cluster_of))
 
     def clusters(self) -> list[Cluster]:
         return [*dict.fromkeys(self.cluster_of.values())]
@@ -74,6 +74,7 @@ class Clustering:
         fit should not keep out the rest, though, so the likely ones are tried again by themselves.
         """
         left, admitted = dict(needs), []
+        self._work_so_far += sum(map(self._work.__getitem__, left))
         for is_tried in (None, self._keeps_rows, self._needs_one_cluster):
             tried = {p: n for p, n in left.items() if is_tried is None or is_tried(p, n)}
             for positions, clusters in self._connected(tried):
@@ -81,6 +82,7 @@ class Clustering:
                     admitted += positions
                     for position in positions:
                         del left[position]
+        self._work_so_far -= sum(map(self._work.__getitem__, left))
         return admitted
 
     def _keeps_rows(self, position: int, needs: set[int]) -> bool:
@@ -125,7 +127,9 @@ class Clustering:
 
     def _is_quick(self, union: Cluster, parts: list[Cluster]) -> bool:
         costs = self.costs
-        allowed = min(union.depth * costs.statement + self._slack, LONGEST)
+        slack = _SLACK_IN_LAUNCHES * costs.launch
+        slack += _SLACK_IN_WORK * costs.on_all_units(self._work_so_far)
+        allowed = min(union.depth * costs.statement + slack, LONGEST)
         if union.time <= allowed:
             return True
         count = sum(len(part.members) for part in parts)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import NamedTuple
 
 from dualk.expressions.program import Program
 from dualk.fusion.statements import Form, Statement, View
 from dualk.runtime.device import Device
 
-_NODES_FOR_A_LOAD = 3
+_STEPS_FOR_A_LOAD = 5
 _LOADS_FOR_A_RESULT = 4
 """What a product spends on each of its outputs, beside the terms."""
+_strides = attrgetter("strides")
 
 
 class Costs(NamedTuple):
@@ -43,6 +45,10 @@ def work_of(statement: Statement) -> int:
     if action is Form.PRODUCT:
         depth: int = statement.inputs[0].shape[1]
         return rows * columns * (depth + _LOADS_FOR_A_RESULT)
-    moves = len(statement.outputs) + [*map(type, statement.inputs)].count(View)
-    nodes = len(action.nodes) if isinstance(action, Program) else 0
-    return rows * columns * (moves + nodes // _NODES_FOR_A_LOAD)
+    views = [each for each in (*statement.inputs, *statement.outputs) if type(each) is View]
+    # What is broadcast comes from the nearest cache.
+    moves = sum(
+        (rows if down else 1) * (columns if across else 1) for down, across in map(_strides, views)
+    )
+    steps = len(action.nodes) - len(action.inputs) if isinstance(action, Program) else 0
+    return moves + rows * columns * (steps + len(views)) // _STEPS_FOR_A_LOAD

@@ -2,7 +2,7 @@
 
 A statement that reads the result of a sum reads the sum's own inputs instead, and so need not wait
 for it. The sum then goes if nothing else reads its result before that is overwritten. No rounding
-changes. A function is folded in the same way if its result is temporary.
+changes. A product of very few terms becomes such a sum. A function is folded in the same way if its result is temporary.
 """
 
 from __future__ import annotations
@@ -16,7 +16,15 @@ import numpy as np
 
 from dualk.expressions.program import Program
 from dualk.fusion.programs import as_program, composed, with_outputs
-from dualk.fusion.statements import MOST_NODES, MOST_TERMS, Form, Pair, Statement, View
+from dualk.fusion.statements import (
+    MOST_NODES,
+    MOST_TERMS,
+    Form,
+    Pair,
+    ProductInputs,
+    Statement,
+    View,
+)
 
 Bounds = tuple[int, int]
 
@@ -167,7 +175,7 @@ class _Folder:
             return None
         if (window := _window(view, source.outputs[0])) is None:
             return None
-        terms = [window.of(each) if type(each) is View else each for each in source.inputs]
+        terms = [*map(window.of, source.inputs)]
         if all(self._is_still_readable(each, writer, reader, position) for each in terms):
             return terms
         return None
@@ -182,8 +190,8 @@ class _Folder:
             if terms and ignores_zeros and len(terms) > 2 and _is_zero(*terms[:2]):
                 terms = terms[2:]
             if terms and len(terms) == 2 and terms[0] is None:
-                is_refused = statement.reads_whole(position) and type(terms[1]) is not View
-                inputs.append(value if is_refused else terms[1])
+                needs_view = statement.reads_whole(position) and not _is_shallow(statement)
+                inputs.append(value if needs_view and type(terms[1]) is not View else terms[1])
             elif terms and is_sum and position % 2 and inputs[-1] is None:
                 # Only the first terms may be a sum themselves, or the order would change.
                 fits = len(inputs) + len(terms) + len(statement.inputs) - position
@@ -197,6 +205,8 @@ class _Folder:
                 inputs.append(value)
             if is_sum and position == 1:
                 ignores_zeros = _is_zero(*inputs[:2])
+        if _is_shallow(statement):
+            return _as_sum(statement, ProductInputs(*inputs))
         return Statement(statement.action, statement.shape, inputs, statement.outputs)
 
     def _is_cheap_to_repeat(self, view: View) -> bool:
@@ -232,6 +242,24 @@ class _Folder:
         return Statement(program, outer.shape, [*inner.inputs, *left], outer.outputs)
 
 
+def _is_shallow(statement: Statement) -> bool:
+    """Whether it is a product with so few terms, and such plain scalars, that it can be a sum."""
+    if statement.action is not Form.PRODUCT or statement.inputs[0].shape[1] >= MOST_TERMS:
+        return False
+    _, _, alpha, beta, gamma, _ = statement.inputs
+    is_constant = View not in map(type, (alpha, beta, gamma))
+    return is_constant and alpha == 1 and beta in (0, 1) and gamma == 0
+
+
+def _as_sum(product: Statement, folded: ProductInputs) -> Statement:
+    inputs = [None, folded.addend]
+    for term in range(product.inputs[0].shape[1]):
+        column = _Window(product.shape, (0, term), (1, 0), (0, 0))
+        row = _Window(product.shape, (term, 0), (0, 0), (0, 1))
+        inputs += column.of(folded.matrix), row.of(folded.vector)
+    return Statement(Form.SUM, product.shape, inputs, product.outputs)
+
+
 def _is_zero(factor: Any, value: Any) -> bool:
     """Whether a term is the constant 0.0, and not -0.0."""
     return factor is None and type(value) is not View and not any(value.tobytes())
@@ -245,8 +273,10 @@ class _Window(NamedTuple):
     down: Pair
     across: Pair
 
-    def of(self, view: View) -> View:
-        """The same elements of a view that has the other's shape."""
+    def of(self, view: Any) -> Any:
+        """The same elements of a view that has the other's shape. A constant stays as it is."""
+        if type(view) is not View:
+            return view
         row_stride, column_stride = view.strides
         origin, down, across = (
             row * row_stride + column * column_stride for row, column in self[1:]

@@ -388,7 +388,7 @@ def shared(typing: Any, dtype: Any, count: Any) -> Typed:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = ir.ArrayType(pointer.stored, count.literal_value)
-        name = f"shared_{len(builder.module.globals)}"
+        name = f"{builder.function.name}_shared_{len(builder.module.globals)}"
         array = ir.GlobalVariable(builder.module, kind, name, _SHARED_SPACE)
         array.align, array.initializer = VECTOR_BYTES, kind(ir.Undefined)
         return builder.addrspacecast(array, pointer.stored.as_pointer())
