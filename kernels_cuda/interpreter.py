@@ -158,13 +158,15 @@ def _accessors(dtype: np.dtype) -> tuple[Any, Any]:
 
     @device_function
     def locate(start: Pointer, line: int, place: int) -> Pointer:
-        operand = record(Operand, start)
+        operand = record(Operand, registers(_WORD, OPERAND_WORDS))
+        load(operand, start, OPERAND_WORDS)
         offset = int32(line * operand.line_stride + place * operand.stride)
         return pointer_to(dtype, operand.low, operand.high) + offset
 
     @device_function
     def read(start: Pointer, line: int, place: int) -> Any:
-        operand = record(Operand, start)
+        operand = record(Operand, registers(_WORD, OPERAND_WORDS))
+        load(operand, start, OPERAND_WORDS)
         value = from_words(dtype, operand.low, operand.high)
         if operand.stride != CONSTANT:
             value = locate(start, line, place)[0]

@@ -19,6 +19,8 @@ from dualk.runtime.memory import Buffer, DevicePointer
 
 _BYTE = np.dtype(np.uint8)
 _BYTES_FOR_A_LOAD = 4
+_LOCAL_MEMORY = 16 << 10
+"""Enough for a page, and for a sum from each thread. OpenCL promises twice as much."""
 _TILES_FOR_A_UNIT = 4
 _SMALLEST_TILE = 2_000
 _LARGEST_TILE = 64_000
@@ -76,7 +78,7 @@ def register_interpreter(backend: str, load: Callable[[], Interpreter]) -> None:
 
 
 def interpreter_of(device: Device) -> Interpreter | None:
-    if device.package is None:
+    if device.package is None or (device.kind != "cpu" and device.local_memory < _LOCAL_MEMORY):
         return None
     importlib.import_module(f"{device.package}.variants")
     return _interpreters[device.backend]()
