@@ -6,7 +6,10 @@ Commands are cached, so they hold handles, never a Buffer, which would keep borr
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import ref
 
 import numpy as np
 import pyopencl as cl
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
 
 _FILL_WINDOW = 1 << 30
 """NVIDIA's fill fails from byte 2^31 of a buffer, so a large one is filled through windows."""
+_CHANGES_BEFORE_A_COPY = 8
+_MOST_COPIES = 256
 
 
 def fill_rectangle(rectangle: Rectangle, dst: DevicePointer, bits: np.unsignedinteger) -> Command:
@@ -69,7 +74,10 @@ def filler(pointer: DevicePointer, nbytes: int, pattern: np.unsignedinteger) -> 
 
 
 class SharedKernel:
-    """A kernel for many launches. It is told its arguments again only when they change."""
+    """A kernel for many launches. It is told its arguments again only when they change.
+
+    That takes as long as a launch, so launches that often take turns get copies of their own.
+    """
 
     def __init__(self, kernel: Kernel, signature: Signature, threads: int, queue: Any):
         program = build(queue.context, kernel, threads, queue.device)
@@ -81,6 +89,9 @@ class SharedKernel:
             # PyOpenCL keeps a database of its own here, and fails if that is damaged or read-only.
             cl._PYOPENCL_NO_CACHE = True
             self._kernel = _typed_kernel(program, kernel.name, signature)
+        self._new_copy = partial(_typed_kernel, program, kernel.name, signature)
+        self._owners: set[ref[_Launch]] = set()
+        """The launches that have copies. Each goes from here with its launch."""
         self._held: list[Any] | None = None
         self._name, self._threads, self._device = kernel.name, threads, queue.device
 
@@ -111,14 +122,36 @@ class SharedKernel:
                 else (value,)
             )
 
-        def launch(queue: Any) -> None:
-            if self._held is not values:
-                self._held = None
-                self._kernel.set_args(*values)
-                self._held = values
-            cl.enqueue_nd_range_kernel(queue, self._kernel, global_size, local_size)
+        return _Launch(self, values, global_size, local_size)
 
-        return launch
+    def prepared_for(self, launch: _Launch) -> Any:
+        """A kernel that has a launch's arguments."""
+        if self._held is not launch.values:
+            launch.changes += 1
+            if launch.changes > _CHANGES_BEFORE_A_COPY and len(self._owners) < _MOST_COPIES:
+                copy = self._new_copy()
+                copy.set_args(*launch.values)
+                launch.own_kernel = copy
+                self._owners.add(ref(launch, self._owners.discard))
+                return copy
+            self._held = None
+            self._kernel.set_args(*launch.values)
+            self._held = launch.values
+        return self._kernel
+
+
+@dataclass(eq=False)
+class _Launch:
+    shared: SharedKernel
+    values: list[Any]
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]
+    changes: int = 0
+    own_kernel: Any = None
+
+    def __call__(self, queue: Any) -> None:
+        kernel = self.own_kernel or self.shared.prepared_for(self)
+        cl.enqueue_nd_range_kernel(queue, kernel, self.global_size, self.local_size)
 
 
 def _typed_kernel(program: Any, name: str, signature: Signature) -> Any:

@@ -60,9 +60,11 @@ class KernelLaunch:
         shape: tuple[int, ...],
         signature: Signature,
         arguments: Sequence[DevicePointer | np.generic | Slot],
+        starts_early: bool = False,
     ):
         """`shape` is the grid's three lengths, the group's, and the bytes of shared memory."""
         self._get_function, self._shape = get_function, shape
+        self._starts_early = starts_early
         self._function: Any = None
         count = len(arguments)
         fixed = [0 if type(each) is Slot else _bits(each) for each in arguments]
@@ -96,15 +98,41 @@ class KernelLaunch:
 
     def run(self, values: Sequence[Any], stream: Any) -> None:
         self.pack(values)
-        checked(driver.cuLaunchKernel(self._function, *self._shape, stream, self._addresses, 0))
+        if self._starts_early and _follows_a_kernel(stream):
+            config = _early_launch(self._shape, stream)
+            checked(driver.cuLaunchKernelEx(config, self._function, self._addresses, 0))
+        else:
+            checked(driver.cuLaunchKernel(self._function, *self._shape, stream, self._addresses, 0))
 
     def as_node(self) -> Any:
         """The parameters of a graph's node, which point to the packed arguments."""
         node = driver.CUDA_KERNEL_NODE_PARAMS()
         node.func, node.kernelParams = self._function, self._addresses
-        node.gridDimX, node.gridDimY, node.gridDimZ = self._shape[:3]
-        node.blockDimX, node.blockDimY, node.blockDimZ, node.sharedMemBytes = self._shape[3:]
-        return node
+        return _with_shape(node, self._shape)
+
+
+def _with_shape(launch: Any, shape: tuple[int, ...]) -> Any:
+    launch.gridDimX, launch.gridDimY, launch.gridDimZ = shape[:3]
+    launch.blockDimX, launch.blockDimY, launch.blockDimZ, launch.sharedMemBytes = shape[3:]
+    return launch
+
+
+def _follows_a_kernel(stream: Any) -> bool:
+    """Whether the stream is being captured, and its next node would wait for one kernel alone."""
+    outcome = driver.cuStreamGetCaptureInfo(stream)
+    checked(outcome)
+    kinds = [checked(driver.cuGraphNodeGetType(node)) for node in outcome[4] or ()]
+    return kinds == [driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL]
+
+
+def _early_launch(shape: tuple[int, ...], stream: Any) -> Any:
+    """The settings for what NVIDIA calls a programmatic dependent launch."""
+    early = driver.CUlaunchAttribute()
+    early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early.value.programmaticStreamSerializationAllowed = 1
+    config = driver.CUlaunchConfig()
+    config.hStream, config.attrs, config.numAttrs = stream, [early], 1
+    return _with_shape(config, shape)
 
 
 def _bits(value: Any) -> int:
@@ -188,10 +216,26 @@ class Graphs:
     def __init__(self) -> None:
         self.is_capturing = False
         self._dropped: deque[tuple[Any, Any]] = deque()
+        self._branches: list[tuple[Any, Any]] = []
+        """A stream and an event for each."""
+
+    def branch(self, commands: Sequence[Command], stream: Any) -> None:
+        """Run commands on streams of their own, between what is on a stream and what comes next."""
+        while len(self._branches) < len(commands):
+            event = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            self._branches.append((_new_stream(), event))
+        (_, start), *others = self._branches[: len(commands)]
+        checked(driver.cuEventRecord(start, stream))
+        commands[0](stream)
+        for command, (side, end) in zip(commands[1:], others, strict=True):
+            checked(driver.cuStreamWaitEvent(side, start, 0))
+            command(side)
+            checked(driver.cuEventRecord(end, side))
+            checked(driver.cuStreamWaitEvent(stream, end, 0))
 
     def capture(self, command: Command) -> Graph:
         """A graph of all that a command enqueues."""
-        stream = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        stream = _new_stream()
         try:
             mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
             checked(driver.cuStreamBeginCapture(stream, mode))
@@ -214,6 +258,10 @@ class Graphs:
             checked(driver.cuGraphDestroy(its_template))
         executable = checked(driver.cuGraphInstantiate(template, 0))
         return Graph(executable, partial(self._dropped.append, (executable, template)))
+
+
+def _new_stream() -> Any:
+    return checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
 
 
 def fill_rectangle(rectangle: Rectangle, dst: DevicePointer, bits: np.unsignedinteger) -> Command:

@@ -45,6 +45,8 @@ class Kernel(NamedTuple):
     """Whether the vectors of `load_or` bypass L1, and so leave it to what is read again."""
     most_threads: int = 0
     """If set, one binary serves groups of any size up to that."""
+    starts_early: bool = False
+    """Whether it calls `wait_for_previous`, and so may start while the kernel before it runs."""
 
 
 class Binary(NamedTuple):
@@ -86,6 +88,7 @@ def compile_kernel(
     afresh: bool = False,
 ) -> Binary:
     """A kernel's cubin, from the cache unless `afresh`. An older driver would refuse its PTX."""
+    threads = kernel.most_threads or threads
 
     def compile_now() -> bytes:
         ptx = to_ptx(kernel, signature, threads, capability)

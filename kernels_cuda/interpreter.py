@@ -1,6 +1,6 @@
 """The interpreter on CUDA, which runs a recording's fused statements.
 
-`dualk.fusion.pages` explains its records. A map takes any number of operands, so the Python of
+`dualk.fusion.records` explains its records. A map takes any number of operands, so the Python of
 each is put together from lines. They hold only dualk's own names and numbers.
 """
 
@@ -15,7 +15,8 @@ import numpy as np
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.expressions.program import Program
 from dualk.fusion.launches import Config, Interpreter
-from dualk.fusion.pages import (
+from dualk.fusion.records import (
+    CHOICE_WORDS,
     CONSTANT,
     DOTS_WORDS,
     END,
@@ -24,14 +25,18 @@ from dualk.fusion.pages import (
     MOST_WORDS,
     OPERAND_WORDS,
     PICK,
+    SLOTS_WORDS,
     TERMS_AT_ONCE,
+    VECTORS_AT_ONCE,
     Choice,
     Dots,
     Header,
     Operand,
+    Slots,
+    width_of,
 )
 from dualk.fusion.statements import ProductInputs
-from kernels_cuda import primitives
+from dualk.runtime.device import Device
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.primitives import (
     Pointer,
@@ -41,58 +46,54 @@ from kernels_cuda.primitives import (
     from_words,
     group,
     int32,
+    let_next_start,
     load,
+    pinned,
     pointer_to,
     program_function,
-    quotient,
     record,
     registers,
     shared,
+    shuffle_xor,
     store,
     thread,
+    times_inverse,
     unrolled,
+    wait_for_previous,
 )
 
-MOST_THREADS = 1024
-_SIMULATED_THREADS = 32
+_MOST_THREADS, _RESIDENT_GROUPS = 512, 2
+_FIRST_TO_START_EARLY = 9, 0
+_SIMULATED_THREADS = 64
 _WORD, _LONG = np.dtype(np.int32), np.dtype(np.int64)
 _WORDS_IN_A_VECTOR = VECTOR_BYTES // _WORD.itemsize
-_RADIX = 8
-"""A team adds up its sums in rounds, in which one thread takes this many."""
-_MOST_HELD_BYTES = 96
-"""A thread loads the inputs of several elements before it needs any, up to this much."""
-_MATRIX, _VECTOR, _ALPHA, _BETA, _GAMMA, _ADDEND, _OUTPUT = (
-    HEADER_WORDS + DOTS_WORDS + OPERAND_WORDS * place
-    for place in range(len(ProductInputs._fields) + 1)
-)
+_DOTS = HEADER_WORDS + SLOTS_WORDS
+_PRODUCT_WORDS = OPERAND_WORDS * (len(ProductInputs._fields) + 1)
+_MATRIX, _VECTOR, _ALPHA, _BETA, _GAMMA, _ADDEND, _OUTPUT = range(0, _PRODUCT_WORDS, OPERAND_WORDS)
 
 _MAP = """
-def run(start, threads):
-    header = record(Header, start)
-    count, length, first = header.count, header.length, thread()
-    lines, places = registers(word, {held}), registers(word, {held})
+def run(start, slot, count, threads):
     {declare}
-    while first < count:
-        for turn in unrolled({held}):
-            slot = int32(first + turn * threads)
-            if turn == 0 or slot < count:
-                line = lines[turn] = quotient(slot, length)
-                place = places[turn] = int32(slot - line * length)
-                {read}
-        for turn in unrolled({held}):
-            if turn == 0 or int32(first + turn * threads) < count:
-                {results}, = compute(({arguments}))
-                {write}
-        first = int32(first + {held} * threads)
+    while slot < count:
+        instance, line, place = find(start, slot)
+        operands = start + int32({first} + instance * {words})
+        {read}
+        for lane in unrolled({width}):
+            {results}, = compute(({arguments}))
+        {write}
+        slot = int32(slot + threads)
 """
 
 
-def interpreter(config: Config) -> Callable[..., None]:
-    run_action = _dispatcher(config)
+def interpreter(config: Config, starts_early: bool) -> Callable[..., None]:
+    run_record = _dispatcher(config)
 
     def kernel(pages: Pointer, width: int, threads: int, turns: int) -> None:
         page, words = shared(_WORD, MOST_WORDS), registers(_WORD, _WORDS_IN_A_VECTOR)
-        loaded = int32(-1)
+        header = record(Header, registers(_WORD, HEADER_WORDS))
+        loaded, me = int32(-1), pinned(thread())
+        if starts_early:
+            let_next_start()
         for _ in range(turns):
             number = group(0)
             while number >= 0:
@@ -104,30 +105,38 @@ def interpreter(config: Config) -> Callable[..., None]:
                         store(page + word, words, _WORDS_IN_A_VECTOR)
                         word = int32(word + threads * _WORDS_IN_A_VECTOR)
                     barrier()
+                    # Pages are constant, so the first can come while the last launch still runs.
+                    if starts_early:
+                        wait_for_previous()
                     loaded = number
-                start = int32(0)
-                code = record(Header, page).code
-                while code != END:
-                    if code == PICK:
-                        _pick(page + start)
-                    else:
-                        run_action(code, page + start, threads)
-                    start = int32(start + record(Header, page + start).size)
-                    code = record(Header, page + start).code
-                    barrier()
-                number = record(Header, page + start).count
+                following = int32(0)
+                load(header, page, HEADER_WORDS)
+                while header.code != 2 * END:
+                    start, code, count = page + following, header.code, header.count
+                    slot = int32((me - header.first_thread) & (threads - 1))
+                    following = int32(following + header.size)
+                    load(header, page + following, HEADER_WORDS)
+                    if slot < count:
+                        run_record(int32(code >> 1), start, slot, count, threads)
+                    if code & 1:
+                        barrier()
+                number = header.count
 
     return kernel
 
 
 def _dispatcher(config: Config) -> Any:
-    """The function that runs a record of any action."""
-    names: dict[str, Any] = {}
-    lines = ["def run(code, start, threads):", "    pass"]
-    for code, action in enumerate(config.actions, FIRST_ACTION):
-        names[f"run{code}"] = _map(action) if isinstance(action, Program) else _product(action)
-        lines += [f"    if code == {code}:", f"        return run{code}(start, threads)"]
-    return _compiled("\n".join(lines), names)
+    """The function that runs a record of any kind."""
+    runs = {PICK: _pick}
+    for number, action in enumerate(config.actions):
+        kind = FIRST_ACTION + 2 * number
+        runs[kind] = _map(action, 1) if isinstance(action, Program) else _product(action)
+        if isinstance(action, Program) and width_of(action) > 1:
+            runs[kind + 1] = _map(action, width_of(action))
+    lines = ["def run(kind, start, slot, count, threads):"]
+    for kind in runs:
+        lines += f"    if kind == {kind}:", f"        return run{kind}(start, slot, count, threads)"
+    return _compiled("\n".join(lines), {f"run{kind}": run for kind, run in runs.items()})
 
 
 def _compiled(source: str, names: dict[str, Any]) -> Any:
@@ -137,117 +146,144 @@ def _compiled(source: str, names: dict[str, Any]) -> Any:
 
 
 @device_function
-def _pick(start: Pointer) -> None:
-    if thread() == 0:
-        count, choice = record(Header, start).count, record(Choice, start + HEADER_WORDS)
-        if choice.is_wide:
+def _pick(start: Pointer, slot: int, count: int, threads: int) -> None:
+    while slot < count:
+        choice = record(Choice, start + int32(HEADER_WORDS + slot * CHOICE_WORDS))
+        if choice.is_long:
             number = pointer_to(_LONG, choice.number_low, choice.number_high)[0]
         else:
             number = cast(_LONG, pointer_to(_WORD, choice.number_low, choice.number_high)[0])
-        if not 0 <= number < count:
-            number %= count
-        address = from_words(_LONG, choice.first_low, choice.first_high)
-        address += number * from_words(_LONG, choice.pitch_low, choice.pitch_high)
-        target = start + choice.target
+        if not 0 <= number < choice.rows:
+            number %= choice.rows
+        address = from_words(_LONG, choice.first_low, choice.first_high) + number * choice.pitch
+        target = choice + choice.target
         target[0], target[1] = cast(_WORD, address), cast(_WORD, address >> 32)
+        slot = int32(slot + threads)
+
+
+@device_function
+def _find(start: Pointer, slot: int) -> tuple[int, int, int]:
+    """A slot's instance, its line in that, and its place in that."""
+    slots = record(Slots, registers(_WORD, SLOTS_WORDS))
+    load(slots, start + HEADER_WORDS, SLOTS_WORDS)
+    instance = times_inverse(slot, slots.instance_inverse)
+    slot = int32(slot - instance * slots.in_instance)
+    line = times_inverse(slot, slots.line_inverse)
+    return instance, line, int32(slot - line * slots.in_line)
 
 
 @cache
-def _accessors(dtype: np.dtype) -> tuple[Any, Any]:
-    """Functions of an Operand's record, a line and a place: the element's pointer and value."""
+def _movers(dtype: np.dtype, width: int) -> tuple[Any, Any, Any]:
+    """Functions of an Operand's record, a line and a place: they locate, read and write a slot."""
 
     @device_function
     def locate(start: Pointer, line: int, place: int) -> Pointer:
         operand = record(Operand, registers(_WORD, OPERAND_WORDS))
         load(operand, start, OPERAND_WORDS)
-        offset = int32(line * operand.line_stride + place * operand.stride)
+        offset = int32(line * operand.line_stride + place * width * operand.stride)
         return pointer_to(dtype, operand.low, operand.high) + offset
 
     @device_function
-    def read(start: Pointer, line: int, place: int) -> Any:
+    def read(values: Pointer, start: Pointer, line: int, place: int) -> None:
         operand = record(Operand, registers(_WORD, OPERAND_WORDS))
         load(operand, start, OPERAND_WORDS)
         value = from_words(dtype, operand.low, operand.high)
-        if operand.stride != CONSTANT:
+        if operand.stride != CONSTANT if width == 1 else operand.stride == 0:
             value = locate(start, line, place)[0]
-        return value
+        for lane in unrolled(width):
+            values[lane] = value
+        if width > 1 and operand.stride == 1:
+            load(values, locate(start, line, place), width)
 
-    return locate, read
+    @device_function
+    def write(values: Pointer, start: Pointer, line: int, place: int) -> None:
+        if width == 1:
+            locate(start, line, place)[0] = values[0]
+        else:
+            store(locate(start, line, place), values, width)
+
+    return locate, read, write
 
 
 @cache
-def _map(program: Program) -> Any:
-    names = {name: getattr(primitives, name) for name in ("int32", "quotient", "record")}
-    names |= {"Header": Header, "compute": program_function(program), "registers": registers}
-    names |= {"thread": thread, "unrolled": unrolled, "word": _WORD}
-    inputs, outputs = range(len(program.inputs)), range(len(program.outputs))
-    for number, dtype in enumerate(program.inputs):
-        names |= {f"type{number}": dtype, f"read{number}": _accessors(dtype)[1]}
-    for number, dtype in enumerate(program.output_dtypes):
-        names[f"locate{number}"] = _accessors(dtype)[0]
-    nbytes = sum(max(dtype.itemsize, _WORD.itemsize) for dtype in program.inputs)
-    held = min(max(_MOST_HELD_BYTES // max(nbytes, 1), 1), 4)
+def _map(program: Program, width: int) -> Any:
+    names = {"compute": program_function(program), "find": _find, "int32": int32}
+    names |= {"registers": registers, "unrolled": unrolled}
+    dtypes = program.inputs + program.output_dtypes
+    operands = range(len(dtypes))
+    inputs, outputs = operands[: len(program.inputs)], operands[len(program.inputs) :]
+    for number, dtype in enumerate(dtypes):
+        _, read, write = _movers(dtype, width)
+        names |= {f"type{number}": dtype, f"move{number}": read if number in inputs else write}
 
-    def operand(number: int) -> str:
-        return f"start + {HEADER_WORDS + OPERAND_WORDS * number}"
+    def moves(numbers: range) -> str:
+        return "; ".join(
+            f"move{n}(values{n}, operands + {OPERAND_WORDS * n}, line, place)" for n in numbers
+        )
 
     source = _MAP.format(
-        held=held,
-        declare="; ".join(f"in{n} = registers(type{n}, {held})" for n in inputs),
-        read="; ".join(f"in{n}[turn] = read{n}({operand(n)}, line, place)" for n in inputs),
-        arguments="".join(f"in{n}[turn], " for n in inputs),
-        results=", ".join(f"out{n}" for n in outputs),
-        write="; ".join(
-            f"locate{n}({operand(len(inputs) + n)}, lines[turn], places[turn])[0] = out{n}"
-            for n in outputs
-        ),
+        width=width,
+        first=HEADER_WORDS + SLOTS_WORDS,
+        words=OPERAND_WORDS * len(operands),
+        declare="; ".join(f"values{n} = registers(type{n}, {width})" for n in operands),
+        read=moves(inputs),
+        arguments="".join(f"values{n}[lane], " for n in inputs),
+        results=", ".join(f"values{n}[lane]" for n in outputs),
+        write=moves(outputs),
     )
     return _compiled(source, names)
 
 
 @cache
 def _product(dtype: np.dtype) -> Any:
-    locate, read = _accessors(dtype)
-    by_vectors, by_elements, add_up = _dot_by_vectors(dtype), _dot_by_elements(dtype), _adder(dtype)
+    locate, read, _ = _movers(dtype, 1)
+    by_vectors, by_elements = _dot_by_vectors(dtype), _dot_by_elements(dtype)
 
     @device_function
-    def run(start: Pointer, threads: int) -> None:
-        header, dots = record(Header, start), record(Dots, start + HEADER_WORDS)
-        count, length, team = header.count, header.length, dots.team
-        lane = int32((thread() >> dots.spacing_shift) & (team - 1))
-        at_once = int32(threads >> dots.team_shift)
-        mine = int32(thread() & (at_once - 1) if dots.spacing > 1 else thread() >> dots.team_shift)
-        first = int32(0)
-        while first < count:
-            slot = int32(first + mine)
-            line = quotient(slot, length)
-            place = int32(slot - line * length)
-            total = addend = cast(dtype, 0)
-            if slot < count:
-                if lane == 0:
-                    addend = read(start + _ADDEND, line, place)
-                row = locate(start + _MATRIX, line, place)
-                vector = locate(start + _VECTOR, line, place)
-                if dots.is_vectorised:
-                    total = by_vectors(row, vector, lane, team, dots.depth)
-                else:
-                    total = by_elements(row, vector, lane, start + HEADER_WORDS)
-            if team > 1:
-                total = add_up(total, lane, team, dots.spacing)
-            if slot < count and lane == 0:
-                total = read(start + _ALPHA, line, place) * total + read(
-                    start + _GAMMA, line, place
+    def run(start: Pointer, slot: int, count: int, threads: int) -> None:
+        dots = record(Dots, registers(_WORD, DOTS_WORDS))
+        load(dots, start + _DOTS, DOTS_WORDS)
+        addend, scalars = registers(dtype, 1), registers(dtype, 3)
+        team, spacing = dots.team, int32(1 << dots.spacing_shift)
+        lane = int32((slot >> dots.spacing_shift) & (team - 1))
+        while slot < count:
+            output = int32((slot >> dots.team_shift) & -spacing | slot & (spacing - 1))
+            is_there = output < dots.outputs
+            instance, line, place = _find(start, output if is_there else int32(0))
+            operands = start + int32(_DOTS + DOTS_WORDS + instance * _PRODUCT_WORDS)
+            if is_there and lane == 0:
+                read(addend, operands + _ADDEND, line, place)
+            row = pinned(locate(operands + _MATRIX, line, place))
+            vector = pinned(locate(operands + _VECTOR, line, place))
+            depth = dots.depth if is_there else int32(0)
+            if dots.is_vectorised:
+                total = by_vectors(row, vector, lane, team, depth)
+            else:
+                total = by_elements(
+                    row, vector, lane, team, depth, dots.matrix_stride, dots.vector_stride
                 )
-                beta = read(start + _BETA, line, place)
-                locate(start + _OUTPUT, line, place)[0] = total + beta * addend if beta else total
-            first = int32(first + at_once)
+            mask = spacing
+            while mask < team * spacing:
+                total += shuffle_xor(total, mask)
+                mask = int32(2 * mask)
+            if is_there and lane == 0:
+                for scalar in unrolled(3):
+                    read(
+                        scalars + scalar, operands + (_ALPHA + scalar * OPERAND_WORDS), line, place
+                    )
+                total = scalars[0] * total + scalars[2]
+                beta = scalars[1]
+                locate(operands + _OUTPUT, line, place)[0] = (
+                    total + beta * addend[0] if beta else total
+                )
+            slot = int32(slot + threads)
 
     return run
 
 
 def _dot_by_vectors(dtype: np.dtype) -> Any:
     width = VECTOR_BYTES // dtype.itemsize
-    loads, terms = 4, 4 * width
+    loads, terms = VECTORS_AT_ONCE, VECTORS_AT_ONCE * width
 
     @device_function
     def dot(row: Pointer, vector: Pointer, lane: int, team: int, depth: int) -> Any:
@@ -257,7 +293,7 @@ def _dot_by_vectors(dtype: np.dtype) -> Any:
             for turn in unrolled(loads):
                 for term in unrolled(width):
                     weights[turn * width + term] = values[turn * width + term] = 0
-                column = int32(first + turn * hop)
+                column = pinned(first + turn * hop)
                 if column < depth:
                     load(weights + turn * width, row + column, width)
                     load(values + turn * width, vector + column, width)
@@ -273,16 +309,21 @@ def _dot_by_vectors(dtype: np.dtype) -> Any:
 
 def _dot_by_elements(dtype: np.dtype) -> Any:
     @device_function
-    def dot(row: Pointer, vector: Pointer, lane: int, start: Pointer) -> Any:
-        dots = record(Dots, start)
-        depth, team = dots.depth, dots.team
-        row_stride, vector_stride = dots.matrix_stride, dots.vector_stride
+    def dot(
+        row: Pointer,
+        vector: Pointer,
+        lane: int,
+        team: int,
+        depth: int,
+        row_stride: int,
+        vector_stride: int,
+    ) -> Any:
         weights, values = registers(dtype, TERMS_AT_ONCE), registers(dtype, TERMS_AT_ONCE)
         total, first = cast(dtype, 0), lane
         while first < depth:
             for turn in unrolled(TERMS_AT_ONCE):
                 weights[turn] = values[turn] = 0
-                column = int32(first + turn * team)
+                column = pinned(first + turn * team)
                 if column < depth:
                     weights[turn] = row[int32(column * row_stride)]
                     values[turn] = vector[int32(column * vector_stride)]
@@ -296,29 +337,20 @@ def _dot_by_elements(dtype: np.dtype) -> Any:
     return dot
 
 
-def _adder(dtype: np.dtype) -> Any:
-    @device_function
-    def add_up(total: Any, lane: int, team: int, spacing: int) -> Any:
-        """The sum of a team's totals, for its lane 0. The whole group must call."""
-        totals = shared(dtype, MOST_THREADS) + thread()
-        while team > 1:
-            if lane < team:
-                totals[0] = total
-            barrier()
-            takers = int32(max(team // _RADIX, 1))
-            if lane < takers:
-                for other in unrolled(_RADIX - 1):
-                    if (other + 1) * takers < team:
-                        total += totals[int32((other + 1) * takers * spacing)]
-            team = takers
-        barrier()
-        return total
-
-    return add_up
+def _kernel_for(config: Config, device: Device) -> Kernel:
+    starts_early = device.capability >= _FIRST_TO_START_EARLY
+    return Kernel(
+        interpreter,
+        (config, starts_early),
+        _RESIDENT_GROUPS,
+        most_threads=_MOST_THREADS,
+        starts_early=starts_early,
+    )
 
 
 INTERPRETER = Interpreter(
-    lambda config, device: Kernel(interpreter, (config,), most_threads=MOST_THREADS),
-    lambda device: _SIMULATED_THREADS if device.kind == "simulator" else MOST_THREADS,
+    _kernel_for,
+    lambda device: _SIMULATED_THREADS if device.kind == "simulator" else _MOST_THREADS,
+    shuffles=lambda device: True,
     takes_addresses=True,
 )

@@ -125,7 +125,8 @@ class CudaDevice(Device):
         if key not in self._functions:
             self._awaited.append(key)
         shape = *(*grid, 1, 1)[:3], threads, 1, 1, kernel.shared_bytes
-        return KernelLaunch(partial(self._function, key), shape, signature, arguments)
+        get_function = partial(self._function, key)
+        return KernelLaunch(get_function, shape, signature, arguments, kernel.starts_early)
 
     def link(self, binders: Sequence[Binder]) -> Binder:
         kernels = [binder for binder in binders if isinstance(binder, KernelLaunch)]
@@ -160,6 +161,9 @@ class CudaDevice(Device):
                 self._run(command, self.stream_of(stream))
             finally:
                 self._graphs.is_capturing = False
+
+    def side_by_side(self, commands: Sequence[Command]) -> Command:
+        return partial(self._graphs.branch, commands)
 
     def mark(self, stream: Any) -> Any:
         event = checked(driver.cuEventCreate(_UNTIMED))

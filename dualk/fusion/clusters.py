@@ -6,7 +6,7 @@ statements, it is *aligned*, and groups share out its rows.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from dualk.fusion.costs import Costs, work_of
@@ -19,7 +19,9 @@ LONGEST = 2_000
 """The µs that a group may take for a cluster."""
 _MOST_ALIGNED = 64
 """Statements. The test for alignment is made anew for each one that joins."""
-_SLACK_IN_LAUNCHES = 1.5
+_HIDDEN_IN_A_ROUND = 0.5
+"""A round mostly waits for memory, so this share of its time comes free for work."""
+_SLACK_IN_LAUNCHES = 1
 _SLACK_IN_WORK = 0.7
 """A cluster may take this much longer than its chain of dependences forces it to. A short delay
 is better than another launch, and a launch with much work has other clusters that hide one."""
@@ -30,10 +32,10 @@ class Cluster:
     """Statements, with the totals that decide whether more may join."""
 
     members: list[int]
-    """Their positions. In ascending order, they keep all their dependences."""
+    """Their positions."""
     work: int
     time: float
-    """In one group."""
+    """In one group, apart from the least that its rounds take."""
     depth: int
     rows: int | None
     """None if its statements differ in that."""
@@ -50,11 +52,15 @@ class Clustering:
         self._work_so_far = 0
         self.cluster_of: dict[int, Cluster] = {}
         """For each statement of the launch that is being filled."""
+        self.round_of: dict[int, int] = {}
+        """For each statement so far. It depends only on those of earlier rounds."""
+        self._rounds = 0
 
     def start(self, positions: Iterable[int]) -> None:
         """Begin a launch, with statements that do not depend on each other."""
         self.cluster_of = {position: self._alone(position) for position in positions}
         self._work_so_far = sum(map(self._work.__getitem__, self.cluster_of))
+        self._end_round(self.cluster_of)
 
     def clusters(self) -> list[Cluster]:
         return [*dict.fromkeys(self.cluster_of.values())]
@@ -64,7 +70,7 @@ class Clustering:
 
     def whole(self) -> Cluster:
         """One cluster of all the statements."""
-        return _union([*map(self._alone, self.statements)], len(self.statements))
+        return _union([*map(self._alone, self.statements)], self._rounds)
 
     def admit(self, needs: dict[int, set[int]]) -> list[int]:
         """Add those of some statements that fit, and return them.
@@ -83,7 +89,12 @@ class Clustering:
                     for position in positions:
                         del left[position]
         self._work_so_far -= sum(map(self._work.__getitem__, left))
+        self._end_round(admitted)
         return admitted
+
+    def _end_round(self, positions: Collection[int]) -> None:
+        self.round_of |= dict.fromkeys(positions, self._rounds)
+        self._rounds += bool(positions)
 
     def _keeps_rows(self, position: int, needs: set[int]) -> bool:
         rows = self.statements[position].shape[0]
@@ -129,9 +140,9 @@ class Clustering:
         costs = self.costs
         slack = _SLACK_IN_LAUNCHES * costs.launch
         slack += _SLACK_IN_WORK * costs.on_all_units(self._work_so_far)
-        allowed = min(union.depth * costs.statement + slack, LONGEST)
+        allowed = slack + union.depth * (costs.statement + _HIDDEN_IN_A_ROUND * costs.round)
         if union.time <= allowed:
-            return True
+            return union.time + union.depth * costs.round <= LONGEST
         count = sum(len(part.members) for part in parts)
         if union.rows is None or count > _MOST_ALIGNED:
             return False

@@ -19,8 +19,10 @@ class Costs(NamedTuple):
     """A device's speeds. A statement's *work* is counted in loads and stores of one element."""
 
     launch: float
+    round: float
+    """The least that a group takes from one barrier to the next."""
     statement: float
-    """The least that a group takes for one."""
+    """What each one adds to that, however small it is."""
     rate: float
     """The work that a compute unit does in a µs."""
     units: int
@@ -29,12 +31,12 @@ class Costs(NamedTuple):
     def of(cls, device: Device) -> Costs:
         """The figures are those of an H100, and of PoCL on a Zen 5."""
         if device.kind == "cpu":
-            return cls(15, 0.03, 4_000, device.compute_units)
-        return cls(1.6 if device.backend == "cuda" else 6, 0.25, 12_000, device.compute_units)
+            return cls(15, 0, 0.05, 4_000, device.compute_units)
+        return cls(1.6 if device.backend == "cuda" else 6, 0.35, 0.02, 12_000, device.compute_units)
 
     def in_one_group(self, work: float) -> float:
-        """The time of one statement."""
-        return max(self.statement, work / self.rate)
+        """What one statement adds to its round."""
+        return self.statement + work / self.rate
 
     def on_all_units(self, work: float) -> float:
         return work / (self.rate * self.units)

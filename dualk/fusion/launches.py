@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,27 +13,32 @@ import numpy as np
 from dualk.dispatch.plans import Null, Operand, Plan, Scalar
 from dualk.expressions.program import Program
 from dualk.fusion.clusters import MOST_BUFFERS, Cluster, Clustering, is_aligned
-from dualk.fusion.pages import FIRST_ACTION, Encoder, page_table
+from dualk.fusion.encoding import WORD, Encoder, Rows
+from dualk.fusion.pages import Lists, page_table
 from dualk.fusion.programs import as_program, sum_programs
+from dualk.fusion.records import FIRST_ACTION, WARP_SHIFT
 from dualk.fusion.statements import Form, Statement
 from dualk.runtime.device import Device, KernelTooLarge
 from dualk.runtime.memory import Buffer, DevicePointer
 
 _BYTE = np.dtype(np.uint8)
 _BYTES_FOR_A_LOAD = 4
-_LOCAL_MEMORY = 16 << 10
-"""Enough for a page, and for a sum from each thread. OpenCL promises twice as much."""
-_TILES_FOR_A_UNIT = 4
+_LOCAL_MEMORY = 32 << 10
+"""Enough for a page, and for a sum from each thread. OpenCL promises this much."""
+_GROUPS_FOR_A_UNIT = 1.9
+_GROUPS_FOR_A_CORE = 4
 _SMALLEST_TILE = 2_000
-_LARGEST_TILE = 64_000
+_LARGEST_TILE = 24_000
 """In work. What a tile writes must still be in the cache when it reads that again."""
 _ROUND_ROWS = 16
 """A tile of many rows has a multiple of this, so that no two write to one cache line."""
 _THREADS_OF_A_UNIT = 1024
-_FEWEST_THREADS = 32
-_WORK_FOR_A_THREAD = 4
-_STATEMENTS_AT_ONCE = 16
-"""That a GPU's compute unit runs, in different groups."""
+_FEWEST_THREADS = 1 << WARP_SHIFT
+_FEWEST_IN_A_CROWD = 256
+"""The threads of a group, if there are too many groups to run at once."""
+_WORK_FOR_A_THREAD = 12
+_WORK_FOR_A_STATEMENT = 200
+"""So that small statements get threads to run side by side."""
 
 
 class Config(NamedTuple):
@@ -66,6 +73,8 @@ class Interpreter(NamedTuple):
 
     kernel_for: Callable[[Config, Any], Any]
     most_threads: Callable[[Any], int]
+    shuffles: Callable[[Any], bool]
+    """Whether 32 neighbouring threads can add up their sums without the rest of the group."""
     takes_addresses: bool
 
 
@@ -96,7 +105,8 @@ class Task(NamedTuple):
     members: Sequence[int]
     work: int
     time: float
-    """That of one group."""
+    """That of one group, apart from the least that its `rounds` take."""
+    rounds: int
     buffers: frozenset[Buffer]
     tile_rows: int = 0
     tiles: int = 1
@@ -107,20 +117,19 @@ class Launches:
 
     def __init__(self, clustering: Clustering, clusters: Sequence[Cluster], device: Device):
         self._statements, self._costs = clustering.statements, clustering.costs
-        self._device = device
+        self._round_of, self._device = clustering.round_of, device
         self._work = sum(cluster.work for cluster in clusters)
-        share = self._work / (self._costs.units * _TILES_FOR_A_UNIT)
-        self._tile_work = min(max(share, _SMALLEST_TILE), _LARGEST_TILE)
+        groups = _GROUPS_FOR_A_CORE if device.kind == "cpu" else _GROUPS_FOR_A_UNIT
+        self._groups = groups * self._costs.units
+        self._tile_work = min(max(self._work / self._groups, _SMALLEST_TILE), _LARGEST_TILE)
         self._tasks = [*self._packed([*map(self._task, clusters)])]
 
     @property
     def time(self) -> float:
         """About how many µs the groups take, once they are launched."""
         costs, tasks = self._costs, self._tasks
-        at_once = costs.units * (1 if self._device.kind == "cpu" else _STATEMENTS_AT_ONCE)
-        statements = sum(len(task.members) * task.tiles for task in tasks)
-        busy = costs.on_all_units(self._work) + statements * costs.statement / at_once
-        return max(busy, *(task.time for task in tasks))
+        busy = sum(task.time * task.tiles for task in tasks) / costs.units
+        return max(busy, *(task.time + task.rounds * costs.round for task in tasks))
 
     def plan(self, interpreter: Interpreter, config: Config) -> tuple[Plan, Buffers]:
         """A loaded plan, whose arguments are `buffers` and `turns`."""
@@ -129,7 +138,10 @@ class Launches:
             try:
                 return self._plan(interpreter, config, most_threads)
             except KernelTooLarge as error:
-                if error.limit != "max_threads" or error.value >= most_threads:
+                if (
+                    error.limit != "max_threads"
+                    or not _FEWEST_THREADS <= error.value < most_threads
+                ):
                     raise
                 most_threads = error.value
 
@@ -138,13 +150,13 @@ class Launches:
     ) -> tuple[Plan, Buffers]:
         plan, bases = Plan(self._device), list[DevicePointer]()
         kernel = interpreter.kernel_for(config, self._device)
-        codes = {action: FIRST_ACTION + number for number, action in enumerate(config.actions)}
+        codes = {action: FIRST_ACTION + 2 * number for number, action in enumerate(config.actions)}
         for tasks, buffers in _by_buffers(self._tasks):
             threads = _threads(tasks, self._costs.units, most_threads)
-            encoder = Encoder(codes, buffers, threads)
+            encoder = Encoder(codes, buffers, threads, interpreter.shuffles(self._device))
             # The longest start first, so that the others fill in around them.
             tasks.sort(key=lambda task: -task.time)
-            pages = page_table([self._words(task, encoder) for task in tasks])
+            pages = page_table([each for task in tasks for each in self._words(task, encoder)])
             pointers: list[Any] = [
                 Operand("buffers", _BYTE, len(bases) + number) for number in range(len(buffers))
             ]
@@ -160,58 +172,59 @@ class Launches:
         return plan, Buffers(tuple(bases))
 
     def _task(self, cluster: Cluster) -> Task:
-        members = sorted(cluster.members)
-        whole = Task(members, cluster.work, cluster.time, cluster.buffers)
-        if cluster.rows is None or cluster.work < 2 * self._tile_work:
+        members = cluster.members
+        whole = Task(members, cluster.work, cluster.time, cluster.depth, cluster.buffers)
+        if cluster.rows is None or cluster.work < 1.5 * self._tile_work:
             return whole
         if not is_aligned([self._statements[each] for each in members]):
             return whole
-        rows = max(round(cluster.rows * self._tile_work / cluster.work), 1)
+        rows = math.ceil(cluster.rows * self._tile_work / cluster.work)
         if rows > _ROUND_ROWS:
             rows += -rows % _ROUND_ROWS
         work = cluster.work * min(rows / cluster.rows, 1)
-        time = max(len(members) * self._costs.statement, work / self._costs.rate)
+        time = len(members) * self._costs.statement + work / self._costs.rate
         return whole._replace(time=time, tile_rows=rows, tiles=-(-cluster.rows // rows))
 
     def _packed(self, tasks: list[Task]) -> Iterator[Task]:
-        """Short tasks share a group, as far as there are more than can run at once."""
-        at_once = _TILES_FOR_A_UNIT * self._costs.units
-        allowed = sum(task.time * task.tiles for task in tasks) / at_once
-        if self._device.kind != "cpu":
-            allowed = min(allowed, max(task.time for task in tasks))
-        pack = Task([], 0, 0, frozenset())
+        """Short tasks share a group. Like ones go together, since they share records too."""
+        allowed = sum(task.time * task.tiles for task in tasks) / self._groups
+        pack = empty = Task([], 0, 0, 0, frozenset())
         members: list[int] = []
-        for task in tasks:
-            if task.tiles > 1 or 2 * task.time > allowed:
+        for task in sorted(tasks, key=lambda task: (task.work, len(task.members))):
+            if task.tiles > 1 or task.time > allowed:
                 yield task
                 continue
-            buffers = pack.buffers | task.buffers
-            if pack.time + task.time > allowed or len(buffers) > MOST_BUFFERS:
+            if pack.time >= allowed or len(pack.buffers | task.buffers) > MOST_BUFFERS:
                 yield pack
-                pack, members, buffers = Task([], 0, 0, frozenset()), [], task.buffers
+                pack, members = empty, []
             members += task.members
-            pack = Task(members, pack.work + task.work, pack.time + task.time, buffers)
+            totals = pack.work + task.work, pack.time + task.time, max(pack.rounds, task.rounds)
+            pack = Task(members, *totals, pack.buffers | task.buffers)
         if members:
             yield pack
 
-    def _words(self, task: Task, encoder: Encoder) -> tuple[np.ndarray, list[int]]:
-        """A row of words for each of its groups, and the sizes of a row's records."""
-        statements = [as_program(self._statements[each]) for each in task.members]
+    def _words(self, task: Task, encoder: Encoder) -> Iterator[Lists]:
+        round_of = self._round_of.__getitem__
+        rounds = [
+            [as_program(self._statements[position]) for position in positions]
+            for _, positions in groupby(sorted(sorted(task.members), key=round_of), round_of)
+        ]
 
-        def records(tile: int) -> list[bytes]:
-            first, rows = tile * task.tile_rows, task.tile_rows or 1 << 62
-            return [encoder.record(s, first, min(first + rows, s.shape[0])) for s in statements]
+        def lists(tile: int) -> Lists:
+            pitch = task.tile_rows
+            rows = Rows(tile * pitch, pitch, pitch) if pitch else Rows()
+            records = [each for statements in rounds for each in encoder.records(statements, rows)]
+            words = np.frombuffer(b"".join(records), np.int32)[None]
+            return Lists(words, [len(record) // WORD for record in records])
 
-        def pairs(records: list[bytes]) -> np.ndarray:
-            return np.frombuffer(b"".join(records), np.int64)
-
-        first = records(0)
-        words = pairs(first)[None]
-        if task.tiles > 1:
-            # Whole tiles differ only in their addresses, which grow evenly.
-            words = words + np.arange(task.tiles)[:, None] * (pairs(records(1)) - words)
-            words[-1] = pairs(records(task.tiles - 1))
-        return words.view(np.int32), [len(record) // np.int32().itemsize for record in first]
+        if task.tiles > 3:
+            # All but the last tile differ only in their addresses, which grow evenly.
+            first, second = lists(0), lists(1)
+            start, later = first.words.view(np.int64), second.words.view(np.int64)
+            words = start + np.arange(task.tiles - 1)[:, None] * (later - start)
+            yield from (Lists(words.view(np.int32), first.sizes), lists(task.tiles - 1))
+        else:
+            yield from map(lists, range(task.tiles))
 
 
 def _by_buffers(tasks: Sequence[Task]) -> Iterator[tuple[list[Task], list[Buffer]]]:
@@ -228,13 +241,11 @@ def _by_buffers(tasks: Sequence[Task]) -> Iterator[tuple[list[Task], list[Buffer
 
 
 def _threads(tasks: Sequence[Task], units: int, most: int) -> int:
-    """As many for each group as its longest statement can use, while all groups run at once."""
-    work = sum(task.work for task in tasks)
-    heaviest = max(task.work / task.tiles for task in tasks)
-    useful = max(task.work / task.tiles / _WORK_FOR_A_THREAD for task in tasks)
-    # Light groups soon make room, so they count by their work.
-    room = _THREADS_OF_A_UNIT * units * heaviest / work
-    if heaviest >= _LARGEST_TILE / 2:
-        room = max(room, _THREADS_OF_A_UNIT // _TILES_FOR_A_UNIT)
-    threads = min(max(int(min(useful, room)), _FEWEST_THREADS), most)
-    return 1 << (threads.bit_length() - 1)
+    """As many for each group as the longest can use, while all the groups run at once."""
+    groups = sum(task.tiles for task in tasks)
+    room = max(_THREADS_OF_A_UNIT // -(-groups // units), _FEWEST_IN_A_CROWD)
+    useful = max(
+        task.work // task.tiles + _WORK_FOR_A_STATEMENT * len(task.members) for task in tasks
+    )
+    threads = min(max(min(useful // _WORK_FOR_A_THREAD, room), _FEWEST_THREADS), most)
+    return 1 << (int(threads).bit_length() - 1)

@@ -190,7 +190,7 @@ class _Folder:
             if terms and ignores_zeros and len(terms) > 2 and _is_zero(*terms[:2]):
                 terms = terms[2:]
             if terms and len(terms) == 2 and terms[0] is None:
-                needs_view = statement.reads_whole(position) and not _is_shallow(statement)
+                needs_view = statement.reads_whole(position) and not statement.is_shallow
                 inputs.append(value if needs_view and type(terms[1]) is not View else terms[1])
             elif terms and is_sum and position % 2 and inputs[-1] is None:
                 # Only the first terms may be a sum themselves, or the order would change.
@@ -205,7 +205,7 @@ class _Folder:
                 inputs.append(value)
             if is_sum and position == 1:
                 ignores_zeros = _is_zero(*inputs[:2])
-        if _is_shallow(statement):
+        if statement.is_shallow:
             return _as_sum(statement, ProductInputs(*inputs))
         return Statement(statement.action, statement.shape, inputs, statement.outputs)
 
@@ -240,15 +240,6 @@ class _Folder:
         if len(program.nodes) > MOST_NODES:
             return None
         return Statement(program, outer.shape, [*inner.inputs, *left], outer.outputs)
-
-
-def _is_shallow(statement: Statement) -> bool:
-    """Whether it is a product with so few terms, and such plain scalars, that it can be a sum."""
-    if statement.action is not Form.PRODUCT or statement.inputs[0].shape[1] >= MOST_TERMS:
-        return False
-    _, _, alpha, beta, gamma, _ = statement.inputs
-    is_constant = View not in map(type, (alpha, beta, gamma))
-    return is_constant and alpha == 1 and beta in (0, 1) and gamma == 0
 
 
 def _as_sum(product: Statement, folded: ProductInputs) -> Statement:

@@ -21,8 +21,8 @@ Pair = tuple[int, int]
 
 MOST_TERMS = 4
 """In a sum."""
-MOST_DEPTH = 1 << 14
-"""The columns of a product's matrix. One group sums a whole row."""
+MOST_DEPTH = 1 << 12
+"""The columns of a product's matrix. At most 32 threads sum a row."""
 MOST_NODES = 400
 """In a program. A longer one gains little from fusion, and slows the interpreter's compilation."""
 _LONGEST_ROW = 1 << 12
@@ -153,6 +153,15 @@ class Statement:
         """Whether its first output is among its inputs."""
         return any(type(each) is View and each == self.outputs[0] for each in self.inputs)
 
+    @property
+    def is_shallow(self) -> bool:
+        """Whether it is a product of so few terms, and with such scalars, that it can be a sum."""
+        if self.action is not Form.PRODUCT or self.inputs[0].shape[1] >= MOST_TERMS:
+            return False
+        _, _, alpha, beta, gamma, _ = self.inputs
+        is_constant = View not in map(type, (alpha, beta, gamma))
+        return is_constant and alpha == 1 and beta in (0, 1) and gamma == 0
+
     def reads_whole(self, position: int) -> bool:
         """Whether an input is a product's matrix or vector, which must be a view."""
         return self.action is Form.PRODUCT and position < 2
@@ -210,11 +219,15 @@ def _checked(statement: Statement) -> Statement | None:
         low, high = each.bounds
         if (high - low) // each.dtype.itemsize > _MOST_REACH:
             return None
-        if each.pick and each.pick.number.dtype not in _INDEX_DTYPES:
+        if each.pick and not _is_plain(each.pick):
             return None
         if not statement.may_read(position, each):
             return None
     return statement if math.prod(statement.shape) <= _MOST_REACH else None
+
+
+def _is_plain(pick: Pick) -> bool:
+    return pick.number.dtype in _INDEX_DTYPES and max(abs(pick.pitch), pick.count) <= _MOST_REACH
 
 
 def _layout(operand: Array | Picked) -> tuple[Shape, Shape]:
@@ -235,7 +248,7 @@ def _view(operand: Array | Picked, shape: Pair, strides: Any) -> View:
 def _two_axes(layouts: tuple[tuple[Shape, Shape], ...]) -> tuple[Pair, list[Pair]] | None:
     """The shape of the first layout as rows and columns, and each layout's strides for them.
 
-    The first axis stays the rows if it can, since it is a product's rows too.
+    Of two axes, the first stays the rows if it can, since it is a product's rows too.
     """
     shape = layouts[0][0]
     axes = [
@@ -244,6 +257,10 @@ def _two_axes(layouts: tuple[tuple[Shape, Shape], ...]) -> tuple[Pair, list[Pair
         if length > 1
     ]
     none = 1, [0] * len(layouts)
+    if len(shape) > 2:
+        axes.sort(key=lambda axis: -abs(axis[1][0]))
+        if whole := _joined(axes or [none]):
+            axes = [whole]
     for cut in range(1, max(len(axes), 1) + 1):
         if (rows := _joined(axes[:cut] or [none])) and (columns := _joined(axes[cut:] or [none])):
             if columns[0] > max(rows[0], _LONGEST_ROW):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from nengo.builder import Operator, Signal, operator, transforms
+from nengo.builder import Operator, operator, transforms
 from nengo.exceptions import BuildError
 
 import dualk
@@ -88,7 +88,8 @@ def _bsr_dot_inc(op: Operator, context: Context) -> None:
 
 def _conv_inc(op: Operator, context: Context) -> None:
     layer, memory = op.conv, context.memory
-    x, y = _images(op.X, layer.input_shape, context), _images(op.Y, layer.output_shape, context)
+    x = _images(memory[op.X], layer.input_shape, memory.items)
+    y = _images(memory[op.Y], layer.output_shape, memory.items)
     # Nengo's weights are (rows, columns, inputs, outputs), with no rows in one dimension.
     w = memory.stored(op.W) if layer.dimensions == 2 else memory.stored(op.W)[None]
     options: Any = {"stride": (1, *layer.strides)[-2:], "padding": layer.padding}
@@ -97,15 +98,17 @@ def _conv_inc(op: Operator, context: Context) -> None:
         ops.conv2d_backward(x, y.shape, w, wrt="x", beta=1, out=out, **options)
     else:
         w = w.transpose(3, 2, 0, 1)
-        ops.copy(ops.conv2d(x, w, groups=layer.groups, **options), y, inc=True)
+        # Laid out as the signal is, the result is added to it in the order of memory.
+        result = _images(memory.scratch(op.Y.shape), layer.output_shape, memory.items)
+        ops.copy(ops.conv2d(x, w, groups=layer.groups, out=result, **options), y, inc=True)
 
 
-def _images(signal: Signal, shape: Any, context: Context) -> Array:
+def _images(signal: Array, shape: Any, items: int) -> Array:
     """A signal as (items, channels, rows, columns)."""
-    memory, plane = context.memory, (1, *shape.spatial_shape)[-2:]
+    plane = (1, *shape.spatial_shape)[-2:]
     if shape.channels_last:
-        return memory[signal].reshape(*plane, shape.n_channels, memory.items).transpose(3, 2, 0, 1)
-    return memory[signal].reshape(shape.n_channels, *plane, memory.items).transpose(3, 0, 1, 2)
+        return signal.reshape(*plane, shape.n_channels, items).transpose(3, 2, 0, 1)
+    return signal.reshape(shape.n_channels, *plane, items).transpose(3, 0, 1, 2)
 
 
 def _copy_form(op: Operator) -> Form | None:

@@ -18,7 +18,7 @@ def actions_for(work: Sequence[Work], device: Device, workspace: Block | None) -
     for kind, group in groupby(work, type):
         alike: list[Any] = [*group]
         if kind is Step:
-            command = device.capture(chain([command_of(step, workspace) for step in alike]))
+            command = device.capture(_chained(alike, device, workspace))
             actions.append(partial(device.submit, command, sum(step.work for step in alike)))
         elif kind is Loop:
             actions += [
@@ -30,7 +30,18 @@ def actions_for(work: Sequence[Work], device: Device, workspace: Block | None) -
     return actions
 
 
+def _chained(steps: Sequence[Step], device: Device, workspace: Block | None) -> Command:
+    abreast: list[list[Command]] = []
+    for step in steps:
+        if not step.is_beside:
+            abreast.append([])
+        abreast[-1].append(command_of(step, workspace))
+    return chain([device.side_by_side(each) if len(each) > 1 else each[0] for each in abreast])
+
+
 def command_of(step: Step, workspace: Block | None) -> Command:
+    if workspace and step.workspace_offset:
+        workspace = Block(workspace.pointer.moved(step.workspace_offset), step.plan.scratch_bytes)
     return step.plan.bind(step.plan.values_for(step.call.arguments), workspace)
 
 

@@ -32,6 +32,9 @@ class Step(NamedTuple):
     most_turns: int = 1
     """How often its kernels can run it in one launch."""
     turns: int = 1
+    is_beside: bool = False
+    """Whether it may run at once with the step before it."""
+    workspace_offset: int = 0
 
     def looped(self, turns: int) -> Step:
         call = self.call._replace(arguments={**self.call.arguments, "turns": self.turns * turns})

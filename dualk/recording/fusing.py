@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualk.arrays.array import Array
+from dualk.arrays.layout import VECTOR_BYTES
 from dualk.arrays.ragged import Ragged
 from dualk.dispatch.calls import Call, Cost
 from dualk.dispatch.merging import Part
@@ -28,7 +28,7 @@ _MOST_PROGRAMS = 32
 _MOST_ADDENDS = 16
 """Calls into one view. A group adds them one by one, where a merged call shares them out."""
 _HEAVY_IN_LAUNCHES = 8
-"""A merged call that takes as long as this gains more from its own kernel than from fusion."""
+"""A merged call that takes as long as this may gain more from its own kernel than from fusion."""
 _LONGEST_LOOP = 10_000
 """The µs of a launch that runs many replays, which Ctrl-C and a display's watchdog wait for."""
 
@@ -75,7 +75,6 @@ def fused(
 def _lowered(entries: Sequence[Entry], merged: Order, costs: Costs) -> dict[int, list[Statement]]:
     """The statements of those entries that should fuse, by their position."""
     chosen: dict[int, list[Statement]] = {}
-    heavy: list[dict[int, list[Statement]]] = []
     for _, positions in merged:
         if not hasattr(entries[positions[0]].part.kind, "statements"):
             continue
@@ -87,13 +86,12 @@ def _lowered(entries: Sequence[Entry], merged: Order, costs: Costs) -> dict[int,
                 continue
             if statements := _statements(entry.part):
                 batch[position] = statements
-        work = sum(work_of(each) for statements in batch.values() for each in statements)
-        if costs.on_all_units(work) < _HEAVY_IN_LAUNCHES * costs.launch:
+        together = [each for statements in batch.values() for each in statements]
+        is_light = (
+            costs.on_all_units(sum(map(work_of, together))) < _HEAVY_IN_LAUNCHES * costs.launch
+        )
+        if is_light or all(map(_streams, together)):
             chosen |= batch
-        else:
-            heavy.append(batch)
-    for batch in _chained(heavy):
-        chosen |= batch
     programs: set[Any] = set()
     for position, statements in sorted(chosen.items()):
         needed = {each.action for each in statements} - programs
@@ -124,18 +122,14 @@ def _statements(part: Part) -> list[Statement] | None:
     return statements
 
 
-def _chained(heavy: list[dict[int, list[Statement]]]) -> Iterator[dict[int, list[Statement]]]:
-    """The heavy batches of maps that share an array with the next, which they pass in the cache."""
-    maps = [
-        (batch, statements)
-        for batch in heavy
-        if (statements := [each for several in batch.values() for each in several])
-        and statements[0].action is not Form.PRODUCT
-    ]
-    for (batch, statements), (later_batch, later) in pairwise(maps):
-        written = {view for statement in statements for view in statement.outputs}
-        if not written.isdisjoint(view for statement in later for view in statement.reads):
-            yield from (batch, later_batch)
+def _streams(statement: Statement) -> bool:
+    """Whether the interpreter moves its bytes about as fast as its op's own kernel would."""
+    if statement.action is Form.PRODUCT:
+        return statement.is_shallow
+    return all(
+        view.dtype.itemsize >= 4 and (not any(view.strides) or not view.address % VECTOR_BYTES)
+        for view in (*statement.reads, *statement.outputs)
+    )
 
 
 def _items(
@@ -204,7 +198,8 @@ class _Fuser:
         """Its groups then never meet, so each can run many replays without waiting for another."""
         if len(self.order) > 1:
             whole = self._clustering.whole()
-            if whole.time <= min(self._time(), LONGEST) and len(whole.buffers) <= MOST_BUFFERS:
+            time = whole.time + whole.depth * self._costs.round
+            if time <= min(self._time(), LONGEST) and len(whole.buffers) <= MOST_BUFFERS:
                 self.order = [(0, whole.members, self._launches([whole]))]
         return len(self.order) == 1
 

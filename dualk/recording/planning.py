@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dualk.arrays.array import Array
@@ -16,6 +16,11 @@ from dualk.recording.round_trips import RoundTrip
 from dualk.recording.schedule import batches
 from dualk.runtime import recorder
 from dualk.runtime.device import Device
+from dualk.runtime.memory import ALIGNMENT
+
+_MOST_ABREAST = 4
+_MOST_WORK_ABREAST = 2e7
+"""A longer step fills a GPU by itself."""
 
 
 class Batch(NamedTuple):
@@ -37,10 +42,27 @@ def plan_entries(
     helpers = Collector(device, merge=False)
     with recorder.diverted(helpers):
         plan = _Planner(helpers).plan
-        return [
+        planned = [
             Batch(level, [batch] if isinstance(batch, Step) else plan([entries[p] for p in batch]))
             for level, batch in order
         ]
+    return [*_with_neighbours_abreast(planned)]
+
+
+def _with_neighbours_abreast(batches: Sequence[Batch]) -> Iterator[Batch]:
+    """Short steps of one level may run at once, each in its own part of the workspace."""
+    abreast, offset, last_level = 0, 0, -1
+    for level, work in batches:
+        step = work[0] if len(work) == 1 else None
+        if not isinstance(step, Step) or step.work > _MOST_WORK_ABREAST:
+            yield Batch(level, work)
+            last_level = -1
+            continue
+        if level != last_level or abreast == _MOST_ABREAST:
+            abreast, offset = 0, 0
+        yield Batch(level, [step._replace(is_beside=abreast > 0, workspace_offset=offset)])
+        abreast, last_level = abreast + 1, level
+        offset += step.plan.scratch_bytes + -step.plan.scratch_bytes % ALIGNMENT
 
 
 class _Planner:

@@ -165,8 +165,8 @@ class Recording:
             for block in operand.movable_blocks
         }
         work = self._work
-        # Calls run one after another, so they can all use the same workspace.
-        sizes = (each.plan.scratch_bytes for each, _ in unrolled(work) if isinstance(each, Step))
+        steps = (each for each, _ in unrolled(work) if isinstance(each, Step))
+        sizes = (step.workspace_offset + step.plan.scratch_bytes for step in steps)
         if nbytes := max(sizes, default=0):
             self._workspace = self.device.pool.take(nbytes)
         most = _turns_in_a_command(work, self.device)

@@ -98,7 +98,7 @@ def profile(work: Sequence[Work], device: Device, workspace: Block | None) -> Re
 
 def _row(work: Step | RoundTrip, times: int, seconds: float | None = None) -> Row:
     if isinstance(work, Step):
-        op, plan, call, calls, _, turns = work
+        (op, plan, call, calls), turns = work[:4], work.turns
         counts = calls * turns, len(plan.launches), op.cost(call.problem).bytes * turns
         titles = op.name, plan.variant
     else:

@@ -218,6 +218,10 @@ class Device(ABC):
         """A command that does the same, and starts sooner if it is run often: a CUDA graph."""
         return command
 
+    def side_by_side(self, commands: Sequence[Command]) -> Command:
+        """One command for several that share no memory that any writes. They may run at once."""
+        return chain(commands)
+
     def wrap(self, low: int, high: int) -> Buffer:
         """A buffer over addresses that dualk does not own."""
         return NULL.buffer if self.flat_addresses else Buffer(None, low, high - low)

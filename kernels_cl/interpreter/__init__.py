@@ -6,26 +6,28 @@ import numpy as np
 
 from dualk.arrays import dtypes
 from dualk.expressions.program import Program
-from dualk.fusion import pages
+from dualk.fusion import records
 from dualk.fusion.clusters import MOST_BUFFERS
 from dualk.fusion.launches import Config, Interpreter
-from kernels_cl import platforms
 from kernels_cl.compiler import Kernel, spell
 from kernels_cl.expressions import build_options, render
 
 _CPU_WIDTH = 16
-_PORTABLE_THREADS = 256
-_MOST_HELD_BYTES = 96
-"""A GPU's work-item loads the inputs of several elements before it needs any, up to this much."""
-_CONSTANTS = """BUFFER_SHIFT CONSTANT DOTS_WORDS END HEADER_WORDS MOST_WORDS OPERAND_WORDS PICK
-    TERMS_AT_ONCE"""
+_PORTABLE_THREADS, _NVIDIAS_THREADS = 256, 512
+_NVIDIAS_REGISTERS = 64
+_CONSTANTS = """BUFFER_SHIFT CHOICE_WORDS CONSTANT DOTS_WORDS END HEADER_WORDS MOST_WORDS
+    OPERAND_WORDS PICK SLOTS_WORDS TERMS_AT_ONCE VECTORS_AT_ONCE"""
+
+
+def _is_nvidias(device: Any) -> bool:
+    return bool(device.capability != (0, 0))
 
 
 def most_threads(device: Any) -> int:
     if device.kind == "cpu":
         return 1
-    is_nvidias = platforms.is_nvidias(device.handle)
-    return int(device.max_threads if is_nvidias else min(device.max_threads, _PORTABLE_THREADS))
+    wanted = _NVIDIAS_THREADS if _is_nvidias(device) else _PORTABLE_THREADS
+    return int(min(device.max_threads, wanted))
 
 
 def kernel_for(config: Config, device: Any) -> Kernel:
@@ -37,28 +39,34 @@ def kernel_for(config: Config, device: Any) -> Kernel:
     for types in sorted({*map(_types, used)}):
         parts.append(_included(f"{style}_access", T=types[0], V=types[1], BITS=types[2]))
     cases = []
-    for code, action in enumerate(config.actions, pages.FIRST_ACTION):
-        if isinstance(action, Program):
-            parts += render(action, f"compute{code}", width), _map(action, code, style)
-        else:
-            parts.append(_included(f"{style}_product", T=spell(action), RUN=f"run{code}"))
-        cases.append(f"X({code})")
+    for number, action in enumerate(config.actions):
+        kind = records.FIRST_ACTION + 2 * number
+        cases.append(f"X({kind})")
+        if not isinstance(action, Program):
+            parts.append(_included(f"{style}_product", T=spell(action), RUN=f"run{kind}"))
+            continue
+        parts += render(action, f"compute{kind}", width), _map(action, kind, style, 1)
+        if threads > 1 and records.width_of(action) > 1:
+            parts.append(_map(action, kind, style, records.width_of(action)))
+            cases.append(f"X({kind + 1})")
     kernel = Kernel.from_source(
         "".join([*parts, '#include "interpreter/pages.cl"\n']),
         "interpret",
-        pages.Header,
-        pages.Operand,
-        pages.Dots,
-        pages.Choice,
+        records.Header,
+        records.Slots,
+        records.Operand,
+        records.Dots,
+        records.Choice,
         WIDTH=width,
+        SHUFFLES=_is_nvidias(device),
         MOST_BUFFERS=MOST_BUFFERS,
         **{"ACTIONS(X)": " ".join(cases)},
         **{"BUFFERS(X)": " ".join(f"X({number})" for number in range(MOST_BUFFERS))},
-        **{name: getattr(pages, name) for name in _CONSTANTS.split()},
+        **{name: getattr(records, name) for name in _CONSTANTS.split()},
     )
     options = build_options(device)
-    if platforms.is_nvidias(device.handle):
-        options += (f"-cl-nv-maxrregcount={(1 << 16) // threads}",)
+    if _is_nvidias(device):
+        options += (f"-cl-nv-maxrregcount={_NVIDIAS_REGISTERS}",)
     return kernel._replace(options=options, most_threads=threads)
 
 
@@ -67,7 +75,7 @@ def _types(dtype: np.dtype) -> tuple[str, str, str]:
     return spell(dtype), spell(dtypes.accumulator(dtype)), spell(dtypes.bits(dtype))
 
 
-def _map(program: Program, code: int, style: str) -> str:
+def _map(program: Program, kind: int, style: str, lanes: int) -> str:
     def listed(kinds: tuple[np.dtype, ...], first: int) -> str:
         return " ".join(
             "X({}, {}, {})".format(number, *_types(dtype))
@@ -76,13 +84,13 @@ def _map(program: Program, code: int, style: str) -> str:
 
     count = len(program.inputs)
     arguments = [f"INPUT({number})" for number in range(count)]
-    arguments += [f"&value{count + number}" for number in range(len(program.outputs))]
-    nbytes = sum(max(dtype.itemsize, 4) for dtype in program.inputs)
+    arguments += [f"OUTPUT({count + number})" for number in range(len(program.outputs))]
     return _included(
         f"{style}_map",
-        RUN=f"run{code}",
-        COMPUTE=f"compute{code}({', '.join(arguments)})",
-        HELD=str(min(max(_MOST_HELD_BYTES // max(nbytes, 1), 1), 4)),
+        RUN=f"run{kind + (lanes > 1)}",
+        COMPUTE=f"compute{kind}({', '.join(arguments)})",
+        LANES=str(lanes),
+        OPERANDS=str(len(arguments)),
         **{
             "INPUTS(X)": listed(program.inputs, 0),
             "OUTPUTS(X)": listed(program.output_dtypes, count),
@@ -97,4 +105,4 @@ def _included(name: str, **macros: str) -> str:
     return f'{defined}#include "interpreter/{name}.cl"\n{undefined}'
 
 
-INTERPRETER = Interpreter(kernel_for, most_threads, takes_addresses=False)
+INTERPRETER = Interpreter(kernel_for, most_threads, _is_nvidias, takes_addresses=False)

@@ -50,23 +50,26 @@ INLINE VALUES(T) OF_T(dots_of_a_line)(
     return total;
 }
 
-#define READ_PRODUCT(number) OF_T(read)(bases, PRODUCT_OPERAND(number), line, place, room)
+#define READ_PRODUCT(number) OF_T(read)(bases, OPERAND(number), line, place, room)
 
 APART void RUN(ACTION_PARAMETERS)
 {
-    const Header header = RECORD_AT(Header, start);
-    const Dots dots = RECORD_AT(Dots, start + HEADER_WORDS);
-    const Operand matrix = PRODUCT_OPERAND(MATRIX), vector = PRODUCT_OPERAND(VECTOR), output = PRODUCT_OPERAND(OUTPUT);
-    for (int line = 0; line * header.length < header.count; line++) {
-        for (int place = 0; place < header.length; place += WIDTH) {
-            const int room = header.length - place;
-            const VALUES(T) sums = OF_T(dots_of_a_line)(
-                LOCATE(T, matrix, line, place), matrix.stride, LOCATE(T, vector, line, place), vector.stride, room, dots);
-            const VALUES(T) beta = READ_PRODUCT(BETA);
-            VALUES(T) total = READ_PRODUCT(ALPHA) * sums + READ_PRODUCT(GAMMA);
-            if (beta.s0 != 0)
-                total += beta * READ_PRODUCT(ADDEND);
-            OF_T(write)(LOCATE(T, output, line, place), output.stride, room, total);
+    const Slots slots = RECORD_AT(Slots, start + HEADER_WORDS);
+    const Dots dots = RECORD_AT(Dots, AFTER_SLOTS);
+    Words operands = AFTER_SLOTS + DOTS_WORDS;
+    for (; slot < count; slot += slots.in_instance, operands += PRODUCT_OPERANDS * OPERAND_WORDS) {
+        const Operand matrix = OPERAND(MATRIX), vector = OPERAND(VECTOR), result = OPERAND(RESULT);
+        for (int line = 0; line * slots.in_line < slots.in_instance; line++) {
+            for (int place = 0; place < slots.in_line; place += WIDTH) {
+                const int room = slots.in_line - place;
+                const VALUES(T) sums = OF_T(dots_of_a_line)(
+                    LOCATE(T, matrix, line, place), matrix.stride, LOCATE(T, vector, line, place), vector.stride, room, dots);
+                const VALUES(T) beta = READ_PRODUCT(BETA);
+                VALUES(T) total = READ_PRODUCT(ALPHA) * sums + READ_PRODUCT(GAMMA);
+                if (beta.s0 != 0)
+                    total += beta * READ_PRODUCT(ADDEND);
+                OF_T(write)(LOCATE(T, result, line, place), result.stride, room, total);
+            }
         }
     }
 }

@@ -1,32 +1,34 @@
-// A map on a GPU. A work-item loads the inputs of HELD elements before it needs any.
+// A map on a GPU, whose slots have LANES elements. Those are neighbours, or else all the same.
 
-#define DECLARE_HELD(number, T, V) V held##number[HELD];
-#define READ_HELD(number, T, V) held##number[turn] = read_##T(bases, MAP_OPERAND(number), lines[turn], places[turn]);
-#define INPUT(number) held##number[turn]
-#define DECLARE_RESULT(number, T, V) V value##number;
-#define WRITE_RESULT(number, T, V) STORE(T, LOCATE(T, MAP_OPERAND(number), lines[turn], places[turn]), 0, value##number);
+#define DECLARE(number, T, V) V values##number[LANES];
+#define INPUT(number) values##number[lane]
+#define OUTPUT(number) &values##number[lane]
+#if LANES == 1
+#define READ(number, T, V) values##number[0] = read_##T(bases, OPERAND(number), line, place);
+#define WRITE(number, T, V) STORE(T, LOCATE(T, OPERAND(number), line, place), 0, values##number[0]);
+#else
+#define READ(number, T, V)                                                                           \
+    if (OPERAND(number).stride == 1)                                                                 \
+        JOIN(vstore, LANES)(LOAD_VECTOR(T, LANES, LOCATE(T, OPERAND(number), line, place)), 0, values##number); \
+    else                                                                                             \
+        JOIN(vstore, LANES)((JOIN(V, LANES))read_##T(bases, OPERAND(number), line, place), 0, values##number);
+#define WRITE(number, T, V) \
+    STORE_VECTOR(T, LANES, LOCATE(T, OPERAND(number), line, place), JOIN(vload, LANES)(0, values##number));
+#endif
 
 INLINE void RUN(ACTION_PARAMETERS)
 {
-    const Header header = RECORD_AT(Header, start);
-    const int threads = get_local_size(0);
-    for (int first = get_local_id(0); first < header.count; first += HELD * threads) {
-        int lines[HELD], places[HELD];
-        INPUTS(DECLARE_HELD)
-        UNROLL for (int turn = 0; turn < HELD; turn++) {
-            const int slot = first + turn * threads;
-            if (turn == 0 || slot < header.count) {
-                lines[turn] = (uint)slot / (uint)header.length;
-                places[turn] = slot - lines[turn] * header.length;
-                INPUTS(READ_HELD)
-            }
-        }
-        UNROLL for (int turn = 0; turn < HELD; turn++) {
-            if (turn == 0 || first + turn * threads < header.count) {
-                OUTPUTS(DECLARE_RESULT)
-                COMPUTE;
-                OUTPUTS(WRITE_RESULT)
-            }
-        }
+    for (; slot < count; slot += get_local_size(0)) {
+        const int3 found = find(start, slot);
+        const Words operands = AFTER_SLOTS + found.x * (OPERANDS * OPERAND_WORDS);
+        const int line = found.y, place = found.z * LANES;
+        INPUTS(DECLARE) OUTPUTS(DECLARE)
+        INPUTS(READ)
+        UNROLL for (int lane = 0; lane < LANES; lane++)
+            COMPUTE;
+        OUTPUTS(WRITE)
     }
 }
+
+#undef READ
+#undef WRITE

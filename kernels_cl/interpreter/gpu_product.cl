@@ -2,17 +2,16 @@
 
 #define OF_T(name) JOIN(name##_, T)
 #define RADIX 8
-#define VECTOR_LOADS 4
 
-// Each work-item loads 16 bytes of the row and of the vector, VECTOR_LOADS times at once.
+// Each work-item loads 16 bytes of the row and of the vector, VECTORS_AT_ONCE times at once.
 INLINE T OF_T(dot_by_vectors)(__global const T *row, __global const T *vector, const int lane, const Dots dots)
 {
     typedef union { uint4 bits; T terms[16 / sizeof(T)]; } Terms;
     const int width = 16 / sizeof(T), hop = dots.team * width;
     T total = 0;
-    for (int first = lane * width; first < dots.depth; first += VECTOR_LOADS * hop) {
-        Terms weights[VECTOR_LOADS], values[VECTOR_LOADS];
-        UNROLL for (int turn = 0; turn < VECTOR_LOADS; turn++) {
+    for (int first = lane * width; first < dots.depth; first += VECTORS_AT_ONCE * hop) {
+        Terms weights[VECTORS_AT_ONCE], values[VECTORS_AT_ONCE];
+        UNROLL for (int turn = 0; turn < VECTORS_AT_ONCE; turn++) {
             const int column = first + turn * hop;
             weights[turn].bits = values[turn].bits = 0;
             if (column < dots.depth) {
@@ -21,7 +20,7 @@ INLINE T OF_T(dot_by_vectors)(__global const T *row, __global const T *vector, c
             }
         }
         T subtotal = 0;
-        UNROLL for (int turn = 0; turn < VECTOR_LOADS; turn++)
+        UNROLL for (int turn = 0; turn < VECTORS_AT_ONCE; turn++)
             UNROLL for (int term = 0; term < width; term++)
                 subtotal += weights[turn].terms[term] * values[turn].terms[term];
         total += subtotal;
@@ -49,9 +48,18 @@ INLINE T OF_T(dot_by_elements)(__global const T *row, __global const T *vector, 
     return total;
 }
 
-// The sum of a team's totals, for its lane 0, in rounds in which one work-item takes RADIX.
+// The sum of a team's totals, for its lane 0.
 INLINE T OF_T(add_up)(T total, const int lane, const Dots dots, __local T *totals)
 {
+#if SHUFFLES
+    for (int mask = 1 << dots.spacing_shift; mask < dots.team << dots.spacing_shift; mask *= 2) {
+        union { T value; int words[sizeof(T) / 4]; } other = {total};
+        UNROLL for (int word = 0; word < sizeof(T) / 4; word++)
+            asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(other.words[word]) : "r"(mask));
+        total += other.value;
+    }
+#else
+    // In each round, one work-item takes RADIX totals.
     for (int team = dots.team; team > 1;) {
         if (lane < team)
             *totals = total;
@@ -60,41 +68,42 @@ INLINE T OF_T(add_up)(T total, const int lane, const Dots dots, __local T *total
         if (lane < takers) {
             UNROLL for (int other = 1; other < RADIX; other++)
                 if (other * takers < team)
-                    total += totals[other * takers * dots.spacing];
+                    total += totals[other * takers << dots.spacing_shift];
         }
         team = takers;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
+#endif
     return total;
 }
 
-#define READ_PRODUCT(number) OF_T(read)(bases, PRODUCT_OPERAND(number), line, place)
+#define READ_PRODUCT(number) OF_T(read)(bases, OPERAND(number), line, place)
 
 INLINE void RUN(ACTION_PARAMETERS)
 {
-    const Header header = RECORD_AT(Header, start);
-    const Dots dots = RECORD_AT(Dots, start + HEADER_WORDS);
-    const int thread = get_local_id(0), at_once = (int)get_local_size(0) >> dots.team_shift;
-    const int lane = (thread >> dots.spacing_shift) & (dots.team - 1);
-    const int mine = dots.spacing > 1 ? thread & (at_once - 1) : thread >> dots.team_shift;
-    for (int first = 0; first < header.count; first += at_once) {
-        const int slot = first + mine, line = (uint)slot / (uint)header.length;
-        const int place = slot - line * header.length;
+    const Dots dots = RECORD_AT(Dots, AFTER_SLOTS);
+    const int lane = (slot >> dots.spacing_shift) & (dots.team - 1), spacing = 1 << dots.spacing_shift;
+    for (; slot < count; slot += get_local_size(0)) {
+        const int output = ((slot >> dots.team_shift) & -spacing) | (slot & (spacing - 1));
+        const bool is_there = output < dots.outputs;
+        const int3 found = find(start, is_there ? output : 0);
+        const Words operands = AFTER_SLOTS + DOTS_WORDS + found.x * (PRODUCT_OPERANDS * OPERAND_WORDS);
+        const int line = found.y, place = found.z;
         T total = 0, addend = 0;
-        if (slot < header.count) {
+        if (is_there) {
             if (lane == 0)
                 addend = READ_PRODUCT(ADDEND);
-            __global const T *const row = LOCATE(T, PRODUCT_OPERAND(MATRIX), line, place);
-            __global const T *const vector = LOCATE(T, PRODUCT_OPERAND(VECTOR), line, place);
+            __global const T *const row = LOCATE(T, OPERAND(MATRIX), line, place);
+            __global const T *const vector = LOCATE(T, OPERAND(VECTOR), line, place);
             total = dots.is_vectorised ? OF_T(dot_by_vectors)(row, vector, lane, dots)
                                        : OF_T(dot_by_elements)(row, vector, lane, dots);
         }
         if (dots.team > 1)
-            total = OF_T(add_up)(total, lane, dots, (__local T *)scratch + thread);
-        if (slot < header.count && lane == 0) {
+            total = OF_T(add_up)(total, lane, dots, (__local T *)scratch + (SHUFFLES ? 0 : get_local_id(0)));
+        if (is_there && lane == 0) {
             const T beta = READ_PRODUCT(BETA);
             total = READ_PRODUCT(ALPHA) * total + READ_PRODUCT(GAMMA);
-            *LOCATE(T, PRODUCT_OPERAND(OUTPUT), line, place) = beta != 0 ? total + beta * addend : total;
+            *LOCATE(T, OPERAND(RESULT), line, place) = beta != 0 ? total + beta * addend : total;
         }
     }
 }

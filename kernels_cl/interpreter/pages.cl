@@ -1,21 +1,23 @@
 // The interpreter: each work-group runs the records of its pages in order, `turns` times.
 
-INLINE void pick(const Words start, Bases bases)
+INLINE void pick(ACTION_PARAMETERS)
 {
-    const Choice choice = RECORD_AT(Choice, start + HEADER_WORDS);
-    const Base source = address_of(bases, choice.number_low, choice.number_high);
-    const long count = RECORD_AT(Header, start).count;
-    long number = choice.is_wide ? *(__global const long *)source : *(__global const int *)source;
-    if (number < 0 || number >= count)
-        number = (number % count + count) % count;
-    const long address = joined(choice.first_low, choice.first_high) + number * joined(choice.pitch_low, choice.pitch_high);
-    start[choice.target] = (int)address;
-    start[choice.target + 1] = (int)(address >> 32);
+    for (; slot < count; slot += get_local_size(0)) {
+        const Words words = start + HEADER_WORDS + slot * CHOICE_WORDS;
+        const Choice choice = RECORD_AT(Choice, words);
+        const Base source = address_of(bases, choice.number_low, choice.number_high);
+        long number = choice.is_long ? *(__global const long *)source : *(__global const int *)source;
+        if (number < 0 || number >= choice.rows)
+            number = (number % choice.rows + choice.rows) % choice.rows;
+        const long address = joined(choice.first_low, choice.first_high) + number * choice.pitch;
+        words[choice.target] = (int)address;
+        words[choice.target + 1] = (int)(address >> 32);
+    }
 }
 
 #define BUFFER_PARAMETER(number) , POINTER(uchar, base##number)
 #define NOTE_BASE(number) bases[number] = base##number##_buffer;
-#define RUN_ACTION(number) case number: run##number(start, bases, scratch); break;
+#define RUN_ACTION(number) case number: run##number(start, slot, header.count, bases, scratch); break;
 
 #if THREADS == 1
 #define BARRIER()
@@ -29,7 +31,7 @@ interpret(POINTER(int, pages), const int width, const int threads, const int tur
     OPEN(int, pages);
     SHARED int page[MOST_WORDS] __attribute__((aligned(16)));
     SHARED Base bases[MOST_BUFFERS];
-    SHARED long scratch[THREADS];
+    SHARED long scratch[SHUFFLES ? 1 : THREADS];
     if (get_local_id(0) == 0) {
         BUFFERS(NOTE_BASE)
     }
@@ -43,18 +45,22 @@ interpret(POINTER(int, pages), const int width, const int threads, const int tur
                 BARRIER();
                 loaded = number;
             }
-            Words start = page;
-            for (; RECORD_AT(Header, start).code != END; start += RECORD_AT(Header, start).size) {
-                switch (RECORD_AT(Header, start).code) {
-                case PICK:
-                    if (get_local_id(0) == 0)
-                        pick(start, bases);
-                    break;
-                    ACTIONS(RUN_ACTION)
+            Header next = RECORD_AT(Header, page);
+            for (Words start = page; next.code != 2 * END;) {
+                const Header header = next;
+                const int slot = ((int)get_local_id(0) - header.first_thread) & (threads - 1);
+                next = RECORD_AT(Header, start + header.size);
+                if (slot < header.count) {
+                    switch (header.code >> 1) {
+                    case PICK: pick(start, slot, header.count, bases, scratch); break;
+                        ACTIONS(RUN_ACTION)
+                    }
                 }
-                BARRIER();
+                if (header.code & 1)
+                    BARRIER();
+                start += header.size;
             }
-            number = RECORD_AT(Header, start).count;
+            number = next.count;
         }
     }
 }

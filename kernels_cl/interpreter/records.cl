@@ -1,8 +1,9 @@
-// The records of a page, and how they name memory. dualk.fusion.pages explains them.
+// The records of a page, and how they name memory. dualk.fusion.records explains them.
 
-RECORD(Header, int);
-RECORD(Operand, int);
-RECORD(Dots, int);
+ALIGNED_RECORD(Header, int, 16);
+ALIGNED_RECORD(Slots, int, 16);
+ALIGNED_RECORD(Operand, int, 16);
+ALIGNED_RECORD(Dots, int, 16);
 RECORD(Choice, int);
 
 // What a work-group shares. PoCL loses local memory that is passed to a function that it does not inline.
@@ -16,12 +17,23 @@ typedef SHARED int *Words;
 typedef __global uchar *Base;
 typedef SHARED const Base *const Bases;
 
-// What every action takes: its record, the launch's buffers, and room for a value from each work-item.
-#define ACTION_PARAMETERS const Words start, Bases bases, SHARED long *scratch
+// What every action takes: its record, the work-item's first slot and the count of them, the launch's
+// buffers, and room for a value from each work-item.
+#define ACTION_PARAMETERS const Words start, int slot, const int count, Bases bases, SHARED long *scratch
 #define RECORD_AT(Name, words) (*(SHARED const Name *)(words))
-#define MAP_OPERAND(number) RECORD_AT(Operand, start + HEADER_WORDS + OPERAND_WORDS * (number))
-#define PRODUCT_OPERAND(number) MAP_OPERAND(DOTS_WORDS / OPERAND_WORDS + (number))
-enum { MATRIX, VECTOR, ALPHA, BETA, GAMMA, ADDEND, OUTPUT };
+#define OPERAND(number) RECORD_AT(Operand, operands + OPERAND_WORDS * (number))
+#define AFTER_SLOTS (start + HEADER_WORDS + SLOTS_WORDS)
+enum { MATRIX, VECTOR, ALPHA, BETA, GAMMA, ADDEND, RESULT, PRODUCT_OPERANDS };
+
+// A slot's instance, its line in that, and its place in that.
+INLINE int3 find(const Words start, int slot)
+{
+    const Slots slots = RECORD_AT(Slots, start + HEADER_WORDS);
+    const int instance = mul_hi(2u * slot, (uint)slots.instance_inverse);
+    slot -= instance * slots.in_instance;
+    const int line = mul_hi(2u * slot, (uint)slots.line_inverse);
+    return (int3)(instance, line, slot - line * slots.in_line);
+}
 
 INLINE long joined(const int low, const int high)
 {

@@ -31,6 +31,7 @@ __all__ = [
     "inline",
     "int32",
     "is_null",
+    "let_next_start",
     "load",
     "load_or",
     "load_unless",
@@ -49,7 +50,9 @@ __all__ = [
     "straight_line",
     "thread",
     "thread_memory",
+    "times_inverse",
     "unrolled",
+    "wait_for_previous",
 ]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -155,6 +158,14 @@ def barrier() -> None:
     running.group.barrier.wait()
 
 
+def let_next_start() -> None:
+    """Once all groups have called this, a kernel that `starts_early` may. It needs sm_90."""
+
+
+def wait_for_previous() -> None:
+    """Wait until the kernel before this one has ended, and see what it wrote. It needs sm_90."""
+
+
 def shuffle_xor(value: Any, mask: int) -> Any:
     """The 32- or 64-bit `value` of lane `lane ^ mask`. Every lane of the warp must call."""
     me, common = thread(), running.group
@@ -188,6 +199,11 @@ def quotient(dividend: int, divisor: int) -> int:
     if dividend < 0 or divisor <= 0:
         raise ValueError(f"quotient({dividend}, {divisor}) is not defined")
     return dividend // divisor
+
+
+def times_inverse(number: int, inverse: int) -> int:
+    """`number * inverse >> 31`, with the 32 bits of `inverse` unsigned: a division made cheap."""
+    return int32(number) * (int(inverse) % 2**32) >> 31
 
 
 def rough_cos_sin(angle: Any) -> tuple[Any, Any]:

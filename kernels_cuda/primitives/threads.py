@@ -12,7 +12,7 @@ from numba.cuda.core.imputils import RefType, iternext_impl
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.extending import intrinsic, lower_builtin, models, register_model
 
-from kernels_cuda.primitives.pointers import I32, I64, Typed, literal_intrinsic
+from kernels_cuda.primitives.pointers import I32, I64, Typed, literal_intrinsic, ptx
 
 __all__ = [
     "barrier",
@@ -21,11 +21,14 @@ __all__ = [
     "groups",
     "inline",
     "int32",
+    "let_next_start",
     "quotient",
     "rough_cos_sin",
     "shuffle_xor",
     "thread",
+    "times_inverse",
     "unrolled",
+    "wait_for_previous",
 ]
 
 inline = cuda.jit(device=True, inline="always")
@@ -74,6 +77,23 @@ def groups(typing: Any, axis: Any) -> Typed:
     return types.int32(axis), _special_register(f"nctaid.{'xyz'[axis.literal_value]}")
 
 
+def _grid_control(action: str) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        ptx(builder, ir.VoidType(), f"griddepcontrol.{action};", "~{memory}", pure=False)
+
+    return emit
+
+
+@intrinsic
+def let_next_start(typing: Any) -> Typed:
+    return types.void(), _grid_control("launch_dependents")
+
+
+@intrinsic
+def wait_for_previous(typing: Any) -> Typed:
+    return types.void(), _grid_control("wait")
+
+
 @intrinsic
 def shuffle_xor(typing: Any, value: Any, mask: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -95,6 +115,16 @@ def quotient(typing: Any, dividend: Any, divisor: Any) -> Typed:
         return builder.udiv(*arguments)
 
     return dividend(dividend, dividend), emit
+
+
+@intrinsic
+def times_inverse(typing: Any, number: Any, inverse: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(
+            builder, "llvm.nvvm.mulhi.ui", I32, builder.shl(arguments[0], I32(1)), arguments[1]
+        )
+
+    return types.int32(types.int32, types.int32), emit
 
 
 @intrinsic

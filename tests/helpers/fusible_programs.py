@@ -25,7 +25,9 @@ def squash(x, state, gain):
 @contextmanager
 def scaled_down(rng):
     """Costs under which small arrays are cut into tiles, and take several launches."""
-    costs = Costs(rng.choice([0.1, 1, 30]), 0.25, rng.choice([30, 1000]), rng.choice([1, 3, 40]))
+    costs = Costs(
+        rng.choice([0.1, 1, 30]), 0.3, 0.02, rng.choice([30, 1000]), rng.choice([1, 3, 40])
+    )
     with (
         mock.patch.object(Costs, "of", lambda device: costs),
         mock.patch.object(launches, "_SMALLEST_TILE", 50),
