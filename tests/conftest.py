@@ -32,6 +32,12 @@ def tuning_file(tmp_path_factory, monkeypatch, request):
     file.unlink(missing_ok=True)
 
 
+@pytest.fixture
+def without_fusion(monkeypatch):
+    """Recordings only merge, as they do where fusion would gain nothing."""
+    monkeypatch.setattr("dualk.recording.planning.fused", lambda *arguments: None)
+
+
 def pytest_sessionstart():
     for name in _listed("DUALK_REQUIRE"):
         try:

@@ -1,7 +1,7 @@
 """The records that the interpreter reads, all of 32-bit words. Each starts with a Header.
 
     map       Header, Slots, and for each instance an Operand for each input and each output
-    product   Header, Slots, Dots, and for each instance the Operands of ProductInputs and the output
+    product   Header, Slots, Dots, and for each instance Operands for ProductInputs and the output
     pick      Header, and Choices, each of which writes an address into the next record
     end       Header, whose `count` is the group's next page, or -1
 

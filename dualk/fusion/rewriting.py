@@ -2,7 +2,9 @@
 
 A statement that reads the result of a sum reads the sum's own inputs instead, and so need not wait
 for it. The sum then goes if nothing else reads its result before that is overwritten. No rounding
-changes. A product of very few terms becomes such a sum. A function is folded in the same way if its result is temporary.
+changes. A product of very few terms becomes such a sum.
+
+A function is folded in the same way if its result is temporary.
 """
 
 from __future__ import annotations

@@ -6,6 +6,7 @@ oclgrind --data-races python -m tests.helpers.fusible_programs opencl:simulator 
 import argparse
 import sys
 from contextlib import ExitStack, contextmanager
+from operator import itemgetter
 from unittest import mock
 
 import numpy as np
@@ -82,7 +83,7 @@ class Program:
 
     def _new(self, values):
         self._values.append(values)
-        return lambda arrays, number=len(self._values) - 1: arrays[number]
+        return itemgetter(len(self._values) - 1)
 
     def _random(self, *shape, scale=1):
         return self._new(np.asarray(self._rng.uniform(-scale, scale, shape), self._dtype))

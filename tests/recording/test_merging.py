@@ -11,6 +11,7 @@ from dualk.arrays import dtypes
 from dualk.arrays.combs import Combs
 from dualk.arrays.overlap import Footprint, overlaps, overlaps_itself
 from dualk.recording.dependence import dependences
+from dualk.recording.fusing import fused
 from tests.helpers.programs import Program
 
 
@@ -20,12 +21,18 @@ def calls_of(step):
     return [(row[0], int(row[-3].replace(",", ""))) for row in rows]
 
 
+pytestmark = pytest.mark.usefixtures("without_fusion")
+
+
 @pytest.fixture
 def put(device):
     return lambda values, dtype=np.float32: dualk.asarray(values, dtype, device=device)
 
 
-def test_random_programs_match_numpy(device):
+@pytest.mark.parametrize("fuses", [False, True])
+def test_random_programs_match_numpy(device, fuses, monkeypatch):
+    if fuses:
+        monkeypatch.setattr("dualk.recording.planning.fused", fused)
     merged = 0
     for seed in range(60 if device.backend == "numpy" else 20):
         program = Program(seed, device)

@@ -173,7 +173,7 @@ def test_calls_share_their_temporaries(device, merge):
     np.testing.assert_array_equal(array.numpy(), values)
 
 
-def test_a_long_loop_inside_a_recording_is_not_unrolled(device):
+def test_a_long_loop_inside_a_recording_is_not_unrolled(device, without_fusion):
     count = dualk.zeros(2, "i8", device=device)
     with dualk.record(device) as once:
         ops.reset(count[0], 1, inc=True)
@@ -191,7 +191,7 @@ def test_a_long_loop_inside_a_recording_is_not_unrolled(device):
     assert count.numpy().tolist() == [3300, 6600]
 
 
-def test_levels_follow_the_dependences(device):
+def test_levels_follow_the_dependences(device, without_fusion):
     a, b, c = (dualk.zeros(3, device=device) for _ in range(3))
     with dualk.record(device) as step:
         ops.reset(a, 1)
