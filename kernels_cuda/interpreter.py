@@ -94,8 +94,8 @@ def interpreter(config: Config, starts_early: bool) -> Callable[..., None]:
         loaded, me = int32(-1), pinned(thread())
         if starts_early:
             let_next_start()
-        for _ in range(turns):
-            number = group(0)
+        while turns > 0:
+            number, turns = group(0), int32(turns - 1)
             while number >= 0:
                 if number != loaded:
                     barrier()

@@ -30,6 +30,8 @@ _GROUPS_FOR_A_CORE = 4
 _SMALLEST_TILE = 2_000
 _LARGEST_TILE = 24_000
 """In work. What a tile writes must still be in the cache when it reads that again."""
+_LONGEST_PACK = 1.5
+"""In tiles."""
 _ROUND_ROWS = 16
 """A tile of many rows has a multiple of this, so that no two write to one cache line."""
 _THREADS_OF_A_UNIT = 1024
@@ -187,11 +189,12 @@ class Launches:
 
     def _packed(self, tasks: list[Task]) -> Iterator[Task]:
         """Short tasks share a group. Like ones go together, since they share records too."""
-        allowed = sum(task.time * task.tiles for task in tasks) / self._groups
+        share = sum(task.time * task.tiles for task in tasks) / self._groups
+        allowed = min(share, _LONGEST_PACK * _LARGEST_TILE / self._costs.rate)
         pack = empty = Task([], 0, 0, 0, frozenset())
         members: list[int] = []
         for task in sorted(tasks, key=lambda task: (task.work, len(task.members))):
-            if task.tiles > 1 or task.time > allowed:
+            if task.tiles > 1 or 1.5 * task.time > allowed:
                 yield task
                 continue
             if pack.time >= allowed or len(pack.buffers | task.buffers) > MOST_BUFFERS:

@@ -175,14 +175,15 @@ def test_a_beta_of_zero_hides_what_was_there(accelerator, put):
 
 @pytest.mark.parametrize("length", [1, 7, 4095, 4096])
 def test_a_long_row_of_like_terms_is_summed_accurately(accelerator, put, length):
-    A, x, y = put(np.full((3, length), 0.1)), put(np.ones((length, 40))), put(np.zeros((3, 40)))
-    with dualk.record(accelerator) as step:
-        ops.multi_gemv(A, x[:, 0], y[:, 0])
-        ops.multi_gemv(A, x[:, 1:], y[:, 1:])
-        ops.elementwise_inc(1, y, y)
-    step()
-    assert "fused" in str(step)
-    np.testing.assert_allclose(y.numpy(), 2 * length * np.float64(np.float32(0.1)), rtol=1e-5)
+    A = put(np.full((3, length), 0.1))
+    for batch in (), (9,):
+        x, y = put(np.ones((length, *batch))), put(np.ones((3, *batch)))
+        with dualk.record(accelerator) as step:
+            ops.multi_gemv(A, x, y)
+            ops.elementwise_inc(1, y, y)
+        step()
+        assert "fused" in str(step)
+        np.testing.assert_allclose(y.numpy(), 2 * length * np.float64(np.float32(0.1)), rtol=1e-5)
 
 
 def test_temporaries_are_not_stored(accelerator):
