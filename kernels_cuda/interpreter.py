@@ -207,7 +207,7 @@ def _movers(dtype: np.dtype, width: int) -> tuple[Any, Any, Any]:
 
 @cache
 def _map(program: Program, width: int) -> Any:
-    names = {"compute": program_function(program), "find": _find, "int32": int32}
+    names: dict[str, Any] = {"compute": program_function(program), "find": _find, "int32": int32}
     names |= {"registers": registers, "unrolled": unrolled}
     dtypes = program.inputs + program.output_dtypes
     operands = range(len(dtypes))

@@ -204,6 +204,6 @@ def _share_rows(views: list[View]) -> bool:
     if len(views) == 1:
         return True
     pitches = {view.strides[0] for view in views}
-    firsts = [View.at(*view[:2], (1, view.shape[1]), *view[3:6]).bounds for view in views]
+    firsts = [view.first_row.bounds for view in views]
     reach = max(high for _, high in firsts) - min(low for low, _ in firsts)
     return len(pitches) == 1 and reach <= abs(pitches.pop())

@@ -95,7 +95,7 @@ class Encoder:
 
     def _instance(self, statement: Statement, rows: Rows) -> tuple[_Likeness, _Instance]:
         action, shape = statement.action, _taken(statement, rows)
-        values = [*statement.inputs, *statement.outputs]
+        values: list[Any] = [*statement.inputs, *statement.outputs]
         strides: list[Any] = [each.strides if type(each) is View else None for each in values]
         if isinstance(action, Program):
             code, width, dots = self._codes[action], records.width_of(action), None

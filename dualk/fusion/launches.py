@@ -59,7 +59,7 @@ class Config(NamedTuple):
                 floats.add(dtype)
             else:
                 programs.add(as_program(statement).action)
-        usual = [
+        usual: list[Any] = [
             each for dtype in sorted(floats) for each in (dtype, *sum_programs(dtype).values())
         ]
         programs -= {each for each in usual if isinstance(each, Program)}

@@ -103,7 +103,7 @@ def _without_dead_stores(
             reads = [*item.reads, *item.writes]
         else:
             spans = [cells[each.bounds] for each in item.outputs]
-            if all(_are_set(is_dead, span) for span in spans):
+            if _changes_nothing(item) or all(_are_set(is_dead, span) for span in spans):
                 kept.append(None)
                 continue
             if len(spans) > 1:
@@ -118,6 +118,14 @@ def _without_dead_stores(
             _fill(is_dead, cells[bounds], 0)
         kept.append(item)
     return kept[::-1]
+
+
+def _changes_nothing(statement: Statement) -> bool:
+    """Whether it copies a view to itself."""
+    inputs = statement.inputs
+    return (
+        statement.action is Form.SUM and len(inputs) == 2 and inputs[0] is None and statement.adds
+    )
 
 
 def _with_outputs(statement: Statement, kept: tuple[int, ...]) -> Statement:

@@ -89,6 +89,11 @@ class View(NamedTuple):
         lengths = (n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
         return math.prod(lengths) * self.dtype.itemsize
 
+    @property
+    def first_row(self) -> View:
+        shape = 1, self.shape[1]
+        return View.at(self.buffer, self.address, shape, self.strides, self.dtype, self.pick)
+
     def meets(self, other: View) -> bool:
         """Whether their bounds overlap."""
         return self.bounds[0] < other.bounds[1] and other.bounds[0] < self.bounds[1]

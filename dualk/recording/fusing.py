@@ -18,7 +18,7 @@ from dualk.fusion.clusters import LONGEST, MOST_BUFFERS, Cluster, Clustering, bu
 from dualk.fusion.costs import Costs, work_of
 from dualk.fusion.launches import Config, Interpreter, Launches, interpreter_of
 from dualk.fusion.rewriting import Item, Opaque, rewritten
-from dualk.fusion.statements import Form, Statement
+from dualk.fusion.statements import Form, Statement, View
 from dualk.recording.entries import Entry, Step
 from dualk.recording.schedule import Order, batches
 from dualk.runtime.device import Device
@@ -111,7 +111,7 @@ def _statements(part: Part) -> list[Statement] | None:
     statements: list[Statement] = [each for statements in lists for each in statements]
     if any(each is None or len(buffers_of(each)) > MOST_BUFFERS for each in statements):
         return None
-    written = []
+    written: list[View] = []
     for statement in statements if len(statements) > 1 else ():
         reads = statement.reads
         if statement.adds:
@@ -179,7 +179,10 @@ class _Fuser:
 
     @property
     def gains_from_a_loop(self) -> bool:
-        return self._loops and self._time() < 2 * self._costs.launch
+        """A lone product has kernels that are tuned for it, and keeps them."""
+        actions = [each.action for each in self._clustering.statements.values()]
+        is_short = self._time() < 2 * self._costs.launch
+        return self._loops and is_short and actions != [Form.PRODUCT]
 
     def batches(self) -> list[tuple[int, list[int] | Step]]:
         config = Config.of(self._clustering.statements.values())

@@ -97,7 +97,7 @@ class _Scheduler:
 
     def _merge(self, batch: list[int], kind: int) -> list[int]:
         """Extend a batch by the calls that may join it. Returns the others that it makes ready."""
-        ready = []
+        ready: list[int] = []
         # Host functions run one by one, so what waits for them alone can come along.
         joining = self._after if kind == _ON_HOST else self._beside
         for node in batch:

@@ -297,7 +297,7 @@ def test_an_index_takes_a_few_times_its_own_memory(opencl, name, inc):
     assert peak < (7 if inc else 4) * index.nbytes
 
 
-def test_nested_blocks_are_recorded_without_tables(accelerator):
+def test_nested_blocks_are_recorded_without_tables(accelerator, without_fusion):
     """Each call has a plan of its own, and an upload would be most of the time that it takes."""
     x = dualk.zeros((5, 5), device=accelerator)
     with (

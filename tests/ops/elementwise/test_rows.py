@@ -39,7 +39,7 @@ def test_repeated_calls_read_the_index_on_the_device(accelerator, monkeypatch):
 
 
 @pytest.mark.parametrize("merge", [True, False])
-def test_probes_follow_the_step_and_merge(device, merge):
+def test_probes_follow_the_step_and_merge(device, merge, without_fusion):
     sizes = [1, 2, 3] if device.kind == "simulator" else [1, 2, 3] * 40
     state = dualk.asarray(np.arange(sum(sizes), dtype=np.float32), device=device)
     buffer, row = dualk.zeros((4, sum(sizes)), device=device), dualk.zeros((), "i4", device=device)

@@ -71,7 +71,7 @@ def test_new_scalars_may_change_the_result_type_or_overflow(device):
         function(x, 9)
 
 
-def test_recorded_calls_merge_whatever_their_scalars(device):
+def test_recorded_calls_merge_whatever_their_scalars(device, without_fusion):
     xs, (gain,) = on(device, X, X[:7], X[:12].reshape(3, 4)), on(device, np.float32(1))
     expected = [x.numpy() for x in xs]
     with dualk.record(device) as step:
