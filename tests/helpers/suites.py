@@ -1,6 +1,7 @@
 """The samples of every op, by its name."""
 
 import numpy as np
+import pytest
 
 from dualk import ops
 from dualk.arrays import dtypes
@@ -46,6 +47,11 @@ SUITES = {
     "reset": Suite(_FLOAT32, reset_samples.SAMPLES, reset_samples.REFUSALS),
     "conv2d_transpose": Suite(_FLOAT32, convolution.TRANSPOSED, convolution_refusals.TRANSPOSED),
 }
+
+OPS_WITH_KERNELS = [
+    pytest.param(op, marks=[pytest.mark.thorough] * (op == "conv2d_transpose")) for op in SUITES
+]
+"""For the tests of kernels. Only --thorough takes an op whose kernels are all another's."""
 
 
 def every_sample():

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.helpers.subprocesses import attempt_python
-from tests.helpers.suites import SUITES
+from tests.helpers.suites import OPS_WITH_KERNELS
 
 pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
 
@@ -45,7 +45,7 @@ def assert_clean(check, *command, without=()):
 @pytest.mark.parametrize(
     "check", ["normal", "small", pytest.param("uninitialised", marks=pytest.mark.thorough)]
 )
-@pytest.mark.parametrize("op", SUITES)
+@pytest.mark.parametrize("op", OPS_WITH_KERNELS)
 def test_samples(op, check):
     # Convolution's variant of this name is for GPUs, and this one is a CPU's, with 16 lanes.
     without = ["strips"] if (op, check) == ("multi_gemv", "uninitialised") else []

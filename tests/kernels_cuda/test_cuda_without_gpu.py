@@ -10,7 +10,7 @@ from dualk.runtime.host import HostMemoryDevice
 from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
 from tests.helpers.subprocesses import run_tests, samples_of
-from tests.helpers.suites import SUITES, every_sample
+from tests.helpers.suites import OPS_WITH_KERNELS, every_sample
 
 pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
 
@@ -63,7 +63,7 @@ class CompileOnly(HostMemoryDevice):
         return lambda *arguments: lambda stream: None
 
 
-@pytest.mark.parametrize("op", SUITES)
+@pytest.mark.parametrize("op", OPS_WITH_KERNELS)
 def test_every_variant_compiles(op, pytestconfig):
     thorough = pytestconfig.getoption("thorough")
     device = CompileOnly(thorough=thorough)
@@ -87,7 +87,7 @@ def test_every_variant_compiles(op, pytestconfig):
     assert all(cubin.startswith(b"\x7fELF") for cubin in device.cubins)
 
 
-@pytest.mark.parametrize("op", SUITES)
+@pytest.mark.parametrize("op", OPS_WITH_KERNELS)
 def test_samples_in_the_simulator(op, pytestconfig):
     *test, keywords = samples_of(op)
     if not pytestconfig.getoption("thorough"):
