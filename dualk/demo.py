@@ -42,7 +42,8 @@ def run(device: Device) -> None:
     print(f"relative error against float64: {error:.1e}")
 
     def recorded(calls: int) -> Run:
-        with record(device) as steps:
+        # Fusion would leave out all the calls but the last.
+        with record(device, merge=False) as steps:
             for _ in range(calls):
                 ops.multi_gemv(A, x, y)
         return back_to_back(steps, device.synchronize)(1)

@@ -15,6 +15,7 @@ import numpy as np
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.expressions.program import Program
 from dualk.fusion.launches import Config, Interpreter
+from dualk.fusion.pages import Start
 from dualk.fusion.records import (
     CHOICE_WORDS,
     CONSTANT,
@@ -67,6 +68,7 @@ _FIRST_TO_START_EARLY = 9, 0
 _SIMULATED_THREADS = 64
 _WORD, _LONG = np.dtype(np.int32), np.dtype(np.int64)
 _WORDS_IN_A_VECTOR = VECTOR_BYTES // _WORD.itemsize
+_START_WORDS = len(Start._fields)
 _DOTS = HEADER_WORDS + SLOTS_WORDS
 _PRODUCT_WORDS = OPERAND_WORDS * (len(ProductInputs._fields) + 1)
 _MATRIX, _VECTOR, _ALPHA, _BETA, _GAMMA, _ADDEND, _OUTPUT = range(0, _PRODUCT_WORDS, OPERAND_WORDS)
@@ -88,22 +90,18 @@ def run(start, slot, count, threads):
 def interpreter(config: Config, starts_early: bool) -> Callable[..., None]:
     run_record = _dispatcher(config)
 
-    def kernel(pages: Pointer, width: int, threads: int, turns: int) -> None:
-        page, words = shared(_WORD, MOST_WORDS), registers(_WORD, _WORDS_IN_A_VECTOR)
+    def kernel(starts: Pointer, pages: Pointer, width: int, threads: int, turns: int) -> None:
+        page, mine = shared(_WORD, MOST_WORDS), record(Start, starts + _START_WORDS * group(0))
         header = record(Header, registers(_WORD, HEADER_WORDS))
         loaded, me = int32(-1), pinned(thread())
         if starts_early:
             let_next_start()
         while turns > 0:
-            number, turns = group(0), int32(turns - 1)
+            number, turns = mine.page, int32(turns - 1)
             while number >= 0:
                 if number != loaded:
                     barrier()
-                    word = int32(thread() * _WORDS_IN_A_VECTOR)
-                    while word < width:
-                        load(words, pages + (number * width + word), _WORDS_IN_A_VECTOR)
-                        store(page + word, words, _WORDS_IN_A_VECTOR)
-                        word = int32(word + threads * _WORDS_IN_A_VECTOR)
+                    _load_page(page, pages + number * width, width, mine.tile, threads)
                     barrier()
                     # Pages are constant, so the first can come while the last launch still runs.
                     if starts_early:
@@ -123,6 +121,22 @@ def interpreter(config: Config, starts_early: bool) -> Callable[..., None]:
                 number = header.count
 
     return kernel
+
+
+@device_function
+def _load_page(page: Pointer, source: Pointer, width: int, tile: int, threads: int) -> None:
+    words, steps = registers(_WORD, _WORDS_IN_A_VECTOR), registers(_WORD, _WORDS_IN_A_VECTOR)
+    first = int32(thread() * _WORDS_IN_A_VECTOR)
+    while first < width:
+        load(words, source + first, _WORDS_IN_A_VECTOR)
+        load(steps, source + (first + width if tile else first), _WORDS_IN_A_VECTOR)
+        for pair in unrolled(_WORDS_IN_A_VECTOR // 2):
+            low, high = 2 * pair, 2 * pair + 1
+            number = from_words(_LONG, words[low], words[high])
+            number += tile * from_words(_LONG, steps[low], steps[high])
+            words[low], words[high] = cast(_WORD, number), cast(_WORD, number >> 32)
+        store(page + first, words, _WORDS_IN_A_VECTOR)
+        first = int32(first + threads * _WORDS_IN_A_VECTOR)
 
 
 def _dispatcher(config: Config) -> Any:

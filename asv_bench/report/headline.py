@@ -5,6 +5,7 @@ import statistics
 import pandas as pd
 
 from asv_bench import frames
+from asv_bench.report import simulations
 from asv_bench.report.tables import LOSS, in_order, markdown, name_of, ratio
 
 _GEMV = "benchmark == 'multi_gemv.MultiGemv' and dtype == 'float32'"
@@ -86,8 +87,20 @@ def _cells(speedups: pd.Series) -> list[str]:
     return [ratio(statistics.geometric_mean(speedups)), ratio(speedups.min()), losses]
 
 
+def _whole_programs(machine: str, results: pd.DataFrame) -> str:
+    nengo = {title: DETAILS[title] for title in ["Nengo models"]}
+    if not comparisons(results, nengo):
+        return ""
+    return (
+        f"[Nengo](docs/nengo.md) models on `{machine}`, in float32. A step's floor is the larger\n"
+        "of its bytes over the bandwidth, and 1.2 µs for each launch.\n\n"
+        f"{summary(results, nengo)}\n\n{simulations.floors(results)}\n\n"
+    )
+
+
 def for_readme(machine: str, results: pd.DataFrame) -> str:
     return (
+        f"{_whole_programs(machine, results)}"
         f"Speed-ups on `{machine}`, as geometric means over the benchmark cases, in float32\n"
         "unless stated. Losses are in bold. [Performance](docs/performance.md) has every case.\n\n"
         f"{summary(results)}\n\n"

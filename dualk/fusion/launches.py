@@ -14,7 +14,7 @@ from dualk.dispatch.plans import Null, Operand, Plan, Scalar
 from dualk.expressions.program import Program
 from dualk.fusion.clusters import MOST_BUFFERS, Cluster, Clustering, is_aligned
 from dualk.fusion.encoding import WORD, Encoder, Rows
-from dualk.fusion.pages import Lists, page_table
+from dualk.fusion.pages import Listing, paginated
 from dualk.fusion.programs import as_program, sum_programs
 from dualk.fusion.records import FIRST_ACTION, WARP_SHIFT
 from dualk.fusion.statements import Form, Statement
@@ -30,6 +30,8 @@ _GROUPS_FOR_A_CORE = 4
 _SMALLEST_TILE = 2_000
 _LARGEST_TILE = 24_000
 """In work. What a tile writes must still be in the cache when it reads that again."""
+_SHARE_OF_A_STATEMENT = 4_000
+"""A tile of a long chain is larger, so that each statement still keeps its threads busy."""
 _LONGEST_PACK = 1.5
 """In tiles."""
 _ROUND_ROWS = 16
@@ -69,8 +71,8 @@ class Config(NamedTuple):
 class Interpreter(NamedTuple):
     """A back end's kernel.
 
-    Its arguments are the pages, their width, the group's threads and how often to run; and then,
-    unless it takes whole addresses, MOST_BUFFERS pointers.
+    Its arguments are the Starts, the pages, their width, the group's threads and how often to run;
+    and then, unless it takes whole addresses, MOST_BUFFERS pointers.
     """
 
     kernel_for: Callable[[Config, Any], Any]
@@ -123,7 +125,7 @@ class Launches:
         self._work = sum(cluster.work for cluster in clusters)
         groups = _GROUPS_FOR_A_CORE if device.kind == "cpu" else _GROUPS_FOR_A_UNIT
         self._groups = groups * self._costs.units
-        self._tile_work = min(max(self._work / self._groups, _SMALLEST_TILE), _LARGEST_TILE)
+        self._share = max(self._work / self._groups, _SMALLEST_TILE)
         self._tasks = [*self._packed([*map(self._task, clusters)])]
 
     @property
@@ -158,7 +160,9 @@ class Launches:
             encoder = Encoder(codes, buffers, threads, interpreter.shuffles(self._device))
             # The longest start first, so that the others fill in around them.
             tasks.sort(key=lambda task: -task.time)
-            pages = page_table([each for task in tasks for each in self._words(task, encoder)])
+            pages, starts = paginated(
+                [each for task in tasks for each in self._listings(task, encoder)]
+            )
             pointers: list[Any] = [
                 Operand("buffers", _BYTE, len(bases) + number) for number in range(len(buffers))
             ]
@@ -166,8 +170,8 @@ class Launches:
                 pointers += [Null(_BYTE)] * (MOST_BUFFERS - len(buffers))
             bases += [DevicePointer(buffer, buffer.address) for buffer in buffers]
             counts = np.int32(pages.shape[1]), np.int32(threads), Scalar("turns", np.dtype("i4"))
-            groups = sum(task.tiles for task in tasks)
-            plan.launch(kernel, groups, threads, plan.table(pages), *counts, *pointers)
+            tables = plan.records(starts, np.int32), plan.table(pages)
+            plan.launch(kernel, len(starts.page), threads, *tables, *counts, *pointers)
         plan.variant = "fused"
         plan.work = int(self.time * self._costs.rate * self._costs.units * _BYTES_FOR_A_LOAD)
         plan.load()
@@ -176,11 +180,12 @@ class Launches:
     def _task(self, cluster: Cluster) -> Task:
         members = cluster.members
         whole = Task(members, cluster.work, cluster.time, cluster.depth, cluster.buffers)
-        if cluster.rows is None or cluster.work < 1.5 * self._tile_work:
+        tile_work = min(self._share, max(_LARGEST_TILE, _SHARE_OF_A_STATEMENT * len(members)))
+        if cluster.rows is None or cluster.work < 1.5 * tile_work:
             return whole
         if not is_aligned([self._statements[each] for each in members]):
             return whole
-        rows = math.ceil(cluster.rows * self._tile_work / cluster.work)
+        rows = math.ceil(cluster.rows * tile_work / cluster.work)
         if rows > _ROUND_ROWS:
             rows += -rows % _ROUND_ROWS
         work = cluster.work * min(rows / cluster.rows, 1)
@@ -206,28 +211,30 @@ class Launches:
         if members:
             yield pack
 
-    def _words(self, task: Task, encoder: Encoder) -> Iterator[Lists]:
+    def _listings(self, task: Task, encoder: Encoder) -> Iterator[Listing]:
         round_of = self._round_of.__getitem__
         rounds = [
             [as_program(self._statements[position]) for position in positions]
             for _, positions in groupby(sorted(sorted(task.members), key=round_of), round_of)
         ]
 
-        def lists(tile: int) -> Lists:
+        def listing(tile: int) -> Listing:
             pitch = task.tile_rows
             rows = Rows(tile * pitch, pitch, pitch) if pitch else Rows()
             records = [each for statements in rounds for each in encoder.records(statements, rows)]
             words = np.frombuffer(b"".join(records), np.int32)[None]
-            return Lists(words, [len(record) // WORD for record in records])
+            return Listing(words, [len(record) // WORD for record in records])
 
-        if task.tiles > 3:
+        if task.tiles > 2:
             # All but the last tile differ only in their addresses, which grow evenly.
-            first, second = lists(0), lists(1)
-            start, later = first.words.view(np.int64), second.words.view(np.int64)
-            words = start + np.arange(task.tiles - 1)[:, None] * (later - start)
-            yield from (Lists(words.view(np.int32), first.sizes), lists(task.tiles - 1))
+            first, second = listing(0), listing(1)
+            steps = second.words.view(np.int64) - first.words.view(np.int64)
+            yield Listing(
+                np.vstack([first.words, steps.view(np.int32)]), first.sizes, task.tiles - 1
+            )
+            yield listing(task.tiles - 1)
         else:
-            yield from map(lists, range(task.tiles))
+            yield from map(listing, range(task.tiles))
 
 
 def _by_buffers(tasks: Sequence[Task]) -> Iterator[tuple[list[Task], list[Buffer]]]:

@@ -9,6 +9,7 @@ from dualk.expressions.program import Program
 from dualk.fusion import records
 from dualk.fusion.clusters import MOST_BUFFERS
 from dualk.fusion.launches import Config, Interpreter
+from dualk.fusion.pages import Start
 from kernels_cl.compiler import Kernel, spell
 from kernels_cl.expressions import build_options, render
 
@@ -52,6 +53,7 @@ def kernel_for(config: Config, device: Any) -> Kernel:
     kernel = Kernel.from_source(
         "".join([*parts, '#include "interpreter/pages.cl"\n']),
         "interpret",
+        Start,
         records.Header,
         records.Slots,
         records.Operand,

@@ -26,9 +26,10 @@ KERNEL
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 __kernel void
 #endif
-interpret(POINTER(int, pages), const int width, const int threads, const int turns BUFFERS(BUFFER_PARAMETER))
+interpret(POINTER(Start, starts), POINTER(int, pages), const int width, const int threads, const int turns BUFFERS(BUFFER_PARAMETER))
 {
-    OPEN(int, pages);
+    OPEN(Start, starts); OPEN(int, pages);
+    const Start mine = starts[get_group_id(0)];
     SHARED int page[MOST_WORDS] __attribute__((aligned(16)));
     SHARED Base bases[MOST_BUFFERS];
     SHARED long scratch[SHUFFLES ? 1 : THREADS];
@@ -37,11 +38,14 @@ interpret(POINTER(int, pages), const int width, const int threads, const int tur
     }
     int loaded = -1;
     for (int turn = 0; turn < turns; turn++) {
-        for (int number = get_group_id(0); number >= 0;) {
+        for (int number = mine.page; number >= 0;) {
             if (number != loaded) {
                 BARRIER();
-                for (int word = 4 * get_local_id(0); word < width; word += 4 * threads)
-                    vstore4(LOAD_VECTOR(int, 4, pages + (long)number * width + word), 0, page + word);
+                __global const int *const source = pages + (long)number * width;
+                for (int word = 4 * get_local_id(0); word < width; word += 4 * threads) {
+                    const long2 steps = LOAD_VECTOR(long, 2, source + word + (mine.tile ? width : 0));
+                    vstore4(as_int4(LOAD_VECTOR(long, 2, source + word) + mine.tile * steps), 0, page + word);
+                }
                 BARRIER();
                 loaded = number;
             }

@@ -1,5 +1,6 @@
 // The records of a page, and how they name memory. dualk.fusion.records explains them.
 
+RECORD(Start, int);
 ALIGNED_RECORD(Header, int, 16);
 ALIGNED_RECORD(Slots, int, 16);
 ALIGNED_RECORD(Operand, int, 16);

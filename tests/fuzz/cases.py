@@ -12,6 +12,7 @@ from dualk.testing.mirror import Mirror, map_leaves
 from dualk.testing.trials import Reference, Trial, assert_close
 from tests.fuzz.calls import DRAWERS, arguments_for
 from tests.fuzz.draw import Draw
+from tests.helpers.fusible_programs import Program
 from tests.helpers.harness import HostMirror
 
 
@@ -24,6 +25,8 @@ def run_case(number, device, variant=None):
     draw = Draw(number)
     try:
         with np.errstate(all="ignore"):
+            if draw.exact and not draw.is_plain and number % 2:
+                return _run_fusible_program(number, draw, device)
             return _run_recording(draw, device) if draw.exact else _run_call(draw, device, variant)
     except Exception as error:
         options = f"--device {device.name} --case {number}" + f" --variant {variant}" * bool(
@@ -86,7 +89,20 @@ def _run_recording(draw, device):
     except Exception as error:
         error.add_note("\n".join(_describe(*call, draw) for call in program) + f"\n{times} times")
         raise
-    return "recording"
+    return _how_it_ran(step)
+
+
+def _run_fusible_program(number, draw, device):
+    """Long enough, and on large enough arrays, for tiles and for several fused launches."""
+    dtype = draw.compiled("dtype", np.float32, np.float64 if device.has_float64 else np.float32)
+    # A program with temporaries mostly needs a kernel of its own.
+    program = Program(number, dtype, draw.pick(70, 600), temporaries=number % 50 == 1)
+    with guarded_pool(device):
+        return _how_it_ran(program.check(device))
+
+
+def _how_it_ran(step):
+    return "recording" + " fused" * ("fused" in str(step))
 
 
 def _exact_part(draw, program):

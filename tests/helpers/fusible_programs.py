@@ -16,6 +16,7 @@ from dualk import ops
 from dualk.fusion import launches
 from dualk.fusion.costs import Costs
 from tests.helpers.harness import exact_pool
+from tests.helpers.under_checker import leave_out
 
 
 @dualk.elementwise
@@ -179,8 +180,9 @@ def main():
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--temporaries", action="store_true", help="each may compile a kernel")
     parser.add_argument("--exact", action="store_true", help="an allocation for each array")
-    parser.add_argument("--without", help="ignored: the checkers' tests pass it")
+    parser.add_argument("--without", default="", help="variants to leave out, with commas between")
     options = parser.parse_args()
+    leave_out(options.without.split(","))
     fused = 0
     for seed in range(options.first, options.first + options.seeds):
         print(f"sample program {seed}", file=sys.stderr, flush=True)

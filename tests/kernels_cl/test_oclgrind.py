@@ -52,6 +52,18 @@ def test_samples(op, check):
     assert_clean(check, "tests.helpers.under_checker", "opencl:simulator", op, without=without)
 
 
+@pytest.mark.parametrize(
+    ("check", "seeds"),
+    [
+        ("normal", 3),
+        pytest.param("normal", 60, marks=pytest.mark.thorough),
+        pytest.param("uninitialised", 20, marks=pytest.mark.thorough),
+    ],
+)
+def test_fused_recordings(check, seeds):
+    assert_clean(check, "tests.helpers.fusible_programs", "opencl:simulator", seeds)
+
+
 @pytest.mark.parametrize("check", ["normal", "uninitialised"])
 def test_the_kernel_for_planted_faults_is_clean_without_them(check):
     assert_clean(check, "tests.helpers.planted_faults", "none", "opencl:simulator")

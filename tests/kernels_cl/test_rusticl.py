@@ -38,6 +38,11 @@ def test_samples(keywords):
     run_tests(SAMPLES, "-k", keywords, device="opencl:gpu", RUSTICL_DEVICE_TYPE="gpu", **ALONE)
 
 
+def test_fused_recordings():
+    tests = "tests/recording/test_fusion.py", "-k", "same_rows or populations or long_row"
+    run_tests(*tests, device="opencl:gpu", RUSTICL_DEVICE_TYPE="gpu", **ALONE)
+
+
 def verdict(folder, kind, **environment):
     """Of the trial, with the back end that is in `folder`."""
     program = (

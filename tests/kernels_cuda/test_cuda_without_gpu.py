@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
-from dualk import Op
+import dualk
+from dualk import Op, ops
 from dualk.runtime import kernel_cache
 from dualk.runtime.device import Parameter
 from dualk.runtime.host import HostMemoryDevice
 from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
-from tests.helpers.subprocesses import run_tests, samples_of
+from tests.helpers.subprocesses import run_python, run_tests, samples_of
 from tests.helpers.suites import OPS_WITH_KERNELS, every_sample
 
 pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
@@ -93,6 +94,23 @@ def test_samples_in_the_simulator(op, pytestconfig):
     if not pytestconfig.getoption("thorough"):
         keywords += "".join(f" and not -{name}" for name in QUICKLY_LEFT_OUT.get(op, ()))
     run_tests(*test, keywords, device="cuda", NUMBA_ENABLE_CUDASIM=1)
+
+
+def test_the_interpreter_compiles():
+    device = CompileOnly()
+    A, x, y, log = (dualk.empty(shape, device=device) for shape in ((9, 8), 8, 9, (5, 9)))
+    row = dualk.empty((), "int32", device=device)
+    with dualk.record(device) as step:
+        ops.multi_gemv(A, x, y)
+        ops.copy(ops.apply(np.tanh, [y]), log, dst_index=row)
+    assert step.launches == len(device.cubins) == 1
+
+
+def test_fused_recordings_in_the_simulator(pytestconfig):
+    seeds = 30 if pytestconfig.getoption("thorough") else 3
+    assert not run_python(
+        "-m", "tests.helpers.fusible_programs", "cuda", seeds, NUMBA_ENABLE_CUDASIM=1
+    )
 
 
 def test_primitives_in_the_simulator():

@@ -58,6 +58,11 @@ def test_kernels_that_only_large_calls_choose(cuda, tool, file):
 
 
 @pytest.mark.parametrize("tool", TOOLS)
+def test_fused_recordings(cuda, tool):
+    assert_clean(tool, "tests.helpers.fusible_programs", cuda.name, 10, "--longest", 600)
+
+
+@pytest.mark.parametrize("tool", TOOLS)
 def test_the_kernel_for_planted_faults_is_clean_without_them(cuda, tool):
     assert_clean(tool, "tests.helpers.planted_faults", "none", cuda.name)
 
