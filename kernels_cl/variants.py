@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from dualk.dispatch import Op, Variant
-from dualk.fusion.launches import Interpreter, register_interpreter
+from dualk.fusion.interpreters import Interpreter, register_interpreter
 from dualk.ops import (
     apply,
     apply_reduce,

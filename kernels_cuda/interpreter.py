@@ -14,7 +14,7 @@ import numpy as np
 
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.expressions.program import Program
-from dualk.fusion.launches import Config, Interpreter
+from dualk.fusion.interpreters import Config, Interpreter
 from dualk.fusion.pages import Start
 from dualk.fusion.records import (
     CHOICE_WORDS,

@@ -70,7 +70,9 @@ class Clustering:
 
     def whole(self) -> Cluster:
         """One cluster of all the statements."""
-        return _union([*map(self._alone, self.statements)], self._rounds)
+        whole = _totals([*map(self._alone, self.statements)], self._rounds)
+        whole.members += self.statements
+        return whole
 
     def admit(self, needs: dict[int, set[int]]) -> list[int]:
         """Add those of some statements that fit, and return them.
@@ -124,7 +126,7 @@ class Clustering:
 
     def _join(self, positions: list[int], clusters: list[Cluster]) -> bool:
         parts = sorted([*clusters, *map(self._alone, positions)], key=lambda c: -len(c.members))
-        union = _union(parts, max(cluster.depth for cluster in clusters) + 1, members=False)
+        union = _totals(parts, max(cluster.depth for cluster in clusters) + 1)
         if len(union.buffers) > MOST_BUFFERS or not self._is_quick(union, parts):
             return False
         # The largest cluster takes in the others, so that a long chain is not copied at each link.
@@ -159,10 +161,11 @@ class Clustering:
         return Cluster([position], work, time, 1, statement.shape[0], buffers)
 
 
-def _union(parts: Sequence[Cluster], depth: int, members: bool = True) -> Cluster:
+def _totals(parts: Sequence[Cluster], depth: int) -> Cluster:
+    """Those of their union, which is left without members."""
     rows = {part.rows for part in parts}
     return Cluster(
-        [each for part in parts for each in part.members] if members else [],
+        [],
         sum(part.work for part in parts),
         sum(part.time for part in parts),
         depth,

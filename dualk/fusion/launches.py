@@ -2,99 +2,43 @@
 
 from __future__ import annotations
 
-import importlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualk.dispatch.plans import Null, Operand, Plan, Scalar
-from dualk.expressions.program import Program
 from dualk.fusion.clusters import MOST_BUFFERS, Cluster, Clustering, is_aligned
 from dualk.fusion.encoding import WORD, Encoder, Rows
+from dualk.fusion.interpreters import FEWEST_THREADS, Config, Interpreter
 from dualk.fusion.pages import Listing, paginated
-from dualk.fusion.programs import as_program, sum_programs
-from dualk.fusion.records import FIRST_ACTION, WARP_SHIFT
-from dualk.fusion.statements import Form, Statement
+from dualk.fusion.programs import as_program
+from dualk.fusion.records import FIRST_ACTION
 from dualk.runtime.device import Device, KernelTooLarge
 from dualk.runtime.memory import Buffer, DevicePointer
 
 _BYTE = np.dtype(np.uint8)
 _BYTES_FOR_A_LOAD = 4
-_LOCAL_MEMORY = 32 << 10
-"""Enough for a page, and for a sum from each thread. OpenCL promises this much."""
 _GROUPS_FOR_A_UNIT = 1.9
 _GROUPS_FOR_A_CORE = 4
+"""What a launch is cut into. A GPU's stay under two for each unit, to run all at once."""
 _SMALLEST_TILE = 2_000
 _LARGEST_TILE = 24_000
 """In work. What a tile writes must still be in the cache when it reads that again."""
 _SHARE_OF_A_STATEMENT = 4_000
 """A tile of a long chain is larger, so that each statement still keeps its threads busy."""
-_LONGEST_PACK = 1.5
-"""In tiles."""
+_LEEWAY = 1.5
+"""What is within this factor of the size that is wanted is neither cut nor packed."""
 _ROUND_ROWS = 16
 """A tile of many rows has a multiple of this, so that no two write to one cache line."""
 _THREADS_OF_A_UNIT = 1024
-_FEWEST_THREADS = 1 << WARP_SHIFT
 _FEWEST_IN_A_CROWD = 256
 """The threads of a group, if there are too many groups to run at once."""
 _WORK_FOR_A_THREAD = 12
 _WORK_FOR_A_STATEMENT = 200
 """So that small statements get threads to run side by side."""
-
-
-class Config(NamedTuple):
-    """What an interpreter is compiled for: programs, and the dtypes of products."""
-
-    actions: tuple[Program | np.dtype, ...]
-
-    @classmethod
-    def of(cls, statements: Iterable[Statement]) -> Config:
-        """All that a float dtype's sums and products need, so that most recordings share one."""
-        floats: set[np.dtype] = set()
-        programs: set[Any] = set()
-        for statement in statements:
-            dtype = statement.outputs[0].dtype
-            if isinstance(statement.action, Form) and dtype.kind == "f":
-                floats.add(dtype)
-            else:
-                programs.add(as_program(statement).action)
-        usual: list[Any] = [
-            each for dtype in sorted(floats) for each in (dtype, *sum_programs(dtype).values())
-        ]
-        programs -= {each for each in usual if isinstance(each, Program)}
-        return cls((*usual, *sorted(programs, key=repr)))
-
-
-class Interpreter(NamedTuple):
-    """A back end's kernel.
-
-    Its arguments are the Starts, the pages, their width, the group's threads and how often to run;
-    and then, unless it takes whole addresses, MOST_BUFFERS pointers.
-    """
-
-    kernel_for: Callable[[Config, Any], Any]
-    most_threads: Callable[[Any], int]
-    shuffles: Callable[[Any], bool]
-    """Whether 32 neighbouring threads can add up their sums without the rest of the group."""
-    takes_addresses: bool
-
-
-_interpreters: dict[str, Callable[[], Interpreter]] = {}
-
-
-def register_interpreter(backend: str, load: Callable[[], Interpreter]) -> None:
-    """Let a back end's recordings fuse. `load` is called when they first do."""
-    _interpreters[backend] = load
-
-
-def interpreter_of(device: Device) -> Interpreter | None:
-    if device.package is None or (device.kind != "cpu" and device.local_memory < _LOCAL_MEMORY):
-        return None
-    importlib.import_module(f"{device.package}.variants")
-    return _interpreters[device.backend]()
 
 
 class Buffers(NamedTuple):
@@ -142,10 +86,8 @@ class Launches:
             try:
                 return self._plan(interpreter, config, most_threads)
             except KernelTooLarge as error:
-                if (
-                    error.limit != "max_threads"
-                    or not _FEWEST_THREADS <= error.value < most_threads
-                ):
+                can_shrink = FEWEST_THREADS <= error.value < most_threads
+                if error.limit != "max_threads" or not can_shrink:
                     raise
                 most_threads = error.value
 
@@ -181,7 +123,7 @@ class Launches:
         members = cluster.members
         whole = Task(members, cluster.work, cluster.time, cluster.depth, cluster.buffers)
         tile_work = min(self._share, max(_LARGEST_TILE, _SHARE_OF_A_STATEMENT * len(members)))
-        if cluster.rows is None or cluster.work < 1.5 * tile_work:
+        if cluster.rows is None or cluster.work < _LEEWAY * tile_work:
             return whole
         if not is_aligned([self._statements[each] for each in members]):
             return whole
@@ -195,11 +137,11 @@ class Launches:
     def _packed(self, tasks: list[Task]) -> Iterator[Task]:
         """Short tasks share a group. Like ones go together, since they share records too."""
         share = sum(task.time * task.tiles for task in tasks) / self._groups
-        allowed = min(share, _LONGEST_PACK * _LARGEST_TILE / self._costs.rate)
+        allowed = min(share, _LEEWAY * _LARGEST_TILE / self._costs.rate)
         pack = empty = Task([], 0, 0, 0, frozenset())
         members: list[int] = []
         for task in sorted(tasks, key=lambda task: (task.work, len(task.members))):
-            if task.tiles > 1 or 1.5 * task.time > allowed:
+            if task.tiles > 1 or _LEEWAY * task.time > allowed:
                 yield task
                 continue
             if pack.time >= allowed or len(pack.buffers | task.buffers) > MOST_BUFFERS:
@@ -257,5 +199,5 @@ def _threads(tasks: Sequence[Task], units: int, most: int) -> int:
     useful = max(
         task.work // task.tiles + _WORK_FOR_A_STATEMENT * len(task.members) for task in tasks
     )
-    threads = min(max(min(useful // _WORK_FOR_A_THREAD, room), _FEWEST_THREADS), most)
+    threads = min(max(min(useful // _WORK_FOR_A_THREAD, room), FEWEST_THREADS), most)
     return 1 << (int(threads).bit_length() - 1)

@@ -16,7 +16,8 @@ from dualk.dispatch.merging import Part
 from dualk.expressions.program import Program
 from dualk.fusion.clusters import LONGEST, MOST_BUFFERS, Cluster, Clustering, buffers_of
 from dualk.fusion.costs import Costs, work_of
-from dualk.fusion.launches import Config, Interpreter, Launches, interpreter_of
+from dualk.fusion.interpreters import Config, Interpreter, interpreter_of
+from dualk.fusion.launches import Launches
 from dualk.fusion.rewriting import Item, Opaque, rewritten
 from dualk.fusion.statements import Form, Statement, View
 from dualk.recording.entries import Entry, Step
@@ -87,10 +88,8 @@ def _lowered(entries: Sequence[Entry], merged: Order, costs: Costs) -> dict[int,
             if statements := _statements(entry.part):
                 batch[position] = statements
         together = [each for statements in batch.values() for each in statements]
-        is_light = (
-            costs.on_all_units(sum(map(work_of, together))) < _HEAVY_IN_LAUNCHES * costs.launch
-        )
-        if is_light or all(map(_streams, together)):
+        time = costs.on_all_units(sum(map(work_of, together)))
+        if time < _HEAVY_IN_LAUNCHES * costs.launch or all(map(_streams, together)):
             chosen |= batch
     programs: set[Any] = set()
     for position, statements in sorted(chosen.items()):
@@ -139,8 +138,8 @@ def _items(
         if position in lowered:
             yield from ((entry, statement) for statement in lowered[position])
         else:
-            reads, writes = ([each.bounds for each in both] for both in entry.part[2:4])
-            yield entry, Opaque(reads, writes)
+            operands = entry.part.reads, entry.part.writes
+            yield entry, Opaque(*([each.bounds for each in some] for some in operands))
 
 
 def _rewritten(items: list[Item], temporaries: Sequence[Array | Ragged]) -> list[Item | None]:

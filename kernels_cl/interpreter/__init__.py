@@ -8,7 +8,7 @@ from dualk.arrays import dtypes
 from dualk.expressions.program import Program
 from dualk.fusion import records
 from dualk.fusion.clusters import MOST_BUFFERS
-from dualk.fusion.launches import Config, Interpreter
+from dualk.fusion.interpreters import Config, Interpreter
 from dualk.fusion.pages import Start
 from kernels_cl.compiler import Kernel, spell
 from kernels_cl.expressions import build_options, render

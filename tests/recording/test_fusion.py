@@ -6,7 +6,7 @@ import pytest
 import dualk
 from dualk import ops
 from dualk.arrays import dtypes
-from dualk.fusion.launches import Config
+from dualk.fusion.interpreters import Config
 from dualk.fusion.statements import Form
 from tests.helpers.fusible_programs import Program, squash
 
