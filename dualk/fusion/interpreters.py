@@ -67,8 +67,10 @@ def register_interpreter(backend: str, load: Callable[[], Interpreter]) -> None:
 
 def interpreter_of(device: Device) -> Interpreter | None:
     """None for a device whose recordings do not fuse."""
+    if device.package is None:
+        return None
     is_small = device.local_memory < _LOCAL_MEMORY or device.max_threads < FEWEST_THREADS
-    if device.package is None or (is_small and device.kind != "cpu"):
+    if is_small and device.kind != "cpu":
         return None
     importlib.import_module(f"{device.package}.variants")
     return _interpreters[device.backend]()

@@ -6,6 +6,7 @@ import pytest
 import dualk
 from dualk import ops
 from dualk.arrays import dtypes
+from dualk.fusion.costs import Costs
 from dualk.fusion.interpreters import Config
 from dualk.fusion.statements import Form
 from tests.helpers.fusible_programs import Program, squash
@@ -174,7 +175,9 @@ def test_a_beta_of_zero_hides_what_was_there(accelerator, put):
 
 
 @pytest.mark.parametrize("length", [1, 7, 4095, 4096])
-def test_a_long_row_of_like_terms_is_summed_accurately(accelerator, put, length):
+def test_a_long_row_of_like_terms_is_summed_accurately(accelerator, put, length, monkeypatch):
+    # So that even the longest rows fuse.
+    monkeypatch.setattr(Costs, "of", lambda device: Costs(100, 0.3, 0.02, 12_000, 8))
     A = put(np.full((3, length), 0.1))
     for batch in (), (9,):
         x, y = put(np.ones((length, *batch))), put(np.ones((3, *batch)))
