@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from dualk.runtime import exits, kernel_cache
-from dualk.runtime.device import DeviceError, Signature
+from dualk.runtime.device import Device, DeviceError, Signature
 from kernels_cuda.fingerprint import fingerprint
 
 _RESIDENT_THREADS = {
@@ -54,6 +54,10 @@ class Binary(NamedTuple):
 
     entry: bytes
     cubin: bytes
+
+
+def can_start_early(device: Device) -> bool:
+    return device.capability >= (9, 0)
 
 
 def grouped(

@@ -38,7 +38,7 @@ from dualk.fusion.records import (
 )
 from dualk.fusion.statements import ProductInputs
 from dualk.runtime.device import Device
-from kernels_cuda.compiler import Kernel
+from kernels_cuda.compiler import Kernel, can_start_early
 from kernels_cuda.primitives import (
     Pointer,
     barrier,
@@ -64,7 +64,6 @@ from kernels_cuda.primitives import (
 )
 
 _MOST_THREADS, _RESIDENT_GROUPS = 512, 2
-_FIRST_TO_START_EARLY = 9, 0
 _SIMULATED_THREADS = 64
 _WORD, _LONG = np.dtype(np.int32), np.dtype(np.int64)
 _WORDS_IN_A_VECTOR = VECTOR_BYTES // _WORD.itemsize
@@ -352,7 +351,7 @@ def _dot_by_elements(dtype: np.dtype) -> Any:
 
 
 def _kernel_for(config: Config, device: Device) -> Kernel:
-    starts_early = device.capability >= _FIRST_TO_START_EARLY
+    starts_early = can_start_early(device)
     return Kernel(
         interpreter,
         (config, starts_early),

@@ -24,7 +24,7 @@ from dualk.ops.gemv.planning.sparse import (
     Task,
 )
 from dualk.runtime.device import Device
-from kernels_cuda.compiler import Kernel
+from kernels_cuda.compiler import Kernel, can_start_early
 from kernels_cuda.primitives import (
     Pointer,
     barrier,
@@ -32,6 +32,7 @@ from kernels_cuda.primitives import (
     device_function,
     group,
     int32,
+    let_next_start,
     load,
     load_or,
     load_unless,
@@ -43,6 +44,7 @@ from kernels_cuda.primitives import (
     store,
     thread,
     unrolled,
+    wait_for_previous,
 )
 
 WORD, BITS = np.dtype(np.int32), np.dtype(np.uint32)
@@ -117,7 +119,7 @@ def coefficient(value: float, values: Pointer, stride: int, output: int) -> floa
     return value if stride == UNIFORM else values[output * stride]
 
 
-def product_kernel(config: SparseConfig) -> Callable[..., None]:
+def product_kernel(config: SparseConfig, starts_early: bool) -> Callable[..., None]:
     dtype, _, index, batch, _, is_masked, threads = config
     total, sum_lane = accumulator(dtype), lane_summer(config)
     mask_size, exchange_size = MASK_WORDS if is_masked else 1, threads * batch
@@ -129,6 +131,8 @@ def product_kernel(config: SparseConfig) -> Callable[..., None]:
         beta: float, betas: Pointer, beta_stride: int,
         gamma: float, gammas: Pointer, gamma_stride: int,
     ) -> None:  # fmt: skip
+        if starts_early:
+            let_next_start()
         task = record(Task, table + group(0) * TASK_SIZE)
         batch_bits = task.batch_bits
         my_lane = thread() >> batch_bits
@@ -139,6 +143,9 @@ def product_kernel(config: SparseConfig) -> Callable[..., None]:
             part + 0, words + task.slices + quotient(my_lane, LANES) * SLICE_SIZE, 4, is_busy, 0
         )
         load_or(lane + 0, words + task.lanes + my_lane * LANE_SIZE, 2, is_busy, NO_TARGET)
+        # No kernel writes a sparse matrix, so the one before may have run until here.
+        if starts_early:
+            wait_for_previous()
 
         mask, uses_mask = shared(WORD, mask_size), False
         if is_masked:
@@ -194,10 +201,14 @@ def product_kernel(config: SparseConfig) -> Callable[..., None]:
     return kernel
 
 
-def mask_kernel() -> Callable[..., None]:
+def mask_kernel(starts_early: bool) -> Callable[..., None]:
     def kernel(table: Pointer, x: Pointer, masks: Pointer) -> None:
+        if starts_early:
+            let_next_start()
         task = record(MaskTask, table + group(0) * MASK_TASK_SIZE)
         first, byte = task.first_column + (8 * thread() << task.shift), 0
+        if starts_early:
+            wait_for_previous()
         for within in range(1 << task.shift):
             for bit in unrolled(8):
                 column = first + (bit << task.shift) + within
@@ -219,10 +230,19 @@ def _resident_threads(config: SparseConfig, device: Device) -> int:
 
 
 def sparse_kernels(device: Device, is_masked: bool) -> SparseKernels:
+    early = is_masked and can_start_early(device)
+
     def product(config: SparseConfig) -> Kernel:
         groups = max(_resident_threads(config, device) // config.threads, 1)
-        return Kernel(product_kernel, (config,), groups, streams_vectors=config.batch == 1)
+        return Kernel(
+            product_kernel,
+            (config, early),
+            groups,
+            streams_vectors=config.batch == 1,
+            starts_early=early,
+        )
 
     # Each of the simulator's threads is one of Python's.
     threads = (MASKED_GROUP if is_masked else GROUP) if device.kind == "gpu" else 2 * LANES
-    return SparseKernels(threads, product, (lambda _: Kernel(mask_kernel)) if is_masked else None)
+    mask = Kernel(mask_kernel, (early,), starts_early=early)
+    return SparseKernels(threads, product, (lambda _: mask) if is_masked else None)

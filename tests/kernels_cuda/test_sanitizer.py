@@ -59,7 +59,9 @@ def test_kernels_that_only_large_calls_choose(cuda, tool, file):
 
 @pytest.mark.parametrize("tool", TOOLS)
 def test_fused_recordings(cuda, tool):
-    assert_clean(tool, "tests.helpers.fusible_programs", cuda.name, 10, "--longest", 600)
+    # initcheck judges a graph's copies when it is launched, before its kernels have written.
+    options = "--longest", 600, "--without", "driver"
+    assert_clean(tool, "tests.helpers.fusible_programs", cuda.name, 10, *options)
 
 
 @pytest.mark.parametrize("tool", TOOLS)
