@@ -32,10 +32,12 @@ class Csr(NamedTuple):
         for name, indices, length in ("row", rows, shape[0]), ("column", columns, shape[1]):
             if indices.dtype.kind not in "iu":
                 raise ValueError(f"the matrix is malformed: its {name}s are {indices.dtype}")
-            if (stray := indices[(indices < 0) | (indices >= length)]).size:
-                raise ValueError(f"the matrix is malformed: shape {shape} has no {name} {stray[0]}")
-        places = rows.astype(np.int64) * shape[1] + columns.astype(np.int64)
-        if not (places[1:] > places[:-1]).all():
+            if indices.size and not 0 <= indices.min() <= indices.max() < length:
+                stray = indices[(indices < 0) | (indices >= length)][0]
+                raise ValueError(f"the matrix is malformed: shape {shape} has no {name} {stray}")
+        is_along_a_row = (rows[1:] == rows[:-1]) & (columns[1:] > columns[:-1])
+        if not (is_along_a_row | (rows[1:] > rows[:-1])).all():
+            places = rows.astype(np.int64) * shape[1] + columns.astype(np.int64)
             order = np.argsort(places, kind="stable")
             firsts = np.flatnonzero(starts_of_runs(places[order]))
             values = values[order]
@@ -43,8 +45,10 @@ class Csr(NamedTuple):
                 with np.errstate(all="ignore"):
                     values = np.add.reduceat(values.astype(np.float64), firsts)
             rows, columns = rows[order[firsts]], columns[order[firsts]]
-        lengths = np.bincount(rows.astype(np.intp), minlength=shape[0])
-        return cls(shape, np.append(0, np.cumsum(lengths)), columns.astype(np.int32), values)
+        starts = np.searchsorted(
+            rows.astype(np.int32, copy=False), np.arange(shape[0], dtype=np.int32)
+        )
+        return cls(shape, np.append(starts, len(rows)), columns.astype(np.int32), values)
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> Csr:

@@ -13,6 +13,8 @@ product, of a matrix of ones, which is stored as the next *level*.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +38,8 @@ _WINDOW = 8192
 """Rows are sorted by length only among this many neighbours, which tend to share columns."""
 _SHORTEST_PIECE = 1024
 _ALIGNMENT = 128
+_ENTRIES_IN_A_BATCH = 1 << 14
+"""Packing makes a dozen arrays of this length, which should stay in the cache."""
 
 
 class Slice(NamedTuple):
@@ -126,20 +130,19 @@ def _pack_level(
 
     # A team lies in one slice, so its lanes are neighbours in each step.
     row_places = first_steps[first_lanes // LANES] * STEP + first_lanes % LANES * QUAD
-    rows, numbers = expand(lengths)
-    bits = team_bits[rows]
-    depths = numbers >> bits
-    members = numbers - (depths << bits)
-    places = row_places[rows] + members * QUAD + depths // QUAD * STEP + depths % QUAD
-    heads = np.flatnonzero(depths == 0)
-    gaps = columns - columns.take(np.arange(len(rows)) - (1 << bits), mode="clip")
-    gaps[heads] = 1
-
     lanes = Lane(*np.full((2, LANES * len(leaders)), [[0], [NO_TARGET]], np.int32))
-    lanes.column[first_lanes[rows[heads]] + members[heads]] = columns[heads] - 1
     lanes.target[first_lanes] = targets
-    all_gaps, all_values = (np.zeros((slice_steps.sum(), STEP), a.dtype) for a in (gaps, values))
-    all_gaps.ravel()[places], all_values.ravel()[places] = gaps, values
+    all_gaps, all_values = (np.zeros((slice_steps.sum(), STEP), a.dtype) for a in (columns, values))
+    for rows, numbers, entries in _in_batches(lengths):
+        bits, own_columns = team_bits[rows], columns[entries]
+        depths = numbers >> bits
+        members = numbers - (depths << bits)
+        places = row_places[rows] + members * QUAD + depths // QUAD * STEP + depths % QUAD
+        heads = np.flatnonzero(depths == 0)
+        gaps = own_columns - own_columns.take(np.arange(len(rows)) - (1 << bits), mode="clip")
+        gaps[heads] = 1
+        lanes.column[first_lanes[rows[heads]] + members[heads]] = own_columns[heads] - 1
+        all_gaps.ravel()[places], all_values.ravel()[places] = gaps, values[entries]
 
     slice_of_step = np.repeat(np.arange(len(leaders)), slice_steps)
     is_wide = np.zeros(len(leaders), bool)
@@ -153,6 +156,15 @@ def _pack_level(
         (all_gaps[is_wide[slice_of_step]] >> 16).astype(np.uint16),
         all_values,
     ]
+
+
+def _in_batches(lengths: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, slice]]:
+    """For a few whole rows at a time: each entry's row, its number in that, and their places."""
+    starts = np.append(0, np.cumsum(lengths))
+    cuts = np.searchsorted(starts, np.arange(0, starts[-1], _ENTRIES_IN_A_BATCH))
+    for first, stop in pairwise([*np.unique(cuts), len(lengths)]):
+        rows, numbers = expand(lengths[first:stop])
+        yield first + rows, numbers, slice(starts[first], starts[stop])
 
 
 def _first_lanes(teams: np.ndarray) -> np.ndarray:
