@@ -117,6 +117,7 @@ def to_ptx(kernel: Kernel, signature: Signature, threads: int, capability: tuple
     """A kernel's PTX, from Numba and NVVM."""
     from numba import cuda
 
+    from kernels_cuda.primitives.overloads import remembered_overloads
     from kernels_cuda.primitives.pointers import Pointer, numba_type
 
     function = kernel.build(*kernel.constants)
@@ -126,12 +127,13 @@ def to_ptx(kernel: Kernel, signature: Signature, threads: int, capability: tuple
     )
     # Asked for more groups than can ever be resident, the assembler drops the cap altogether.
     room = _RESIDENT_THREADS[max(first for first in _RESIDENT_THREADS if first <= capability)]
-    ptx, _ = cuda.compile_ptx(
-        function,
-        grouped(function, types, lambda kind, fields: cuda.types.NamedTuple(fields, kind)),
-        cc=(*capability, "a") if kernel.is_specific else capability,
-        launch_bounds=(threads, min(kernel.resident_groups, room // threads)),
-    )
+    with remembered_overloads():
+        ptx, _ = cuda.compile_ptx(
+            function,
+            grouped(function, types, lambda kind, fields: cuda.types.NamedTuple(fields, kind)),
+            cc=(*capability, "a") if kernel.is_specific else capability,
+            launch_bounds=(threads, min(kernel.resident_groups, room // threads)),
+        )
     if kernel.streams_vectors and capability >= (7, 0):
         ptx = ptx.replace("@there ld.global.v", "@there ld.global.nc.L1::no_allocate.v")
     if kernel.fetches_lines and capability >= (7, 5):

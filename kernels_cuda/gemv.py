@@ -5,7 +5,7 @@ team then does one task. `dualk.ops.gemv.planning` makes the tables and explains
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from dualk.arrays.dtypes import accumulator
@@ -118,8 +118,9 @@ def multiplier(config: KernelConfig, style: Style) -> Callable[..., None]:
     return multiply
 
 
+@cache
 def tile_runner(config: KernelConfig, style: Style) -> Callable[..., None]:
-    """The function that does a thread's part of a tile, in one style."""
+    """The function that does a thread's part of a tile, in one style. Kernels share it."""
     output, index = config.output, config.index_type
     batched, batch = config.batch > 0, max(config.batch, 1)
     row_vector, row_loads = style.row_vector, style.rows // style.row_vector
@@ -221,16 +222,19 @@ def coefficient(value: float, values: Pointer, stride: int, output: int) -> floa
 def unused(
     tile: Any, task: Any, records: Any, operands: Any, coefficients: Any, lanes: Any
 ) -> None:
-    """Stands in for the styles that a minibatch does not have."""
+    """Stands in for the styles that a kernel leaves out."""
 
 
-def teams_kernel(config: KernelConfig) -> Callable[..., None]:
+def teams_kernel(config: KernelConfig, is_used: tuple[bool, ...]) -> Callable[..., None]:
+    """The kernel for tiles of some of the styles, since each takes a second to compile."""
     output, index = config.output, config.index_type
     batched, batch = config.batch > 0, max(config.batch, 1)
     width, total = record_width(batched), accumulator(output)
     exchange_size = THREADS * most_sums(config)
-    runners = [tile_runner(config, style) for style in styles(config)]
-    runners += [unused] * (COLUMN + 1 - len(runners))
+    runners = [
+        tile_runner(config, styles(config)[number]) if is_needed else unused
+        for number, is_needed in enumerate(is_used)
+    ]
     scalars, across, down, dot, scalar_dot, interleaved, column = runners
 
     def kernel(
@@ -294,9 +298,10 @@ def teams_kernel(config: KernelConfig) -> Callable[..., None]:
 
 
 def plan_teams(problem: Problem, device: Device, is_masked: bool = False) -> Plan:
-    def kernel(config: KernelConfig) -> Kernel:
+    def kernel(config: KernelConfig, tiles: Tile) -> Kernel:
         groups = REGISTER_FILE // (THREADS * registers_needed(config, device.capability))
-        return Kernel(teams_kernel, (config,), resident_groups=groups, fetches_lines=True)
+        is_used = tuple(number in tiles.style for number in range(COLUMN + 1))
+        return Kernel(teams_kernel, (config, is_used), resident_groups=groups, fetches_lines=True)
 
     teams = Teams(THREADS, device.compute_units)
     return plan_launches(problem, device, teams, kernel, sparse_kernels(device, is_masked))

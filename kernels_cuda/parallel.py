@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from concurrent import futures
 from contextlib import suppress
 
-from dualk.runtime import children, kernel_cache
+from dualk.runtime import children, kernel_cache, progress
 from dualk.runtime.device import Signature
 from kernels_cuda.compiler import Kernel, cache_key, compile_kernel
 
@@ -35,6 +35,7 @@ def precompile(jobs: Sequence[CompileJob]) -> None:
         return
     # While Python exits, it refuses to start a pool.
     with (
+        progress.compiling(len(missing)),
         suppress(RuntimeError),
         futures.ThreadPoolExecutor(min(len(missing), _cores()) - 1) as pool,
     ):

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import platformdirs
 
+from dualk.runtime import progress
+
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -48,7 +50,8 @@ def compiled(key: str, compile_kernel: Callable[[], bytes], afresh: bool = False
     binary = None if afresh else read(key)
     if binary is None:
         start = time.perf_counter()
-        binary = compile_kernel()
+        with progress.compiling():
+            binary = compile_kernel()
         compilations.count += 1
         compilations.seconds += time.perf_counter() - start
         write(key, binary)

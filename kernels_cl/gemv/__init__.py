@@ -48,7 +48,7 @@ def plan_teams(problem: Problem, device: OpenCLDevice, is_masked: bool = False) 
     threads = power_of_two_up_to(min(THREADS, device.max_threads, room))
     is_nvidia = device.capability != (0, 0)
 
-    def kernel(config: KernelConfig) -> Kernel:
+    def kernel(config: KernelConfig, tiles: teams.Tile) -> Kernel:
         styles = teams.styles(config)
         cases = " ".join(f"STYLE{(number, *style)}" for number, style in enumerate(styles))
         traits = {"IS_NVIDIA": is_nvidia, "IS_CPU": device.kind == "cpu"}
@@ -63,7 +63,9 @@ def plan_teams(problem: Problem, device: OpenCLDevice, is_masked: bool = False) 
 
 
 def plan_chunks(problem: Problem, device: OpenCLDevice) -> Plan:
-    kernel = partial(_kernel, "chunks", chunks.Tile, HELD_SUMS=chunks.HELD_SUMS)
+    def kernel(config: KernelConfig, tiles: chunks.Tile) -> Kernel:
+        return _kernel("chunks", chunks.Tile, config, HELD_SUMS=chunks.HELD_SUMS)
+
     return plan_launches(problem, device, chunks.Chunks(), kernel, WHOLE_SLICES)
 
 

@@ -60,9 +60,10 @@ def plan_launches(
     problem: Problem,
     device: Device,
     scheduler: Scheduler,
-    kernel: Callable[[KernelConfig], Any],
+    kernel: Callable[[KernelConfig, Any], Any],
     sparse_kernels: SparseKernels,
 ) -> Plan:
+    """The plan. `kernel` gives the back end's kernel for a config and the scheduler's tiles."""
     plan = Plan(device)
     dtype, accumulator = problem.dtype, dtypes.accumulator(problem.dtype)
     outputs, products = tabulate_problem(problem)
@@ -96,7 +97,7 @@ def plan_launches(
             tasks, tiles = scheduler.schedule(chosen, config)
             factors: list[Argument] = [Operand("A", dtype, a_buffer), Operand("x", dtype, x_buffer)]
             plan.launch(
-                kernel(config),
+                kernel(config, tiles),
                 len(tiles.first_task),
                 scheduler.threads,
                 plan.table(pack(tiles, tasks, chosen, batch > 0, index)),
