@@ -13,7 +13,7 @@ from dualk.dispatch import tuned
 from dualk.dispatch.calls import Call, Cost
 from dualk.dispatch.fingerprints import Operand, fingerprint, layout_fingerprint
 from dualk.dispatch.merging import Merging
-from dualk.dispatch.plans import Plan, Variant
+from dualk.dispatch.plans import Plan, Variant, with_named_settings
 from dualk.dispatch.reference import reference_variant
 from dualk.dispatch.shortcuts import BoundCall, CheckedCall, Run
 from dualk.dispatch.staging import Stage
@@ -256,8 +256,8 @@ class Op:
     def ranked_variants(
         self, problem: Hashable, device: Device, tuned: str | None = None
     ) -> list[Variant]:
-        """The variants that support a problem, the default first."""
-        variants = [*self.variants(device)]
+        """The variants that support a problem. The first is the `tuned` one, or the rules'."""
+        variants = with_named_settings(self.variants(device), tuned or "")
         if problem is None:
             return variants
         able = [variant for variant in variants if variant.supports(problem, device)]
@@ -294,7 +294,7 @@ class Op:
                 if error.value >= getattr(limited, error.limit):
                     raise
                 limited = _LimitedDevice(limited, **{error.limit: error.value})
-                able = self.ranked_variants(problem, limited)
+                able = self.ranked_variants(problem, limited, variant)
                 if not any(variant in (None, each.name) for each in able):
                     raise
             else:
@@ -304,7 +304,7 @@ class Op:
     def _plan_within_limits(
         self, problem: Hashable, device: Device, variant: str | None, tuned: str | None
     ) -> Plan:
-        able = self.ranked_variants(problem, device, tuned)
+        able = self.ranked_variants(problem, device, variant or tuned)
         chosen = next((each for each in able if variant in (None, each.name)), None)
         if chosen is None:
             raise ValueError(

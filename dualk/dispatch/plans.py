@@ -195,8 +195,30 @@ class Variant(NamedTuple):
     """One way to do an op on one back end. Its functions take a problem and a device."""
 
     name: str
-    plan: Callable[[Any, Any], Plan]
+    plan: Callable[..., Plan]
     supports: Callable[[Any, Any], bool] = _always
     """Whether it can solve the problem."""
     prefers: Callable[[Any, Any], bool] = _always
     """Whether it should: the default is the first variant that supports and prefers it."""
+    settings: Callable[[Any, Any], Mapping[str, Sequence[str]]] = lambda problem, device: {}
+    """The values that each keyword of `plan` may have, its default first. The tuner tries them."""
+
+    def with_settings(self, chosen: Mapping[str, str]) -> Variant:
+        """The variant that passes these to `plan`. Its name is like "mixed x=fft w=strips"."""
+
+        def supports(problem: Any, device: Any) -> bool:
+            allowed = self.settings(problem, device)
+            return all(value in allowed.get(keyword, ()) for keyword, value in chosen.items())
+
+        name = " ".join([self.name, *map("=".join, chosen.items())])
+        return Variant(name, partial(self.plan, **chosen), supports)
+
+
+def with_named_settings(variants: Sequence[Variant], name: str) -> list[Variant]:
+    """The variants, and the one that `name` stands for if it spells out some settings."""
+    base, *words = name.split(" ")
+    chosen = {keyword: value for keyword, _, value in (word.partition("=") for word in words)}
+    return [
+        *variants,
+        *(each.with_settings(chosen) for each in variants if chosen and each.name == base),
+    ]

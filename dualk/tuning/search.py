@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from dualk.arrays.creation import ragged
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.arrays.ragged import Ragged
 from dualk.arrays.sparse import Sparse, sparse
-from dualk.dispatch import Op, forget_plans, tuned
+from dualk.dispatch import Op, Variant, forget_plans, tuned
 from dualk.dispatch.checking import flatten, wrong_elements
 from dualk.dispatch.reference import on_host
 from dualk.dispatch.timing import seconds_on_device
@@ -66,31 +66,70 @@ def tune(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tuning:
         raise ValueError(f"this call of {spec.name} has nothing to do, and so nothing to tune")
     device, arguments = stage.device, stage.arguments
     candidates = [variant.name for variant in spec.ranked_variants(call.problem, device)]
+    adjustable = [(each, each.settings(call.problem, device)) for each in spec.variants(device)]
     del stage, call
-    expected, allowed = _reference(spec, arguments)
-    seconds = {}
-    for variant in candidates:
-        trial = spec.check(device, _copy(arguments, device))
-        # The copies may lie so that it does not support them.
-        if variant not in (each.name for each in trial.variants()):
-            continue
-        try:
-            run = trial.start(variant)
-        except KernelTooLarge:
-            continue
-        outcome = zip(_on_host(trial.call.result), expected, allowed, strict=True)
-        if any(wrong_elements(*each).any() for each in outcome):
-            message = f"{spec.name}'s variant {variant!r} gave a wrong result on {device!r}"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-        else:
-            seconds[variant] = seconds_on_device(device, run.command, _RUNS)
-    if not seconds:
+    trials = _Trials(spec, device, arguments)
+    for name in candidates:
+        trials.time(name)
+    for variant, settings in adjustable:
+        _search_settings(trials, variant, settings)
+    for name in trials.wrong:
+        message = f"{spec.name}'s variant {name!r} gave a wrong result on {device!r}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    if not (seconds := trials.seconds):
         raise DeviceError(f"no variant of {spec.name} gave the right result on {device!r}")
-    best = next(each for each in seconds if seconds[each] <= (1 + _NOISE) * min(seconds.values()))
+    best = _first_of_the_fastest(seconds)
     tuning = Tuning(best, seconds, spec.tuning_key(arguments))
     tuned.remember(device, spec.name, tuning.kind, best)
     forget_plans()
     return tuning
+
+
+class _Trials:
+    """Runs of one call's variants, each on new copies of its arguments."""
+
+    def __init__(self, op: Op, device: Device, arguments: dict[str, Any]):
+        self._op, self._device, self._arguments = op, device, arguments
+        self._expected, self._allowed = _reference(op, arguments)
+        self.seconds: dict[str, float] = {}
+        """Of the variants that gave the right result."""
+        self.wrong: list[str] = []
+
+    def time(self, variant: str) -> None:
+        """Check a variant and time it, unless that is done or it cannot run."""
+        if variant in self.seconds or variant in self.wrong:
+            return
+        trial = self._op.check(self._device, _copy(self._arguments, self._device))
+        # The copies may lie so that it does not support them.
+        if variant not in (each.name for each in trial._replace(tuned=variant).variants()):
+            return
+        try:
+            run = trial.start(variant)
+        except KernelTooLarge:
+            return
+        outcome = zip(_on_host(trial.call.result), self._expected, self._allowed, strict=True)
+        if any(wrong_elements(*each).any() for each in outcome):
+            self.wrong.append(variant)
+        else:
+            self.seconds[variant] = seconds_on_device(self._device, run.command, _RUNS)
+
+
+def _search_settings(
+    trials: _Trials, variant: Variant, settings: Mapping[str, Sequence[str]]
+) -> None:
+    """Time each value of one setting after another, with the best of those before it."""
+    chosen = {keyword: values[0] for keyword, values in settings.items()}
+    for keyword, values in settings.items():
+        names = {value: variant.with_settings(chosen | {keyword: value}).name for value in values}
+        for name in names.values():
+            trials.time(name)
+        timed = {value: trials.seconds[n] for value, n in names.items() if n in trials.seconds}
+        if timed:
+            chosen[keyword] = _first_of_the_fastest(timed)
+
+
+def _first_of_the_fastest(seconds: Mapping[str, float]) -> str:
+    return next(each for each in seconds if seconds[each] <= (1 + _NOISE) * min(seconds.values()))
 
 
 def _reference(op: Op, arguments: dict[str, Any]) -> tuple[list[np.ndarray], list[Any]]:

@@ -6,10 +6,13 @@ import pytest
 import dualk
 from dualk import Op, dispatch, ops
 from dualk.dispatch import tuned as store
+from dualk.dispatch.op import PreparedCall
 from dualk.dispatch.plans import Plan, Variant
+from dualk.ops.convolution.planning.methods import Method, backward_variants
 from dualk.testing import Sampler
 from dualk.testing.mirror import Mirror
-from dualk.tuning import suite
+from dualk.tuning import search, suite
+from kernels_cl.convolution import METHODS
 from tests.helpers.subprocesses import ROOT, run_python
 from tests.helpers.suites import case_id, every_sample
 
@@ -103,6 +106,45 @@ def test_every_op_tunes_and_leaves_its_operands_alone(device, op, on_host):
     assert ops.variants(op, *args, **kwargs, device=device)[0] == tuning.variant
     for array, values in made:
         np.testing.assert_array_equal(np.asarray(array), values)
+
+
+def test_each_gradient_gets_its_own_fastest_method(opencl, monkeypatch):
+    def method(name, slow_at):
+        def add(plan, job):
+            before = len(plan.launches)
+            simple.add(plan, job)
+            plan.launches[before:] *= 20 if job.direction in slow_at else 1
+
+        return Method(name, add)
+
+    (simple,) = (each for each in METHODS if each.name == "simple")
+    variants = backward_variants([method("a", "xw"), method("b", "x"), method("c", "w")], None)
+    monkeypatch.setattr(Op, "variants", lambda op, device: variants)
+    # Launches stand in for the time, which a busy machine would blur.
+    monkeypatch.setattr(search, "seconds_on_device", lambda device, command, runs: launched.pop())
+    launched, start = [], PreparedCall.start
+
+    def start_and_count(call, variant):
+        launched.append(len(call.op.plan(call.call.problem, opencl, variant).launches))
+        return start(call, variant)
+
+    shapes = (1, 3, 3, 3), (1, 2, 5, 5), (3, 2, 3, 3)
+    arrays = [dualk.asarray(normal(*shape), device=opencl) for shape in shapes]
+    dispatch.forget_plans()
+    with monkeypatch.context() as patch:
+        patch.setattr(PreparedCall, "start", start_and_count)
+        tuning = dualk.tune(ops.conv2d_backward, *arrays, wrt=("x", "w"))
+    assert tuning.variant == "mixed x=c w=b"
+    assert [tuning.seconds[name] for name in ("a", "b", "c", tuning.variant)] == [40, 21, 21, 2]
+    assert ops.variants("conv2d_backward", *arrays, wrt=("x", "w"))[0] == tuning.variant
+    for variant, count in (None, 2), ("mixed w=b", 21):
+        with dualk.record(opencl) as step:
+            ops.conv2d_backward(*arrays, wrt=("x", "w"), variant=variant)
+        assert step.launches == count
+    for name in "mixed x=d", "mixed bias=a", "mixed x", "a x=b":
+        with pytest.raises(ValueError, match="cannot serve"):
+            ops.conv2d_backward(*arrays, wrt=("x", "w"), variant=name)
+    dispatch.forget_plans()
 
 
 def test_a_file_of_version_1_is_read(rivals, tuning_file):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import dualk
+from dualk.ops.gemv.planning.teams import styles
 from dualk.runtime.device import Parameter
 
 pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
@@ -35,13 +36,16 @@ def test_multi_gemv_does_not_spill(capability, batch):
 
     class Spilling(CompileOnly):
         def load(self, kernel, signature, groups, threads, arguments):
-            spills.append(spilled_bytes(to_ptx(kernel, signature, threads, capability)))
+            config, is_used = kernel.constants
+            every_style = tuple(number < len(styles(config)) for number in range(len(is_used)))
+            for each in kernel, kernel._replace(constants=(config, every_style)):
+                spills.append(spilled_bytes(to_ptx(each, signature, threads, capability)))
 
     device, op = Spilling(capability), dualk.Op.named("multi_gemv")
     A, x = (dualk.empty(shape, device=device) for shape in ((8, 8), (8, *batch)))
     problem = op.prepare_call(A, x).call.problem
     op.ranked_variants(problem, device)[0].plan(problem, device).load()
-    assert spills == [0]
+    assert spills == [0, 0]
 
 
 def clear():

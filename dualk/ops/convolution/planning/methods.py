@@ -69,16 +69,15 @@ def backward_variants(methods: Sequence[Method], slope_kernel: MakeKernel) -> li
     """The variants of conv2d_backward: one for each method, and "mixed".
 
     A method's variant uses it for every gradient that it supports, and the default for the rest.
-    "mixed" gives each gradient its default, where those differ.
+    "mixed" gives each gradient its default, where those differ. Its settings name other methods.
     """
 
-    def choice(named: Method | None, correlation: Correlation, device: Device) -> Method:
-        if named is not None and named.supports(correlation, device):
-            return named
+    def choice(correlation: Correlation, device: Device, name: str | None = None) -> Method:
+        named = (m for m in methods if m.name == name and m.supports(correlation, device))
         able = (method for method in methods if method.supports(correlation, device))
-        return next(method for method in able if method.prefers(correlation, device))
+        return next(named, None) or next(m for m in able if m.prefers(correlation, device))
 
-    def plan_with(named: Method | None, problem: conv2d_backward.Problem, device: Device) -> Plan:
+    def plan_with(problem: conv2d_backward.Problem, device: Device, **named: str) -> Plan:
         plan = Plan(device)
         is_sloped = problem.activation is not None and problem.grad_y.size
         sloped = _add_slope(plan, problem, slope_kernel) if is_sloped else None
@@ -86,28 +85,36 @@ def backward_variants(methods: Sequence[Method], slope_kernel: MakeKernel) -> li
         taken = most = plan.scratch_bytes
         for correlation in _wanted(problem, device, sloped):
             plan.scratch_bytes = taken
-            choice(named, correlation, device).add(plan, correlation)
+            choice(correlation, device, named.get(correlation.direction)).add(plan, correlation)
             most = max(most, plan.scratch_bytes)
         plan.scratch_bytes = most
         return plan
 
     def defaults(problem: conv2d_backward.Problem, device: Device) -> set[str]:
-        return {choice(None, correlation, device).name for correlation in _wanted(problem, device)}
+        return {choice(correlation, device).name for correlation in _wanted(problem, device)}
 
     def is_mixed(problem: conv2d_backward.Problem, device: Device) -> bool:
         return len(defaults(problem, device)) > 1
 
+    def settings(problem: conv2d_backward.Problem, device: Device) -> dict[str, list[str]]:
+        """Each gradient's methods. For a lone gradient, the methods' own variants are those."""
+        found = {}
+        for each in _wanted(problem, device):
+            able = (method.name for method in methods if method.supports(each, device))
+            found[each.direction] = [*dict.fromkeys([choice(each, device).name, *able])]
+        return found if len(found) > 1 else {}
+
     def variant_of(method: Method) -> Variant:
         return Variant(
             method.name,
-            partial(plan_with, method),
+            partial(plan_with, x=method.name, w=method.name, bias=method.name),
             lambda problem, device: any(
                 method.supports(c, device) for c in _wanted(problem, device)
             ),
             lambda problem, device: defaults(problem, device) == {method.name},
         )
 
-    mixed = [Variant("mixed", partial(plan_with, None), is_mixed)] if len(methods) > 1 else []
+    mixed = [Variant("mixed", plan_with, is_mixed, settings=settings)] if len(methods) > 1 else []
     return [*mixed, *map(variant_of, methods)]
 
 
