@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 from dualk import Op, ops
 from dualk.arrays.dtypes import BFLOAT16
-from dualk.ops.convolution.planning.tensor_cores import schedule
+from dualk.ops.convolution.planning.tensor_cores import architectures, schedule
 from dualk.testing.guards import guarded_pool
 from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
@@ -27,6 +27,23 @@ MODES = {
     "f16": (np.float16, "full"),
     "bf16": (BFLOAT16, "full"),
 }
+
+
+@contextmanager
+def only_tile(kernel, tile):
+    """The devices that have this kernel have no other, and no other tile."""
+    whole = architectures.of
+
+    def narrowed(device):
+        data = whole(device).get(kernel)
+        return {kernel: data._replace(tiles=[tile], matmul_tiles=[])} if data else {}
+
+    schedule.best.cache_clear()
+    try:
+        with mock.patch.object(architectures, "of", narrowed):
+            yield
+    finally:
+        schedule.best.cache_clear()
 
 
 class Path(NamedTuple):
@@ -46,13 +63,8 @@ class Path(NamedTuple):
     @contextmanager
     def forced(self):
         """Only its kernel and tile, and so short a chain that long sums are cut into parts."""
-        tiles = dict.fromkeys(schedule.TILES, ()) | {self.kernel: [self.tile]}
-        schedule.best.cache_clear()
-        try:
-            with mock.patch.multiple(schedule, TILES=tiles, LONGEST_PART=256):
-                yield
-        finally:
-            schedule.best.cache_clear()
+        with only_tile(self.kernel, self.tile), mock.patch.object(schedule, "LONGEST_PART", 256):
+            yield
 
     def __str__(self):
         return "-".join(map(str, (*self[:3], *self.axes)))

@@ -9,11 +9,12 @@ import pytest
 
 from dualk import Op, dispatch, ops
 from dualk.ops.convolution.planning.tensor_cores import schedule
+from dualk.ops.convolution.planning.tensor_cores.architectures import HOPPER
 from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
 from tests.helpers.convolutions import Imagined, relative_error
 from tests.helpers.subprocesses import run_tests
-from tests.ops.convolution.test_conv2d_tensor_cores import MODES, run, variants_of
+from tests.ops.convolution.test_conv2d_tensor_cores import MODES, only_tile, run, variants_of
 from tests.ops.linalg.samples import heads
 
 
@@ -38,20 +39,19 @@ class Path(NamedTuple):
     @contextmanager
     def forced(self):
         """Only its kernel and tile, with `a` on the left, and `b` packed or copied as it lies."""
-        tiles = dict.fromkeys(schedule.TILES, ()) | {self.kernel: [self.tile]}
         layouts = schedule._right_layouts
 
         def its_layout(job, product):
             own = [each for each in layouts(job, product) if each[0] == self.copies]
             return own if job.image.pointer.name == "a" else []
 
-        patches = {"TILES": tiles, "MATMUL_TILES": {}, "_right_layouts": its_layout}
-        schedule.best.cache_clear()
         try:
-            with mock.patch.multiple(schedule, **patches):
+            with (
+                only_tile(self.kernel, self.tile),
+                mock.patch.object(schedule, "_right_layouts", its_layout),
+            ):
                 yield
         finally:
-            schedule.best.cache_clear()
             dispatch.forget_plans()
 
     def call(self):
@@ -70,12 +70,12 @@ SMALL = [
 LARGE = [
     *(
         Path("piped", "f16", tile, copies, "columns", (300, 200, 520))
-        for tile in schedule.MATMUL_TILES["piped"]
+        for tile in HOPPER["piped"].matmul_tiles
         for copies in ("columns", "terms", None)
     ),
     *(
         Path("wgmma", *kind, (300, 200, 520))
-        for tile in schedule.MATMUL_TILES["wgmma"]
+        for tile in HOPPER["wgmma"].matmul_tiles
         for kind in [("split", tile, None, "columns"), ("f16", tile, "columns", "pairs")]
     ),
     Path("piped", "bf16", (2, 2, 128), "terms", "pairs", (300, 200, 522)),

@@ -21,6 +21,7 @@ BATCH = 4
 NOTHING = -(2**31)
 """The offset of a row, a column or a term that only fills up a tile."""
 
+KernelName = Literal["mma", "wgmma", "piped"]
 Arithmetic = Literal["split", "tf32", "f16", "bf16"]
 Axis = Literal["rows", "columns", "terms"]
 
@@ -55,7 +56,7 @@ class RightLayout(NamedTuple):
 class TensorConfig(NamedTuple):
     """A kernel and all its constants."""
 
-    kernel: Literal["mma", "wgmma", "piped"]
+    kernel: KernelName
     """The first two gather the left operand into registers. The third copies it, for `wgmma`."""
     arithmetic: Arithmetic
     tile: Tile

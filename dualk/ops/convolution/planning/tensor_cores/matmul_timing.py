@@ -13,16 +13,11 @@ import numpy as np
 
 from dualk.ops.convolution.planning import gemm
 from dualk.ops.convolution.planning.correlation import Correlation, Tensor
-from dualk.ops.convolution.planning.tensor_cores import timing
+from dualk.ops.convolution.planning.tensor_cores import architectures, timing
 from dualk.ops.convolution.planning.tensor_cores.config import LINE, TensorConfig
-from dualk.ops.convolution.planning.tensor_cores.timing import Rates, Work
+from dualk.ops.convolution.planning.tensor_cores.timing import Work
 from dualk.runtime.device import Device
 
-RATES = {
-    "mma": Rates(2.4, 49, 14, 20, 60, 1.9, 1.7, 410, 500, 3.8, 0),
-    "wgmma": Rates(0.71, 53, 32, 134, 90, 0.1, 0.07, 457, 45, 3.8, 0),
-    "piped": Rates(0.47, 0, 0, 187, 0, 1.58, 0.06, 0, 129, 3.6, 0),
-}
 _SINGLE_STORES, _CROWDED_STORES = 3, 54
 """The cycles to store 64 sums one by one; and where a thread of `piped` has more than 64."""
 _LINE, _MISALIGNED_LINE, _REPEATED_LINE = 1.9, 2.5, 7.8
@@ -37,7 +32,7 @@ def costs(
 ) -> np.ndarray:
     """The time for each number of parts, in the unit of `gemm`'s model."""
     units, tile = device.compute_units, config.tile
-    rates = timing.on_device(RATES[config.kernel], device)
+    rates = architectures.of(device)[config.kernel].matmul_rates
     busy = np.dot(rates, timing.amounts(config, job, units, work, parts))
     if config.writes is None:
         is_crowded = config.kernel == "piped" and tile.bands * tile.columns > 128

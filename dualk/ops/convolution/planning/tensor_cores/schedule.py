@@ -17,7 +17,12 @@ from dualk.ops.convolution.planning import gemm, parts
 from dualk.ops.convolution.planning.correlation import Correlation, Window
 from dualk.ops.convolution.planning.phases import has_few_phases, phases_of
 from dualk.ops.convolution.planning.product import Extent, Product, extent, product
-from dualk.ops.convolution.planning.tensor_cores import matmul_timing, timing, vectors
+from dualk.ops.convolution.planning.tensor_cores import (
+    architectures,
+    matmul_timing,
+    timing,
+    vectors,
+)
 from dualk.ops.convolution.planning.tensor_cores.config import (
     CHUNK,
     Arithmetic,
@@ -30,19 +35,6 @@ from dualk.ops.convolution.planning.tensor_cores.tables import counts
 from dualk.runtime.device import Device
 from dualk.runtime.memory import ALIGNMENT
 
-_NARROW = [(1, 2, 8), (1, 2, 16), (1, 2, 32)]
-_WIDE = [(2, 1, 128), (3, 1, 128)]
-TILES = {
-    "mma": [*_NARROW, (1, 2, 64), (1, 2, 128)],
-    "wgmma": [*_NARROW, (1, 1, 64), (1, 1, 128), *_WIDE],
-    "piped": [(1, 2, 64), (3, 1, 64), (2, 2, 64), *_WIDE, (2, 2, 128)],
-}
-"""Each kernel's tiles, as warpgroups, bands and columns."""
-MATMUL_TILES = {
-    "wgmma": [(1, 1, 16), (1, 1, 32), (2, 1, 64), (1, 1, 96), (3, 1, 96)],
-    "piped": [(1, 1, 32), (1, 1, 64), (1, 1, 128), *((2, 1, n) for n in range(160, 257, 32))],
-}
-"""Further ones, for products that may have thousands of columns, or only a few rows."""
 _PIPED_READS = {"split": [], "tf32": ["terms"], "f16": ["terms", "rows"], "bf16": ["terms", "rows"]}
 """Operands in shared memory cannot be split, and only those of 16 bits can be transposed."""
 LONGEST_PART = 32768
@@ -95,7 +87,7 @@ def products_of(job: Correlation) -> list[Product]:
 @lru_cache(maxsize=64)
 def best(job: Correlation, device: Device) -> dict[str, Schedule]:
     """The fastest schedule of each instruction that supports the job."""
-    if device.capability < (8, 0) or not _is_supported(job := oriented(job)):
+    if not architectures.of(device) or not _is_supported(job := oriented(job)):
         return {}
     products = products_of(job)
     sizes = [each.extent for each in products]
@@ -150,11 +142,9 @@ def _configs(
     """Every config that the operands and the device allow."""
     can_read = cache(partial(vectors.reads, job, products))
     can_write = cache(partial(vectors.writes, job, products))
-    is_hopper = (device.backend, device.capability) == ("cuda", (9, 0))
     is_matmul = job.direction == "matmul"
-    for kernel in ("mma", "wgmma", "piped") if is_hopper else ("mma",):
-        further = MATMUL_TILES.get(kernel, []) if is_matmul else []
-        for tile in map(Tile._make, [*TILES[kernel], *further]):
+    for kernel, data in architectures.of(device).items():
+        for tile in map(Tile._make, [*data.tiles, *(data.matmul_tiles if is_matmul else ())]):
             config = TensorConfig(kernel, _arithmetic(job), tile, None, copies)
             chunk = CHUNK * config.per_word
             # In registers, vectors of terms come in an order that only packing can match.

@@ -1,4 +1,4 @@
-"""A model of the time of the kernels for tensor cores, fitted on an H200.
+"""A model of the time of the kernels for tensor cores.
 
 It counts what the busiest compute unit does, at so many cycles each, and overlaps that with the
 time of the memory traffic.
@@ -14,6 +14,8 @@ import numpy as np
 from dualk.ops.convolution.planning import gemm
 from dualk.ops.convolution.planning.correlation import Correlation
 from dualk.ops.convolution.planning.product import Product
+from dualk.ops.convolution.planning.tensor_cores import architectures
+from dualk.ops.convolution.planning.tensor_cores.architectures import Rates
 from dualk.ops.convolution.planning.tensor_cores.config import LINE, TensorConfig
 from dualk.runtime.device import Device
 
@@ -21,9 +23,6 @@ CYCLE = 150
 """One cycle, in the unit of `gemm`'s model."""
 _BYTES_A_CYCLE, _BYTES_A_CYCLE_ALONE = 18, 30
 """A compute unit's bandwidth from memory when all are busy, and at most."""
-_FAST_TENSOR_CORES = {(8, 0), (9, 0), (10, 0), (10, 3)}
-_SLOWDOWN_ELSEWHERE = 4
-"""In graphics cards, TF32 is only as fast as float32."""
 
 
 class Work(NamedTuple):
@@ -36,47 +35,6 @@ class Work(NamedTuple):
     cache_lines: float
     """Those that a warp touches when it reads single elements."""
     products: int
-
-
-class Rates(NamedTuple):
-    """A number for each thing that takes time: its cycles, or how often it happens."""
-
-    column: float
-    """One step of 64 rows by one column, in one component."""
-    element: float
-    """One step of 64 rows that are read by the element."""
-    cache_line: float
-    """The same, for each line of cache in a read."""
-    vector: float
-    """The same, as vectors."""
-    split: float
-    """To split them."""
-    line: float
-    """To bring one line of the right operand."""
-    copied_line: float
-    """More for that, if it is not packed."""
-    wait: float
-    """The latency of each step, which other thread groups on the unit can fill."""
-    start: float
-    """The latency of each task, likewise."""
-    output: float
-    """To write 64 bytes."""
-    gaps: float
-    """More for that, if other tasks write in between."""
-
-
-RATES = {
-    "mma": Rates(3.2, 49, 6, 20, 80, 2.5, 2.3, 540, 1000, 4.7, 8),
-    "wgmma": Rates(1.5, 96, 22, 83, 130, 0.4, 1.8, 380, 600, 5.2, 8),
-    "piped": Rates(0.95, 0, 0, 160, 0, 0.7, 1, 0, 1200, 2.5, 8),
-}
-
-
-def on_device(rates: Rates, device: Device) -> Rates:
-    """The rates of an H200, with those of slower tensor cores."""
-    if device.capability in _FAST_TENSOR_CORES:
-        return rates
-    return rates._replace(column=rates.column * _SLOWDOWN_ELSEWHERE)
 
 
 def cache_lines(job: Correlation, product: Product) -> float:
@@ -118,7 +76,7 @@ def costs(
     config: TensorConfig, job: Correlation, device: Device, work: Work, parts: np.ndarray
 ) -> np.ndarray:
     """The time for each number of parts, in the unit of `gemm`'s model."""
-    rates, units = on_device(RATES[config.kernel], device), device.compute_units
+    rates, units = architectures.of(device)[config.kernel].rates, device.compute_units
     busy = np.dot(rates, amounts(config, job, units, work, parts))
     # Arithmetic and memory overlap, but not in full.
     cycles = (busy**4 + memory_cycles(job, units, work, parts) ** 4) ** 0.25
