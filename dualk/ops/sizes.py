@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 WARP = 32
 """The threads that an NVIDIA GPU runs in step."""
 REGISTER_FILE = 1 << 16
@@ -11,6 +14,11 @@ REGISTER_FILE = 1 << 16
 def ceil_div(count: Any, size: Any) -> Any:
     """The quotient of integers, or of arrays of them, rounded up."""
     return -(-count // size)
+
+
+def ceil_log2(counts: ArrayLike) -> np.ndarray:
+    """The exponent of the smallest power of two that is at least each count."""
+    return np.asarray(np.frexp(np.maximum(counts, 1) - 1)[1], np.int64)
 
 
 def power_of_two_from(least: int) -> int:

@@ -19,6 +19,7 @@ import numpy as np
 from dualk.arrays.groups import group_by, starts_of_runs
 from dualk.ops.elementwise.planning.items import Items
 from dualk.ops.elementwise.problem import Problem
+from dualk.ops.sizes import ceil_log2
 
 _WINDOW = 1024
 """The sums that begin in this many picks are moved to neighbouring slots, to fill warps. They are
@@ -67,7 +68,7 @@ class Batches(NamedTuple):
 def batches_of(problem: Problem) -> Batches:
     items = Items.of(problem)
     filled = np.flatnonzero(items.counts)
-    size_classes = np.ceil(np.log2(items.sizes[filled]))
+    size_classes = ceil_log2(items.sizes[filled])
     batches = group_by(items.rounds[filled], *items.buffers[:, filled], size_classes)
     of_item = np.zeros(len(items.counts), np.int32)
     for number, members in enumerate(batches):

@@ -24,7 +24,7 @@ from dualk.ops.elementwise.planning.config import KernelConfig, KernelFor, leadi
 from dualk.ops.elementwise.planning.items import Items
 from dualk.ops.elementwise.planning.picks import PickedItem, batches_of, pick_width
 from dualk.ops.elementwise.problem import Problem
-from dualk.ops.sizes import ceil_div, power_of_two_up_to
+from dualk.ops.sizes import ceil_div, ceil_log2, power_of_two_up_to
 from dualk.runtime.device import Device
 
 THREADS = 128
@@ -120,7 +120,7 @@ def plan_teams(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
     piece_size = one_pass * min(max(items.elements // filling, 1), _MOST_PASSES)
 
     def team_shifts(sizes: np.ndarray) -> np.ndarray:
-        return np.asarray(np.ceil(np.log2(np.minimum(ceil_div(sizes, DEPTH), threads))), np.int64)
+        return ceil_log2(np.minimum(ceil_div(sizes, DEPTH), threads))
 
     def share_pieces(pieces: Piece) -> tuple[Piece, Group]:
         order, groups = form_groups(team_shifts(pieces.stop - pieces.start), threads)

@@ -21,7 +21,7 @@ from dualk.ops.fused.planning.config import (
 )
 from dualk.ops.fused.planning.loops import Loops, arrays_of
 from dualk.ops.fused.problem import Problem
-from dualk.ops.sizes import ceil_div, power_of_two_from
+from dualk.ops.sizes import ceil_div, ceil_log2, power_of_two_from
 from dualk.runtime.device import Device
 
 _THREADS = 128
@@ -215,7 +215,7 @@ def _share_on_gpu(
     threads = config.threads
     filling = threads * _GROUPS_FOR_A_UNIT * device.compute_units
     pieces = _cut(items, totals, threads * min(max(totals.sum() // filling, 1), _MOST_PASSES))
-    shifts = np.ceil(np.log2(np.minimum(pieces.stop - pieces.start, threads)))
+    shifts = ceil_log2(np.minimum(pieces.stop - pieces.start, threads))
     order, groups = form_groups(shifts, threads)
     return Piece(*(each[order] for each in pieces)), Group(*groups[: len(Group._fields)])
 

@@ -21,7 +21,7 @@ from dualk.dispatch.plans import Argument, Null, Operand, Plan, Scratch
 from dualk.ops.gemv.planning.products import sparse_term
 from dualk.ops.gemv.planning.sums import Sums
 from dualk.ops.gemv.problem import Problem
-from dualk.ops.sizes import ceil_div
+from dualk.ops.sizes import ceil_div, ceil_log2
 from dualk.runtime.device import Device
 
 MASK_WORDS = 4096
@@ -246,7 +246,7 @@ def _task_sizes(
     if threads == 1:
         work = np.array([LANES + each.entries // each.levels[0].slice_count for each in packings])
         return np.zeros_like(work), ceil_div(_ENTRIES_OF_A_CPU_TASK, work)
-    bits = np.frexp(np.minimum(vectors, threads // LANES) - 1)[1].astype(np.int64)
+    bits = ceil_log2(np.minimum(vectors, threads // LANES))
     return bits, threads // LANES >> bits
 
 
@@ -278,7 +278,7 @@ def _launch_masks(
     p = sums.products
     views = np.array([p.x_buffer, p.x, p.x_column, columns])
     (buffers, x, x_column, columns), mask_of = np.unique(views, return_inverse=True, axis=1)
-    shifts = np.frexp(ceil_div(columns, 32 * MASK_WORDS) - 1)[1].astype(np.int64)
+    shifts = ceil_log2(ceil_div(columns, 32 * MASK_WORDS))
     groups = ceil_div(columns, 8 * MASK_THREADS << shifts)
     words = groups * MASK_THREADS // _WORD.itemsize
     starts = np.cumsum(words) - words

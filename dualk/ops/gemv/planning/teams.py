@@ -19,7 +19,7 @@ from dualk.arrays.layout import VECTOR_BYTES
 from dualk.ops.gemv.planning.launches import KernelConfig
 from dualk.ops.gemv.planning.sums import Sums
 from dualk.ops.gemv.planning.tasks import Tasks, cut
-from dualk.ops.sizes import WARP, ceil_div
+from dualk.ops.sizes import WARP, ceil_div, ceil_log2
 
 QUAD = 4
 """The length of a vector down a column, or along a minibatch."""
@@ -156,7 +156,7 @@ class Teams(NamedTuple):
         teams = [style, *bits, sums.down]
         kinds = np.ravel_multi_index(teams, (len(styles(config)), 16, 16, 16, 2))
         # The longest tasks go first, so that short ones fill the device to the end.
-        order = np.lexsort([kinds, -_bits(steps * passes)])
+        order = np.lexsort([kinds, -ceil_log2(steps * passes)])
         tasks = cut(sums, order, passes * rows << row_bits, batch << batch_bits)
         first = _first_of_tiles(kinds[tasks.sum], (self.threads >> np.sum(bits, 0))[tasks.sum])
         counts = np.diff(first, append=len(tasks.sum))
@@ -191,18 +191,18 @@ class Teams(NamedTuple):
             is_long = sums.total(sums.products.columns) > _LONGEST_SHARE * column_lanes
             depth = np.where(is_long, ceil_div(depth, QUAD), depth)
             batch_bits, row_bits = self._reserve(depth, np.minimum(height, row_lanes))
-        spare_bits = _bits(self.threads) - batch_bits
+        spare_bits = ceil_log2(self.threads) - batch_bits
         neighbours = np.where(
             np.isin(style, (SCALARS, SCALAR_DOT)), INTERLEAVED_LANES, _VECTOR_LANES
         )
         neighbours[sums.down | (config.batch > 0)] = 1
         column_lanes = np.minimum(np.maximum(ceil_div(width, wanted_steps), neighbours), widest)
         column_lanes = np.maximum(column_lanes, INTERLEAVED_LANES * (style == INTERLEAVED))
-        column_bits = np.minimum(_bits(column_lanes), spare_bits - row_bits)
+        column_bits = np.minimum(ceil_log2(column_lanes), spare_bits - row_bits)
 
         steps = np.maximum(sums.total(-(-widths >> np.repeat(column_bits, sums.counts))), 1)
         passes = np.maximum(wanted_steps // steps, 1)
-        row_bits = np.clip(_bits(ceil_div(height, passes)), row_bits, spare_bits - column_bits)
+        row_bits = np.clip(ceil_log2(ceil_div(height, passes)), row_bits, spare_bits - column_bits)
         return (
             [batch_bits, column_bits, row_bits],
             np.minimum(passes, -(-height >> row_bits)),
@@ -211,9 +211,9 @@ class Teams(NamedTuple):
 
     def _reserve(self, batch_lanes: np.ndarray, row_lanes: np.ndarray) -> list[np.ndarray]:
         """The bits that the minibatch and the rows get before the columns get any."""
-        all_bits = _bits(self.threads)
-        batch_bits = np.minimum(_bits(np.minimum(batch_lanes, WARP)), all_bits)
-        return [batch_bits, np.minimum(_bits(row_lanes), all_bits - batch_bits)]
+        all_bits = ceil_log2(self.threads)
+        batch_bits = np.minimum(ceil_log2(np.minimum(batch_lanes, WARP)), all_bits)
+        return [batch_bits, np.minimum(ceil_log2(row_lanes), all_bits - batch_bits)]
 
 
 def _least_row_lanes(batched: ArrayLike, down: np.ndarray, is_column: ArrayLike) -> np.ndarray:
@@ -252,8 +252,3 @@ def _first_of_tiles(kinds: np.ndarray, capacities: np.ndarray) -> np.ndarray:
 
 def _multiples(power_of_two: int, *columns: np.ndarray) -> np.ndarray:
     return np.asarray(reduce(np.bitwise_or, columns) & (power_of_two - 1) == 0)
-
-
-def _bits(count: np.ndarray | int) -> np.ndarray:
-    """The exponent of the least power of two that is at least `count`."""
-    return np.asarray(np.frexp(np.maximum(count, 1) - 1)[1], np.int64)

@@ -28,7 +28,7 @@ from dualk.ops.reduction.items import ItemsProblem, input_names
 from dualk.ops.reduction.planning.contract import Fold
 from dualk.ops.reduction.planning.loops import SHORT_RUN
 from dualk.ops.reduction.problem import POSITIONS
-from dualk.ops.sizes import WARP, ceil_div, power_of_two_up_to
+from dualk.ops.sizes import WARP, ceil_div, ceil_log2, power_of_two_up_to
 from dualk.runtime.device import Device
 
 CPU_VECTOR = 16
@@ -285,4 +285,4 @@ def _share(config: KernelConfig, loops: _Loops, device: Device) -> ItemJob:
 
 
 def _power_of_two_from(counts: np.ndarray) -> np.ndarray:
-    return np.asarray(1 << np.ceil(np.log2(np.maximum(counts, 1))).astype(np.int64))
+    return 1 << ceil_log2(counts)
