@@ -12,8 +12,10 @@ from . import libraries
 from .common import DEVICES, WORKLOADS, Absent, Timed, assert_near, precisions, tracker
 from .data import dtype_named, part_of_normal
 from .libraries import Call, Dualk, Library, Torch, is_on_cpu
+from .network_layers import NETWORK_LAYERS, half
 
 LAYERS = WORKLOADS["conv2d"]
+_ALL_LAYERS = LAYERS | NETWORK_LAYERS
 CPU_BATCH = 8
 RESULT_OF = {"forward": "y", "input": "x", "weight": "w"}
 _CHECKED_FILTERS = 8
@@ -47,18 +49,23 @@ class Operands(NamedTuple):
 
 
 def shapes(name: str, batch: int | None = None) -> Operands:
-    layer = LAYERS[name]
-    batch, size, taps = batch or layer["batch"], layer["size"], layer["filter_size"]
-    outputs = (size + 2 * layer["padding"] - taps) // layer["stride"] + 1
+    layer = _ALL_LAYERS[name]
+    batch, size, taps = batch or layer["batch"], layer["size"], _pair(layer["filter_size"])
+    pairs = zip(taps, _pair(layer["padding"]), strict=True)
+    outputs = ((size + 2 * padding - count) // layer["stride"] + 1 for count, padding in pairs)
     return Operands(
         (batch, layer["channels"], size, size),
-        (layer["filters"], layer["channels"] // layer["groups"], taps, taps),
-        (batch, layer["filters"], outputs, outputs),
+        (layer["filters"], layer["channels"] // layer["groups"], *taps),
+        (batch, layer["filters"], *outputs),
     )
 
 
-def options(name: str) -> dict[str, int]:
-    return {option: LAYERS[name][option] for option in ("stride", "padding", "groups")}
+def _pair(option: int | tuple[int, int]) -> tuple[int, int]:
+    return option if isinstance(option, tuple) else (option, option)
+
+
+def options(name: str) -> dict[str, Any]:
+    return {option: _ALL_LAYERS[name][option] for option in ("stride", "padding", "groups")}
 
 
 def operands(library: Library, name: str, mode: str, batch: int | None = None) -> Operands:
@@ -88,7 +95,7 @@ def call_on(library: Dualk, name: str) -> partial:
 def _sample(name: str, direction: str, batch: int | None) -> Operands:
     """Slices of a small layer inside the last group: all of the reference would take minutes."""
     x, w, y = shapes(name, batch)
-    images, channels, filters = x[0], w[1], w[0] // LAYERS[name]["groups"]
+    images, channels, filters = x[0], w[1], w[0] // options(name)["groups"]
     if direction == "input":
         channels, images = 1, math.ceil(_CHECKED_OUTPUTS / math.prod(x[2:]))
     else:
@@ -125,7 +132,9 @@ def expected_part(
     return part, _reference(name, direction, batch, MODES[mode].dtype, MODES[mode].order)
 
 
-def _batch_on(name: str, mode: str) -> int | None:
+def _batch_on(name: str, case: str, mode: str) -> int | None:
+    if is_on_cpu(name) and case in NETWORK_LAYERS and NETWORK_LAYERS[case]["batch"] > CPU_BATCH:
+        raise Absent("a CPU takes only the smaller batch")
     if is_on_cpu(name) and mode == "tf32":
         raise Absent("a CPU has no tf32")
     return CPU_BATCH if is_on_cpu(name) else None
@@ -144,7 +153,7 @@ class Conv2d(Timed):
     track_error = tracker("error", "relative error")
 
     def measure(self, case: str, mode: str, direction: str, device: str) -> dict[str, float]:
-        library, batch = Dualk(device), _batch_on(device, mode)
+        library, batch = Dualk(device), _batch_on(device, case, mode)
         arrays = operands(library, case, mode, batch)
         call = dualk_call(direction, arrays, precision=MODES[mode].precision, **options(case))
         call()
@@ -164,7 +173,7 @@ class Conv2dPeers(Conv2d):
     param_names: ClassVar = ["case", "mode", "direction", "peer"]
 
     def measure(self, case: str, mode: str, direction: str, peer: str) -> dict[str, float]:
-        library, batch = Torch(is_on_cpu(peer)), _batch_on(peer, mode)
+        library, batch = Torch(is_on_cpu(peer)), _batch_on(peer, case, mode)
         if is_on_cpu(peer) and mode != "float32":
             raise Absent("on a CPU, PyTorch is measured in float32")
         library.torch.backends.cudnn.benchmark = True
@@ -179,12 +188,32 @@ class Conv2dPeers(Conv2d):
         return {"seconds": library.seconds(call), "error": error}
 
 
+class FittingLayers(Conv2d):
+    """Convolution on layers of real networks: the half to which models of time may be fitted."""
+
+    params: ClassVar = [half("fit"), *Conv2d.params[1:]]
+
+
+class FittingLayersPeers(Conv2dPeers):
+    params: ClassVar = [half("fit"), *Conv2dPeers.params[1:]]
+
+
+class HeldOutLayers(Conv2d):
+    """Convolution on layers of real networks: the half to which nothing is fitted."""
+
+    params: ClassVar = [half("held_out"), *Conv2d.params[1:]]
+
+
+class HeldOutLayersPeers(Conv2dPeers):
+    params: ClassVar = [half("held_out"), *Conv2dPeers.params[1:]]
+
+
 def _torch_call(library: Torch, name: str, direction: str, arrays: Operands) -> Call:
     (x, w, y), torch = arrays, library.torch
     if direction == "forward":
         return partial(torch.nn.functional.conv2d, x, w, **options(name))
     stride, padding, groups = options(name).values()
-    geometry = [stride] * 2, [padding] * 2, [1, 1], False, [0, 0], groups
+    geometry = _pair(stride), _pair(padding), [1, 1], False, [0, 0], groups
     wanted = [direction == "input", direction == "weight", False]
     backward = partial(torch.ops.aten.convolution_backward, y, x, w, None, *geometry, wanted)
     return lambda: backward()[wanted.index(True)]

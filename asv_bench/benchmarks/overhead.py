@@ -176,21 +176,45 @@ class Import(Timed):
         )
 
 
+_CONVOLUTION = "new(8, 64, 28, 28), new(64, 64, 3, 3), padding=1"
+_FIRST_CALLS = {
+    "reset": "new(300, 200)[:, 1:], 2",
+    "copy": "new(300, 200).T, new(200, 300)",
+    "elementwise_inc": "new(300, 1), new(200), new(300, 200)",
+    "apply": "lambda a, b: np.tanh(a * b), [new(300, 200), new(200)]",
+    "apply_reduce": "np.multiply, [new(300, 200), new(200)], axis=1",
+    "multi_gemv": "new(64, 64), new(64)",
+    "reduce": "new(300, 2000), axis=1",
+    "random": "new(300, 200), 'normal', seed=1",
+    "matmul": "new(1000, 1000), new(1000, 1000)",
+    "conv2d": _CONVOLUTION,
+    "conv2d_transpose": _CONVOLUTION,
+    "conv2d_backward": f"new(8, 64, 28, 28), {_CONVOLUTION}, wrt=('x', 'w')",
+}
+"""The arguments for each op."""
+
+
+def seconds_on_empty_caches(setup: str, statement: str) -> float:
+    """The time of a statement in a new process, where nothing has been compiled."""
+    with tempfile.TemporaryDirectory() as empty:
+        caches = dict.fromkeys(["DUALK_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"], empty)
+        return _seconds_in_new_process(setup, statement, **caches)
+
+
 class Compile(Timed):
     """An op's first call on a machine.
 
     Every cache is empty, and the compiler is not yet imported.
     """
 
-    op = "multi_gemv"
-    params: ClassVar = [[op], DEVICES]
+    params: ClassVar = [["multi_gemv"] if SMALL else list(_FIRST_CALLS), DEVICES]
     param_names: ClassVar = ["case", "device"]
 
     def measure(self, op: str, device: str) -> float:
-        device_named(device)
-        setup = (
-            f"import dualk; A = dualk.zeros((64, 64), device={device!r}); A.device.synchronize()"
-        )
-        with tempfile.TemporaryDirectory() as empty:
-            caches = dict.fromkeys(["DUALK_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"], empty)
-            return _seconds_in_new_process(setup, f"dualk.ops.{op}(A, A[0]).numpy()", **caches)
+        require_op(op)
+        setup = f"""import dualk, numpy as np
+device = dualk.device({device_named(device).name!r})
+def new(*shape): return dualk.zeros(shape, device=device)
+new(1).numpy()"""
+        statement = f"dualk.ops.{op}({_FIRST_CALLS[op]}); device.synchronize()"
+        return seconds_on_empty_caches(setup, statement)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from . import libraries
 from .common import Absent, Timed
 from .libraries import Call, back_to_back, peer_module, seconds_per_call
+from .overhead import seconds_on_empty_caches
 
 BATCH = 64
 NETWORKS = [
@@ -101,6 +102,35 @@ class Training(_Training):
 class TrainingPeers(_Training):
     params: ClassVar = [*Training.params[:-1], ["cudnn"]]
     param_names: ClassVar = ["case", "mode", "launch", "peer"]
+
+
+class FirstStep(Timed):
+    """A converted network's first training step on a machine, when every cache is empty.
+
+    PyTorch has taken a step of its own before, so its start does not count.
+    """
+
+    op = "conv2d"
+    params: ClassVar = [NETWORKS[:1], MODES[1:], ["cuda"]]
+    param_names: ClassVar = ["case", "mode", "device"]
+
+    def measure(self, case: str, mode: str, device: str) -> float:
+        peer_module("torchvision.models", device)
+        _dualk_torch()
+        setup = f"""import torch, torchvision, dualk.torch
+is_narrow = {mode == "bfloat16"}
+layout = torch.channels_last if is_narrow else torch.contiguous_format
+model = torchvision.models.get_model({case!r}).to("cuda", memory_format=layout)
+images = torch.randn({BATCH}, 3, 224, 224).to("cuda", memory_format=layout)
+def step():
+    with torch.autocast("cuda", torch.bfloat16, enabled=is_narrow):
+        loss = model(images).sum()
+    loss.backward()
+    torch.cuda.synchronize()
+step()"""
+        return seconds_on_empty_caches(
+            setup, "dualk.torch.convert(model, precision='tf32'); step()"
+        )
 
 
 class _TrainingLayer(_Swappable):
