@@ -7,9 +7,10 @@ import argparse
 import re
 import statistics
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from asv_bench import suite, workers
+from asv_bench.benchmarks import devices
 
 _UNITS = {"seconds": ("µs", lambda seconds: f"{seconds * 1e6:.1f}")}
 
@@ -29,17 +30,18 @@ def table(name: str, figure: str, rows: dict[str, dict[str, float]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def print_tables(outcomes: workers.Outcomes) -> None:
+def print_tables(outcomes: workers.Outcomes, lineup: devices.Lineup) -> None:
     tables = defaultdict(lambda: defaultdict(dict))
     for (benchmark, params), outcome in outcomes.items():
         *case, column = params if len(params) > 1 else (*params, "host")
+        if "device" in suite.classes()[benchmark].param_names and column in lineup:
+            column = lineup[column].name
         for figure, value in outcome.figures.items():
             rows = tables[benchmark.removesuffix("Peers"), figure]
             rows[" ".join(map(str, case))][column] = value
     for (name, figure), rows in tables.items():
         print(f"\n{table(name, figure, rows)}")
-    skips = Counter(outcome.skipped for outcome in outcomes.values() if outcome.skipped)
-    print("", *(f"skipped {count}: {reason}" for reason, count in skips.items()), sep="\n")
+    print()
 
 
 def main() -> None:
@@ -50,11 +52,19 @@ def main() -> None:
     suite.add_options(parser)
     arguments = parser.parse_args()
     arguments.bench += [rf"^{re.escape(topic)}\." for topic in arguments.topics]
-    cases, outcomes = suite.chosen(parser, arguments), {}
-    for _, some in workers.measure(cases, jobs=arguments.jobs, timed=not arguments.compile_only):
-        outcomes |= some
-    print_tables(outcomes)
-    sys.exit(any(outcome.failure for outcome in outcomes.values()))
+    cases, complaints = suite.chosen(parser, arguments), []
+    for lineup in devices.lineups(devices.listed()) or [{}]:
+        for device in lineup.values():
+            print(f"{device.name} is {device.hardware}", flush=True)
+        outcomes, timed = {}, not arguments.compile_only
+        with devices.using(lineup):
+            for _, some in workers.measure(cases, jobs=arguments.jobs, timed=timed):
+                outcomes |= some
+        if timed:
+            print_tables(outcomes, lineup)
+        workers.print_skips(outcomes.values())
+        complaints.append(workers.complaint(outcomes.values()))
+    sys.exit("; ".join(filter(None, complaints)) or 0)
 
 
 if __name__ == "__main__":

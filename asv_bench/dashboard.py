@@ -1,6 +1,7 @@
 """Build asv's dashboard from the stored results, and serve it on localhost. It needs no network."""
 
 import argparse
+import itertools
 import json
 import re
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from asv_bench import stored, suite
 from asv_bench.workers import ROOT
 
 _VENDOR = ROOT / "asv_bench/vendor"
@@ -22,29 +24,42 @@ _FROM_CDN = re.compile(r'(src|href)="https://[^"]*/([^"/]+\.(?:js|css))"(?: inte
 
 def build(folder: Path) -> None:
     """asv replaces all that is in `folder`."""
+    stored.describe_suite(stored.RESULTS)
     publish = [sys.executable, "-m", "asv", "publish", "--no-pull", "--html-dir", str(folder)]
     subprocess.run(publish, cwd=ROOT, check=True)
     shutil.copytree(_VENDOR, folder / "vendor")
     page = folder / "index.html"
     page.write_text(_FROM_CDN.sub(_local_copy, page.read_text("utf-8")), "utf-8")
     for summary in folder.glob("graphs/summary/*.json"):
-        graphs = [file for file in folder.glob(f"graphs/**/{summary.name}") if file != summary]
-        summary.write_text(json.dumps(trend([json.loads(file.read_text()) for file in graphs])))
+        files = (file for file in folder.glob(f"graphs/**/{summary.name}") if file != summary)
+        graphs = [json.loads(file.read_text()) for file in files]
+        summary.write_text(json.dumps(trend(graphs, thumbnail_cases(summary.stem))))
     for listing in folder.glob("graphs/**/summary.json"):
         measured = [row for row in json.loads(listing.read_text()) if row["last_value"] is not None]
         listing.write_text(json.dumps(measured))
 
 
-def trend(graphs: list[list]) -> list[tuple[int, float]]:
+def thumbnail_cases(name: str) -> list[bool]:
+    """For each case of a benchmark, in asv's order, whether its thumbnail counts it.
+
+    An error counts only in float32: the other modes give up accuracy for speed by design.
+    """
+    benchmark, _, figure = name.partition(".track_")
+    combinations = itertools.product(*suite.classes()[benchmark].params)
+    cases = (suite.Case(benchmark, params).named_params for params in combinations)
+    return [figure != "error" or case.get("mode", "float32") == "float32" for case in cases]
+
+
+def trend(graphs: list[list], counted: list[bool]) -> list[tuple[int, float]]:
     """A benchmark's thumbnail: the geometric mean of its cases on all machines, by revision.
 
     asv's own averages whatever was measured at each commit, and so leaps where that differs. Here a
-    case keeps its value until it is measured again.
+    case's first value also counts for earlier commits, and each holds until the next.
     """
     cases = [pd.DataFrame.from_dict(dict(graph), "index", float) for graph in graphs if graph]
     if not cases:
         return []
-    values = pd.concat(cases, axis=1).sort_index()
+    values = pd.concat([each.loc[:, counted] for each in cases], axis=1).sort_index()
     logarithms = np.log(values.where(values > 0)).ffill().bfill()
     return list(np.exp(logarithms.mean(axis=1)).dropna().items())
 

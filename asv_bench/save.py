@@ -15,8 +15,8 @@ from importlib import metadata
 from pathlib import Path
 
 from asv_bench import stored, suite, workers
+from asv_bench.benchmarks import devices
 from asv_bench.benchmarks.common import DEVICES, SMALL, Absent
-from asv_bench.benchmarks.libraries import device_named
 
 _PACKAGES = r"numpy|numba-cuda|pyopencl|torch|cupy.*|nvidia-cudnn.*|nengo(.ocl)?"
 
@@ -32,7 +32,7 @@ def machine_name() -> str:
     """After the best device that the run may use, as in "NVIDIA-H200"."""
     for name in DEVICES:
         with suppress(Absent):
-            device = device_named(name)
+            device = devices.device_named(name)
             cores = f" {device.compute_units} cores" if device.kind == "cpu" else ""
             # An OpenCL device's hardware ends with its platform, in brackets.
             return "-".join(re.findall(r"\w+", device.hardware.rsplit(" (", 1)[0] + cores))
@@ -66,9 +66,15 @@ def main() -> None:
         parser.error("DUALK_BENCH_SMALL is set, so give --results a folder of their own")
     if arguments.machine and not re.fullmatch(r"\w[\w.-]*", arguments.machine):
         parser.error(f"{arguments.machine!r} must be letters, digits, dots and hyphens")
+    try:
+        lineup = devices.listed_lineup()
+    except ValueError as error:
+        parser.error(str(error))
+    if any(device.backend == "numpy" for device in lineup.values()):
+        parser.error("the numpy device is the reference, and its times are not saved")
     commits = [git("rev-parse", "--verify", f"{name}^{{commit}}") for name in arguments.commits]
-    machine, versions, failed = arguments.machine or machine_name(), _versions(), False
-    stored.describe_suite(arguments.results, machine)
+    machine, versions, ended = arguments.machine or machine_name(), _versions(), []
+    stored.describe_suite(arguments.results)
     with tempfile.TemporaryDirectory() as folder:
         runs = {}
         for commit in dict.fromkeys(commits):
@@ -77,9 +83,11 @@ def main() -> None:
             runs[_export(commit, Path(folder))] = run
         for tree, outcomes in workers.measure(cases, list(runs), arguments.jobs):
             runs[tree].add(outcomes)
-            failed |= any(outcome.failure for outcome in outcomes.values())
-    print(f"the results are in {arguments.results / machine}")
-    sys.exit("some cases failed" if failed else 0)
+            ended += outcomes.values()
+    workers.print_skips(ended)
+    if any(outcome.figures for outcome in ended):
+        print(f"the results are in {arguments.results / machine}")
+    sys.exit(workers.complaint(ended) or 0)
 
 
 if __name__ == "__main__":

@@ -24,16 +24,14 @@ def _write(file: Path, content: dict[str, Any], indent: int | None = None) -> No
     draft.replace(file)
 
 
-def describe_suite(results: Path, machine: str) -> None:
-    """Write the two files without which asv ignores a machine's results."""
+def describe_suite(results: Path) -> None:
+    """Write benchmarks.json, which asv needs to read results. `asv run` writes it too."""
     from asv_runner.discovery import list_benchmarks
 
     listing = io.StringIO()
     list_benchmarks(str(ROOT / "asv_bench/benchmarks"), listing)
     benchmarks = {each["name"]: each for each in json.loads(listing.getvalue())}
     _write(results / "benchmarks.json", benchmarks | {"version": 2}, indent=1)
-    if not (file := results / machine / "machine.json").exists():
-        _write(file, {"machine": machine, "version": 1})
 
 
 def values_in(run: dict[str, Any]) -> Iterator[tuple[Case, str, float | None]]:
@@ -85,3 +83,6 @@ class Run:
             ]
         if self._values:
             _write(self._file, self._run)
+            # Without this file, asv ignores a machine's results.
+            if not (file := self._file.with_name("machine.json")).exists():
+                _write(file, {"machine": file.parent.name, "version": 1})

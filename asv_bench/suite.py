@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from asv_bench import benchmarks
+from asv_bench.benchmarks import devices
 from asv_bench.benchmarks.common import Benchmark
 
 _FIRST_TOPICS = "ceilings", "multi_gemv", "conv2d", "matmul", "reduce", "moves", "variants"
@@ -47,6 +48,10 @@ def classes() -> dict[str, type[Benchmark]]:
 def figures_of(benchmark: str) -> list[str]:
     methods = dir(classes()[benchmark])
     return [name.removeprefix("track_") for name in methods if name.startswith("track_")]
+
+
+def unit_of(benchmark: str, figure: str) -> str:
+    return getattr(classes()[benchmark], f"track_{figure}").unit
 
 
 def select(patterns: Sequence[str] = (), only: Sequence[str] = ()) -> list[Case]:
@@ -94,6 +99,7 @@ def chosen(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> li
     if arguments.peers:
         os.environ["DUALK_BENCH_PEERS"] = "1"
     try:
+        devices.listed()
         return select(arguments.bench, arguments.only)
     except (ValueError, re.error) as error:
         parser.error(str(error))

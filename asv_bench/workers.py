@@ -9,13 +9,13 @@ import multiprocessing
 import sys
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 from asv_bench.benchmarks import libraries
 from asv_bench.benchmarks.common import Outcome
-from asv_bench.suite import Case, classes
+from asv_bench.suite import Case, classes, unit_of
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -27,22 +27,41 @@ Outcomes = dict[Case, Outcome]
 def measure(
     cases: Sequence[Case], trees: Sequence[Path] = (ROOT,), jobs: int = 1, timed: bool = True
 ) -> Iterator[tuple[Path, Outcomes]]:
-    """The outcomes for the dualk in each source tree, a group of cases at a time."""
-    groups = _grouped(cases)
+    """The outcomes for the dualk in each source tree, a group of cases at a time.
+
+    Each case's figures are printed as it ends. Unless `timed`, the outcomes are the rehearsal's.
+    """
+    groups, rehearsed = _grouped(cases), jobs > 1 or not timed
     crew_size = min(max(jobs // len(trees), 1), len(groups))
     for start in range(0, len(trees), jobs):
         workers = [_Worker(tree) for tree in trees[start:][:jobs] for _ in range(crew_size)]
         try:
             # The commits meet a case one after another, so a machine's drift hits all alike.
             owners = {(worker.tree, group): worker for group in groups for worker in workers}
-            if jobs > 1 or not timed:
-                owners |= _rehearse(workers, groups)
+            for worker, group, outcomes in _rehearse(workers, groups) if rehearsed else ():
+                owners[worker.tree, group] = worker
+                if not timed:
+                    yield worker.tree, outcomes
             for (tree, group), worker in owners.items() if timed else ():
-                worker.begin(group, rehearsal=False)
-                yield tree, worker.finish()
+                yield tree, {case: worker.measure(case) for case in group}
         finally:
             for worker in workers:
                 worker.stop()
+
+
+def complaint(outcomes: Iterable[Outcome]) -> str | None:
+    """Why a run with these outcomes is no success, for `sys.exit`."""
+    outcomes = list(outcomes)
+    if failed := sum(bool(outcome.failure) for outcome in outcomes):
+        return f"{failed} of {len(outcomes)} cases failed"
+    if not any(outcome.figures for outcome in outcomes):
+        return "nothing was measured"
+    return None
+
+
+def print_skips(outcomes: Iterable[Outcome]) -> None:
+    for reason, count in Counter(each.skipped for each in outcomes if each.skipped).items():
+        print(f"skipped {count}: {reason}")
 
 
 def _grouped(cases: Sequence[Case]) -> list[Group]:
@@ -57,8 +76,10 @@ def _topic(case: Case) -> tuple[str, str]:
     return case.benchmark.split(".")[0], classes()[case.benchmark].op
 
 
-def _rehearse(workers: list["_Worker"], groups: list[Group]) -> dict[tuple[Path, Group], "_Worker"]:
-    """Each takes the next group when it is free. Returns who took which."""
+def _rehearse(
+    workers: list["_Worker"], groups: list[Group]
+) -> Iterator[tuple["_Worker", Group, Outcomes]]:
+    """Each takes the next group when it is free. Yields who took which, as each ends."""
     seen: Counter = Counter()
 
     def turn(group: Group) -> int:
@@ -69,18 +90,31 @@ def _rehearse(workers: list["_Worker"], groups: list[Group]) -> dict[tuple[Path,
 
     order, start = sorted(groups, key=turn), time.perf_counter()
     waiting = {worker.tree: deque(order) for worker in workers}
-    owners, busy, free = {}, {}, workers
+    busy, free = {}, workers
     while free:
         for worker in free:
             if waiting[worker.tree]:
-                group = waiting[worker.tree].popleft()
-                worker.begin(group, rehearsal=True)
-                owners[worker.tree, group] = busy[worker.connection] = worker
+                worker.begin(waiting[worker.tree].popleft(), rehearsal=True)
+                busy[worker.connection] = worker
         free = [busy.pop(connection) for connection in wait(busy)] if busy else []
         for worker in free:
-            worker.finish()
-    print(f"{time.perf_counter() - start:5.1f} s  the whole rehearsal", file=sys.stderr)
-    return owners
+            outcomes, first = worker.finish(), worker.group[0]
+            count = sum(bool(outcome.figures) for outcome in outcomes.values())
+            what = f"{first.benchmark} {first.params[0]}: {count} of {len(outcomes)} rehearsed"
+            _progress(worker.began, what)
+            yield worker, worker.group, outcomes
+    _progress(start, "the whole rehearsal")
+
+
+def _progress(since: float, what: str) -> None:
+    print(f"{time.perf_counter() - since:5.1f} s  {what}", file=sys.stderr, flush=True)
+
+
+def _spelled(case: Case, figure: str, value: float) -> str:
+    if figure == "seconds":
+        return f"{value * 1e6:,.1f} µs"
+    unit = unit_of(case.benchmark, figure)
+    return f"{value:.3g} {unit}" if figure in unit else f"{figure} {value:.3g} {unit}"
 
 
 class _Worker:
@@ -101,25 +135,28 @@ class _Worker:
             del sys.path[0]
             theirs.close()
 
+    def measure(self, case: Case) -> Outcome:
+        self.begin((case,), rehearsal=False)
+        outcome = self.finish()[case]
+        if figures := [_spelled(case, *each) for each in outcome.figures.items()]:
+            name = " ".join(map(str, [case.benchmark, *case.params]))
+            _progress(self.began, f"{name}: {', '.join(figures)}")
+        return outcome
+
     def begin(self, group: Group, rehearsal: bool) -> None:
-        self._task, self._began = (group, rehearsal), time.perf_counter()
-        self.connection.send(self._task)
+        self.group, self.began = group, time.perf_counter()
+        self.connection.send((group, rehearsal))
 
     def finish(self) -> Outcomes:
-        group, rehearsal = self._task
         try:
             outcomes = self.connection.recv()
         except (EOFError, ConnectionError):
-            outcomes = dict.fromkeys(group, Outcome({}, failure="the process died"))
+            outcomes = dict.fromkeys(self.group, Outcome({}, failure="the process died"))
             self.stop()
             self._start()
-        count = sum(bool(outcome.figures) for outcome in outcomes.values())
-        lines = [
-            f"{time.perf_counter() - self._began:5.1f} s  {group[0].benchmark} {group[0].params[0]}"
-            f": {count} of {len(group)} {'rehearsed' if rehearsal else 'measured'}",
-            *(f"{case} failed: {each.failure}" for case, each in outcomes.items() if each.failure),
-        ]
-        print(*lines, sep="\n", file=sys.stderr)
+        for case, outcome in outcomes.items():
+            if outcome.failure:
+                _progress(self.began, f"{case} failed: {outcome.failure}")
         return outcomes
 
     def stop(self) -> None:

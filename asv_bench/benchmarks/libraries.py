@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 import dualk
-from dualk import ops
+from dualk import dispatch, ops
 from dualk.arrays.layout import Layout
 
 from .common import DEVICES, PORTABLE, SMALL, Absent
 from .data import PERIOD, normal, period
+from .devices import device_named, is_on_cpu, portable_devices
 
 # The checkout's timing loop, whichever commit of dualk is being measured.
 _TIMING = runpy.run_path(str(Path(__file__).parents[2] / "dualk/timing.py"))
@@ -32,8 +33,6 @@ _PATIENCE = 0 if SMALL else 0.12
 
 Call = Callable[[], object]
 
-_portable_devices: set[dualk.Device] = set()
-
 rehearsing = False
 """Set while cases run side by side, only to compile their kernels and to fill caches."""
 
@@ -45,31 +44,12 @@ def seconds_per_call(prepare: Callable[[int], Call]) -> float:
     return _TIMING["seconds_per_call"](prepare, patience=_PATIENCE)
 
 
-def is_on_cpu(name: str) -> bool:
-    """Of a device or a peer."""
-    return name == "numpy" or name.endswith(":cpu")
-
-
-def device_named(name: str) -> dualk.Device:
-    """DUALK_BENCH_DEVICES=cuda,opencl:gpu limits a run to some of the devices."""
-    if name == PORTABLE:
-        if not hasattr(gpu := device_named("opencl:gpu"), "portable"):
-            raise Absent("this commit has no portable device")
-        _portable_devices.add(gpu.portable)
-        return gpu.portable
-    if name not in os.environ.get("DUALK_BENCH_DEVICES", name).split(","):
-        raise Absent(f"DUALK_BENCH_DEVICES leaves out {name}")
-    try:
-        return dualk.device(name)
-    except dualk.DeviceError as error:
-        raise Absent(str(error)) from None
-
-
 def peer_module(name: str, beside: str) -> Any:
     """A peer runs only with DUALK_BENCH_PEERS set, and where the device `beside` it does."""
     if not os.environ.get("DUALK_BENCH_PEERS"):
         raise Absent("DUALK_BENCH_PEERS is not set")
-    device_named(beside)
+    if device_named(beside).backend == "numpy":
+        raise Absent("the numpy device is the reference, and has no peers")
     try:
         return importlib.import_module(name)
     except ImportError as error:
@@ -178,6 +158,8 @@ class Torch(Library):
         self.device = "cpu" if on_cpu else "cuda"
         if not on_cpu and not self.torch.cuda.is_available():
             raise Absent("PyTorch sees no GPU")
+        if not on_cpu:
+            self.torch.cuda.set_device(device_named("cuda").index)
 
     def upload(self, data: np.ndarray) -> Any:
         # PyTorch does not take bfloat16 from NumPy.
@@ -223,6 +205,7 @@ class Torch(Library):
 class CuPy(Library):
     def __init__(self) -> None:
         self.cupy = peer_module("cupy", beside="cuda")
+        self.cupy.cuda.Device(device_named("cuda").index).use()
 
     def upload(self, data: np.ndarray) -> Any:
         return self.cupy.asarray(data)
@@ -262,7 +245,10 @@ def library_named(name: str) -> Library:
 
 def release_memory() -> None:
     """Hand back what the libraries' pools hold, for the next case or another process."""
-    for device in *dualk.devices(), *_portable_devices:
+    for device in *dualk.devices(), *portable_devices:
+        if device.backend == "opencl" and device.kind == "cpu" and device.pool.reserved:
+            # There, a cached call keeps its operands' host memory alive after the pool frees it.
+            dispatch.forget_plans()
         device.pool.release()
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()
