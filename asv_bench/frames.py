@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 from asv_bench import stored
-from asv_bench.benchmarks.libraries import is_on_cpu
-from asv_bench.suite import Case, classes
+from asv_bench.benchmarks.devices import is_on_cpu
+from asv_bench.suite import Case, classes, figures_of
 
 NAMES = {
     "cuda": "CUDA",
@@ -34,6 +34,9 @@ NAMES = {
     "": "host",
 }
 """The devices and the peers, as people call them."""
+
+LAUNCH_SECONDS = 1.2e-6
+"""What one dependent stage of a CUDA graph costs on an H100."""
 
 _SAME_WORK = ["machine", "benchmark", "label", "on_cpu"]
 _LEADING = ["commit", "date", "machine", "device", "op", "case", "seconds", "GB/s", "TFLOP/s"]
@@ -102,7 +105,8 @@ def _frame(rows: list[dict]) -> pd.DataFrame:
     parameters = (
         name for each in classes().values() for name in each.param_names if name != "peer"
     )
-    frame = frame.reindex(columns=list(dict.fromkeys([*_LEADING, *frame, *parameters])))
+    figures = (figure for name in classes() for figure in figures_of(name))
+    frame = frame.reindex(columns=list(dict.fromkeys([*_LEADING, *frame, *parameters, *figures])))
     frame["GB/s"] = frame["bytes"] / frame["seconds"] / 1e9
     frame["TFLOP/s"] = frame["flops"] / frame["seconds"] / 1e12
     return frame
@@ -130,6 +134,24 @@ def ceilings(frame: pd.DataFrame) -> dict[str, float]:
     rates = {"ceilings.Bandwidth": "GB/s", "ceilings.Arithmetic": "TFLOP/s"}
     rows = frame[frame["benchmark"].isin(rates)].to_dict("records")
     return {row["case"]: row[rates[row["benchmark"]]] for row in rows}
+
+
+def simulation_steps(frame: pd.DataFrame) -> pd.DataFrame:
+    """dualk's steps of Nengo models on one machine, with their `floor` in seconds.
+
+    That is the larger of `for_launches` and `for_bytes`, and NaN where no bandwidth was measured.
+    """
+    own = frame.query("benchmark == 'nengo_simulator.Simulation' and not is_peer")
+    rates = {
+        on_cpu: ceilings(rows).get("read", math.nan) for on_cpu, rows in frame.groupby("on_cpu")
+    }
+    parts = pd.DataFrame(
+        {
+            "for_launches": own["launches"] * LAUNCH_SECONDS,
+            "for_bytes": own["step_bytes"] / own["on_cpu"].map(rates) / 1e9,
+        }
+    )
+    return own.join(parts).assign(floor=parts.max(axis=1, skipna=False))
 
 
 def changes(frame: pd.DataFrame) -> pd.DataFrame:

@@ -1,12 +1,15 @@
 """dualk against its peers, summed up as geometric means."""
 
 import statistics
+from collections.abc import Iterator
 
 import pandas as pd
 
 from asv_bench import frames
+from asv_bench.benchmarks import training
+from asv_bench.benchmarks.common import PORTABLE
 from asv_bench.report import simulations
-from asv_bench.report.tables import LOSS, in_order, markdown, name_of, ratio
+from asv_bench.report.tables import LOSS, in_order, markdown, name_of, paragraph, ratio
 
 _GEMV = "benchmark == 'multi_gemv.MultiGemv' and dtype == 'float32'"
 _CONV = "benchmark == 'conv2d.Conv2d'"
@@ -20,6 +23,18 @@ _MODES = {
     "bfloat16": "bfloat16 channels-last",
 }
 
+_NENGO = "Nengo models"
+PROGRAMS = {
+    _NENGO: f"benchmark == '{simulations.BENCHMARK}'",
+    **{
+        f"PyTorch training, {mode}, {words}": (
+            f"benchmark == 'training.Training' and mode == '{mode}' and launch == '{launch}'"
+        )
+        for launch, words in {"eager": "eager", "graph": "in a CUDA graph"}.items()
+        for mode in training.MODES
+    },
+    "the digits network's training": f"benchmark == 'digits.DigitsStep' and device != '{PORTABLE}'",
+}
 HEADLINES = {
     "multi_gemv": _GEMV,
     "conv2d, float32": f"{_CONV} and mode == 'float32'",
@@ -33,7 +48,6 @@ HEADLINES = {
     "reset, copy, elementwise_inc: 10,000 arrays": f"{_MOVES} and case == 'many'",
 }
 DETAILS = {
-    "Nengo models": "benchmark == 'nengo_simulator.Simulation'",
     "multi_gemv, OpenCL libraries only": f"{_GEMV} and device.str.contains(':')",
     **{
         f"conv2d, {words}": f"{_CONV} and mode == '{mode}'"
@@ -66,8 +80,14 @@ def comparisons(results: pd.DataFrame, queries: dict = HEADLINES) -> dict[str, p
     return found
 
 
-def summary(results: pd.DataFrame, queries: dict = HEADLINES) -> str:
-    found = comparisons(results, queries)
+def summaries(results: pd.DataFrame, *tables: dict) -> Iterator[str]:
+    """A table for each of these sets of queries that has results."""
+    for queries in tables:
+        if found := comparisons(results, queries):
+            yield _summary(found)
+
+
+def _summary(found: dict[str, pd.DataFrame]) -> str:
     devices = in_order(device for paired in found.values() for device in paired["device"])
     header = ["", "against the best of"]
     for device in devices:
@@ -87,22 +107,22 @@ def _cells(speedups: pd.Series) -> list[str]:
     return [ratio(statistics.geometric_mean(speedups)), ratio(speedups.min()), losses]
 
 
-def _whole_programs(machine: str, results: pd.DataFrame) -> str:
-    nengo = {title: DETAILS[title] for title in ["Nengo models"]}
-    if not comparisons(results, nengo):
-        return ""
-    return (
-        f"[Nengo](docs/nengo.md) models on `{machine}`, in float32. A step's floor is the larger\n"
-        "of its bytes over the bandwidth, and 1.2 µs for each launch.\n\n"
-        f"{summary(results, nengo)}\n\n{simulations.floors(results)}\n\n"
+def for_readme(machines: dict[str, pd.DataFrame]) -> Iterator[str]:
+    """Whole programs on every machine, and the rest on the first."""
+    machine, results = next(iter(machines.items()))
+    if len(frames.simulation_steps(results)):
+        yield paragraph(
+            f"A time step of [Nengo](docs/nengo.md) models on `{machine}`, in float32. "
+            f"{simulations.FLOOR}"
+        )
+        yield simulations.floors(results)
+    yield paragraph(
+        "Speed-ups are geometric means over the benchmark cases, in float32 unless stated. Losses "
+        "are in bold. [Performance](docs/performance.md) has the method and every case."
     )
-
-
-def for_readme(machine: str, results: pd.DataFrame) -> str:
-    return (
-        f"{_whole_programs(machine, results)}"
-        f"Speed-ups on `{machine}`, as geometric means over the benchmark cases, in float32\n"
-        "unless stated. Losses are in bold. [Performance](docs/performance.md) has every case.\n\n"
-        f"{summary(results)}\n\n"
-        "![The speed-up of each case over its fastest peer](docs/speed.svg)\n"
-    )
+    for name, rows in machines.items():
+        for table in summaries(rows, PROGRAMS):
+            yield f"A step of whole programs on `{name}`:\n\n{table}"
+    for table in summaries(results, HEADLINES):
+        yield f"Single ops on `{machine}`:\n\n{table}"
+    yield "![The speed-up of each op's cases over their fastest peers](docs/speed.svg)"

@@ -1,19 +1,26 @@
-"""docs/performance.md. A benchmark with no section of its own here gets a plain table."""
+"""A machine's page. A benchmark with no section of its own here gets a plain table."""
 
 import inspect
 import statistics
-import textwrap
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from asv_bench import frames
 from asv_bench.report import headline, simulations
-from asv_bench.report.tables import by_device, in_order, markdown, name_of, number, speedups, table
-from asv_bench.suite import classes, figures_of
+from asv_bench.report.tables import (
+    by_device,
+    in_order,
+    markdown,
+    name_of,
+    number,
+    paragraph,
+    speedups,
+    table,
+)
+from asv_bench.suite import classes, figures_of, unit_of
 
 _BEYOND_CACHES = 100e6
 _CEILING_OF = {
@@ -26,33 +33,22 @@ _CEILING_OF = {
 """The other ops only read, or nearly."""
 
 
-def page(machines: dict[str, pd.DataFrame]) -> str:
-    parts = [Path(__file__).with_name("introduction.md").read_text("utf-8").strip()]
-    for name, results in machines.items():
-        parts += _machine(name, results)
-    return "\n\n".join(parts) + "\n"
-
-
-def _paragraph(text: str) -> str:
-    return textwrap.fill(text, 100, break_on_hyphens=False)
-
-
-def _machine(name: str, results: pd.DataFrame) -> Iterator[str]:
-    yield f"## {name}"
+def page(name: str, results: pd.DataFrame) -> Iterator[str]:
     versions = {each for run in results["versions"].unique() for each in run.split(", ")}
-    yield _paragraph(f"Installed: {', '.join(sorted(versions))}.")
-    if headline.comparisons(results, queries := headline.HEADLINES | headline.DETAILS):
-        yield headline.summary(results, queries)
-    if headline.comparisons(results, headline.OPENCL_ALONE):
-        yield headline.summary(results, headline.OPENCL_ALONE)
+    yield f"# {name}"
+    yield paragraph(
+        "Every case that was measured on this machine. [Performance](../performance.md) has the "
+        f"headline figures and the method. Installed: {', '.join(sorted(versions))}."
+    )
+    yield from headline.summaries(results, headline.DETAILS, headline.OPENCL_ALONE)
     ceilings = frames.ceilings(results[~results["on_cpu"]])
     for benchmark in classes():
         some = results[results["benchmark"] == benchmark]
         if len(some):
             title, _, notes = inspect.getdoc(classes()[benchmark]).partition("\n")
             commits = ", ".join(some["commit"].unique())
-            yield f"### {title.rstrip('.')}"
-            yield _paragraph(f"{notes.strip()} Measured at {commits}.".strip())
+            yield f"## {title.rstrip('.')}"
+            yield paragraph(f"{notes.strip()} Measured at {commits}.".strip())
             if benchmark.startswith("ceilings."):
                 yield _ceilings(some)
             elif benchmark == simulations.BENCHMARK:
@@ -78,7 +74,7 @@ def _tables(benchmark: str, results: pd.DataFrame, ceilings: dict) -> Iterator[s
     by = [name for name in classes()[benchmark].param_names if name not in ("device", "peer")]
     for figure in figures_of(benchmark):
         if figure != "seconds":
-            unit = getattr(classes()[benchmark], f"track_{figure}").unit
+            unit = unit_of(benchmark, figure)
             scale, unit = (1e6, "MB") if unit == "bytes" else (1, unit)
             yield f"{figure.replace('_bytes', '').replace('_', ' ').capitalize()}, in {unit}:"
             yield table(by_device(results, partial(_scaled, figure, scale)), by)
@@ -110,7 +106,7 @@ def _convolutions(results: pd.DataFrame) -> Iterator[str]:
         times = by_device(some, partial(_scaled, "seconds", 1e-6))
         yield f"{mode}, in µs for forward / input gradient / weight gradient:"
         yield table([work, *times, *speedups(some)], ["case"])
-    yield _paragraph(
+    yield paragraph(
         "The relative error ‖out - ref‖ / ‖ref‖ against float64 on the same stored operands, over "
         "a sample of each result. The geometric mean / the largest, over all its cases:"
     )

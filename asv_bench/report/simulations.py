@@ -6,11 +6,13 @@ from typing import Any
 import pandas as pd
 
 from asv_bench import frames
-from asv_bench.report.tables import by_device, in_order, name_of, number, speedups, table
+from asv_bench.report.tables import by_device, in_order, name_of, number, paragraph, speedups, table
 
 BENCHMARK = "nengo_simulator.Simulation"
-_STAGE_SECONDS = 1.2e-6
-"""What one dependent stage of a CUDA graph costs on an H100."""
+FLOOR = (
+    "A step's floor is the larger of its bytes over the bandwidth, and "
+    f"{frames.LAUNCH_SECONDS * 1e6:g} µs for each launch."
+)
 
 
 def speeds(results: pd.DataFrame) -> str:
@@ -21,13 +23,10 @@ def speeds(results: pd.DataFrame) -> str:
 
 def floors(results: pd.DataFrame) -> str:
     """Launches and µs a step, beside the floor where the machine's bandwidth was measured."""
-    own = results[(results["benchmark"] == BENCHMARK) & ~results["is_peer"]]
+    own = frames.simulation_steps(results)
 
     def floor(row: Any) -> str:
-        bandwidth = frames.ceilings(results[results["on_cpu"] == row.on_cpu]).get("read")
-        if not bandwidth:
-            return ""
-        return number(1e6 * max(row.step_bytes / bandwidth / 1e9, row.launches * _STAGE_SECONDS))
+        return "" if pd.isna(row.floor) else number(row.floor * 1e6)
 
     columns = [("MB", own.drop_duplicates("case"), lambda row: number(row.step_bytes / 1e6))]
     for device in in_order(own["device"]):
@@ -44,9 +43,8 @@ def sections(results: pd.DataFrame) -> Iterator[str]:
     some = results[results["benchmark"] == BENCHMARK]
     yield "Steps a second:"
     yield speeds(results)
-    yield (
-        "A step's floor, in µs, is the larger of its bytes over the bandwidth and 1.2 µs for each\n"
-        "launch. Its bytes are the constants, read once, and the state, read and written once."
+    yield paragraph(
+        f"{FLOOR} Its bytes are the constants, read once, and the state, read and written once."
     )
     yield floors(results)
     yield "Seconds for Nengo's build, and then for each simulator's setup:"

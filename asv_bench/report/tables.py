@@ -1,5 +1,7 @@
 """Markdown tables of results."""
 
+import math
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -18,8 +20,16 @@ def number(value: float) -> str:
 
 
 def ratio(speedup: float) -> str:
-    text = f"{speedup:.{0 if speedup >= 9.95 else 1 if speedup >= 1.2 else 2}f}×"
+    """Three digits, rounded down so as to claim no more than was measured."""
+    decimals = 0 if speedup >= 100 else 1 if speedup >= 10 else 2
+    # In binary, 0.29 * 100 is just under 29.
+    digits = math.floor(round(speedup * 10**decimals, 9))
+    text = f"{digits / 10**decimals:.{decimals}f}×"
     return f"**{text}**" if speedup < LOSS else text
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(text, 100, break_on_hyphens=False, break_long_words=False)
 
 
 def name_of(device: str) -> str:
