@@ -45,3 +45,21 @@ def speedups(paired: pd.DataFrame, title: str) -> None:
     axes.set(xlim=(min(low, 0.45), max(high, 2.2)), xlabel="speed-up over the fastest peer")
     axes.axvspan(axes.get_xlim()[0], 1, color="#fbe9e7", zorder=0)
     axes.axvline(1, color="black", linewidth=1)
+
+
+def bars(
+    grid: pd.DataFrame, title: str, unit: str, stacked: bool = False, logx: bool = False
+) -> None:
+    """A group of bars for each row, or one stack, with a colour for each column."""
+    if grid.empty:
+        return
+    count = len(grid) if stacked else grid.size
+    _, axes = plt.subplots(figsize=(8, 1.3 + 0.22 * count), layout="constrained")
+    grid.plot.barh(ax=axes, stacked=stacked, logx=logx, width=0.8, legend=False, title=title)
+    axes.set(xlabel=unit, ylabel="")
+    axes.invert_yaxis()
+    axes.grid(axis="x", alpha=0.3)
+    if logx:
+        _log_ticks(axes.xaxis, "", (1,))
+    if len(grid.columns) > 1:
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
