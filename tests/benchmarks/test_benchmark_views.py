@@ -1,4 +1,4 @@
-"""What is made from the stored results: the performance page, the dashboard and the notebooks."""
+"""What is made from the stored results: the performance pages and the dashboard."""
 
 import os
 import re
@@ -15,24 +15,23 @@ pytest.importorskip("pandas", reason="the bench extra is not installed")
 
 import pandas as pd
 
-from asv_bench import dashboard, frames, report
-
-DRAW_QUICKLY = """
-%config InlineBackend.print_figure_kwargs = {"bbox_inches": None, "dpi": 30}
-import matplotlib.layout_engine
-matplotlib.layout_engine.ConstrainedLayoutEngine.execute = lambda *_: None
-"""
-"""Fitting each figure to its labels would take most of a notebook's time."""
-
-
-@pytest.fixture(scope="module")
-def results():
-    return frames.load()
+from asv_bench import dashboard, report, suite
+from asv_bench.report.tables import ratio
 
 
 def test_the_committed_pages_are_what_the_results_give(results):
-    for path, text in report.files(results).items():
+    files = report.files(results)
+    for path, text in files.items():
         assert path.read_text("utf-8") == text, "run `python -m asv_bench.report`"
+    assert set(report.MACHINE_PAGES.iterdir()) <= set(files)
+
+
+@pytest.mark.parametrize(
+    ("speedup", "text"),
+    [(4.97, "4.97×"), (4.999, "4.99×"), (19.99, "19.9×"), (0.29, "**0.29×**"), (0.95, "0.95×")],
+)
+def test_a_speedup_is_never_rounded_up(speedup, text):
+    assert ratio(speedup) == text
 
 
 def test_the_headline_is_of_the_newest_gpu_and_shows_losses(results):
@@ -45,13 +44,27 @@ def test_the_headline_is_of_the_newest_gpu_and_shows_losses(results):
     assert "`new`" in readme
     assert "| PyTorch | **0.50×** | **0.50×** | 5 of 5 |" in readme
     assert page.index("## new") < page.index("## NVIDIA-H200") < page.index("## AMD")
+    assert "## copy" in files[report.MACHINE_PAGES / "new.md"]
 
 
 def test_a_thumbnail_moves_only_when_a_case_does():
     gpu, cpu = [[1, [1.0, None]], [3, [0.25, None]]], [[2, [None, 100.0]]]
-    revisions, means = zip(*dashboard.trend([gpu, cpu]), strict=True)
+    revisions, means = zip(*dashboard.trend([gpu, cpu], [True, True]), strict=True)
     assert revisions == (1, 2, 3)
     assert means == pytest.approx([10, 10, 5])
+
+
+def test_a_thumbnail_of_errors_follows_float32_alone():
+    modes = [case.named_params["mode"] for case in suite.select([r"^conv2d\.Conv2d\."])]
+    before, after = [1e-7] * len(modes), [1e-7 if mode == "float32" else 1e-4 for mode in modes]
+
+    def rise(figure):
+        counted = dashboard.thumbnail_cases(f"conv2d.Conv2d.track_{figure}")
+        (_, first), (_, last) = dashboard.trend([[[1, before], [2, after]]], counted)
+        return last / first
+
+    assert rise("error") == pytest.approx(1)
+    assert rise("seconds") > 100
 
 
 @pytest.fixture
@@ -90,28 +103,3 @@ def test_the_dashboard_draws_offline(browse, results):
     assert re.search(r'class="legendLabel"[^>]*>[^<]*NVIDIA-H200', graph)
     assert all(machine in graph for machine in results["machine"].unique())
     assert not re.search(r'<(script|link)[^>]*"https?:', graph)
-
-
-def test_the_notebooks_run_and_plot(monkeypatch):
-    nbclient = pytest.importorskip("nbclient", reason="nbclient is not installed")
-    import nbformat
-    from jupyter_client import KernelManager
-
-    folder = ROOT / "asv_bench/notebooks"
-    *stored, live = sorted(folder.glob("*.ipynb"))
-    # Those that read stored results share a kernel, which saves each its imports.
-    for files, small in (stored, ""), ([live], "1"):
-        monkeypatch.setenv("DUALK_BENCH_SMALL", small)
-        kernel = KernelManager(client_class="jupyter_client.asynchronous.AsyncKernelClient")
-        kernel.start_kernel(cwd=folder)
-        try:
-            for file in files:
-                notebook = nbformat.read(file, as_version=4)
-                notebook.cells.insert(0, nbformat.v4.new_code_cell(DRAW_QUICKLY))
-                notebook.cells.append(nbformat.v4.new_code_cell("%reset -f"))
-                client = nbclient.NotebookClient(notebook, km=kernel)
-                client.execute()
-                client.kc.stop_channels()
-                assert "image/png" in nbformat.writes(notebook), file.name
-        finally:
-            kernel.shutdown_kernel(now=True)

@@ -1,8 +1,7 @@
-"""The benchmarks run, save and load; on tiny cases, and in processes of their own."""
+"""The benchmarks' data, checks and costs, and the results that are saved and loaded."""
 
-import json
 import math
-import os
+import tracemalloc
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,7 +11,6 @@ import pytest
 import dualk
 from asv_bench.benchmarks import common
 from dualk import Op, ops
-from tests.helpers.subprocesses import ROOT, attempt_python, run_python
 
 pytest.importorskip("asv", reason="the bench extra is not installed")
 pytest.importorskip("pandas", reason="the bench extra is not installed")
@@ -31,70 +29,27 @@ def on_numpy(monkeypatch):
     return libraries.Dualk("numpy")
 
 
-@pytest.fixture
-def small():
-    """The environment of a run on tiny cases, on the CPU."""
-    if not any(each.backend == "opencl" and each.kind == "cpu" for each in dualk.devices()):
-        pytest.skip("there is no OpenCL CPU")
-    return {"DUALK_BENCH_SMALL": 1, "DUALK_BENCH_DEVICES": "opencl:cpu"}
-
-
-def test_asv_runs_every_benchmark(small, tmp_path):
-    if not (ROOT / ".git").exists():
-        pytest.skip("asv needs the git repository")
-    config = json.loads((ROOT / "asv.conf.json").read_text()) | {
-        "repo": str(ROOT),
-        "benchmark_dir": str(ROOT / "asv_bench/benchmarks"),
-        "results_dir": str(tmp_path / "results"),
-        "env_dir": str(tmp_path / "env"),
-    }
-    (file := tmp_path / "asv.conf.json").write_text(json.dumps(config))
-    machines = {"version": 1, "small": {"machine": "small"}}
-    (tmp_path / ".asv-machine.json").write_text(json.dumps(machines))
-    path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
-    # The peers are the next test's: here each class would import PyTorch anew.
-    chosen = "--bench", r"(?<!Peers)\.track.*:cpu'\)|Import|Compile|Training(Layer)?\."
-    options = "--quick", "--python=same", "--show-stderr", "--config", file, *chosen
-    output = run_python("-m", "asv", "run", *options, HOME=tmp_path, ASV_PYTHONPATH=path, **small)
-    assert "failed" not in output
-    assert "DUALK_BENCH_DEVICES leaves out cuda" in output
-    assert not [name for name in suite.classes() if name not in output and "Peers" not in name]
-
-
-def test_the_peers_are_saved_beside_dualk(small, tmp_path):
-    if not (ROOT / ".git").exists():
-        pytest.skip("results are saved by commit")
-    # CLBlast takes minutes to compile.
-    chosen = "-b", r"Peers|ceilings|MultiGemv\.", "--only", "peer=numpy,torch:cpu,nengo_ocl:cpu"
-    run_python("-m", "asv_bench.save", "here", "--peers", "--results", tmp_path, *chosen, **small)
-    program = (
-        "import sys, pathlib; from asv_bench import frames;"
-        "paired = frames.against_peers(frames.load(pathlib.Path(sys.argv[1])));"
-        "print(*paired.query('speedup > 0').case)"
-    )
-    assert "circconv_64" in run_python("-c", program, tmp_path, **small)
-    with pytest.raises(FileNotFoundError, match="no results of the current benchmarks"):
-        frames.load(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (["--only", "dtype=float33"], "no benchmark has dtype=float33"),
-        (["--bench", "conv3d"], "no case matches 'conv3d'"),
-        ([], "DUALK_BENCH_SMALL is set"),
-    ],
-)
-def test_save_refuses(arguments, message):
-    run = attempt_python("-m", "asv_bench.save", *arguments, DUALK_BENCH_SMALL=1)
-    assert run.returncode
-    assert message in run.stderr
-
-
 def test_a_commit_is_measured_from_its_own_tree_and_may_die(tmp_path):
     (tmp_path / "dualk.py").write_text("import os; os._exit(1)")
     [(_, outcomes)] = workers.measure([COPY], [tmp_path])
     assert outcomes == {COPY: Outcome({}, failure="the process died")}
+
+
+def test_a_cases_memory_is_given_back(cpu):
+    length = 10**7
+    libraries.release_memory()
+    tracemalloc.start()
+    try:
+        # The kernel keeps the arguments of its last launch, so a small one comes last.
+        for x in (dualk.empty(n, device=cpu) for n in (length, length + 10**6, 10**5)):
+            for _ in range(3):
+                ops.reset(x, 1, inc=True)
+        cpu.synchronize()
+        libraries.release_memory()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 4 * length
 
 
 def test_a_commit_without_the_op_is_skipped(monkeypatch):
