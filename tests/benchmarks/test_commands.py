@@ -96,7 +96,7 @@ def test_asv_installs_only_the_extras_that_are_named(extras, requirement, monkey
 @needs_git
 def test_the_benchmarks_are_saved_beside_their_peers(small, tmp_path):
     # Those that compile from nothing are left to the thorough test, and CLBlast takes minutes.
-    warm = r"^(?!first_use\.|overhead\.Compile\.|fused\.FirstCall\.)"
+    warm = r"^(?!overhead\.Compile\.|fused\.FirstCall\.)"
     chosen = "--bench", warm, "--only", "peer=numpy,torch:cpu,nengo_ocl:cpu"
     run_python("-m", "asv_bench.save", "here", "--peers", "--results", tmp_path, *chosen, **small)
     program = (
