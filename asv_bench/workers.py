@@ -139,7 +139,8 @@ class _Worker:
         self.begin((case,), rehearsal=False)
         outcome = self.finish()[case]
         if figures := [_spelled(case, *each) for each in outcome.figures.items()]:
-            name = " ".join(map(str, [case.benchmark, *case.params]))
+            commit = [] if self.tree == ROOT else [self.tree.name[:8]]
+            name = " ".join(map(str, [*commit, case.benchmark, *case.params]))
             _progress(self.began, f"{name}: {', '.join(figures)}")
         return outcome
 
