@@ -56,6 +56,7 @@ class OpenCLDevice(Device):
         self._kernels: dict[tuple[Kernel, Signature, int], SharedKernel] = {}
         self._buffers: dict[int, weakref.ref[Buffer]] = {}
         self._next_address = MADE_UP_ADDRESSES
+        self._host_memory: dict[Buffer, np.ndarray] = {}
         self._is_shut_down = False
         exits.last_thing(self.shut_down)
         self._is_judged = False
@@ -104,18 +105,24 @@ class OpenCLDevice(Device):
                 self.last_stream = queue
 
     def allocate(self, nbytes: int) -> Buffer:
-        make = _host_buffer if self.kind == "cpu" else _device_buffer
-        return self.submit(lambda queue: self._register(make(queue, nbytes)))
+        if self.kind != "cpu":
+            return self.submit(lambda queue: self._register(_device_buffer(queue, nbytes)))
+        # NumPy asks for huge pages, which CPU runtimes do not; they are a tenth faster to stream.
+        memory = np.empty(nbytes + mmap.PAGESIZE, np.uint8)
+        low = memory.ctypes.data + -memory.ctypes.data % mmap.PAGESIZE
+        buffer = self.submit(lambda queue: self._register(_buffer_over(queue, low, nbytes)))
+        self._host_memory[buffer] = memory
+        return buffer
 
     def free(self, buffer: Buffer) -> None:
         del self._buffers[buffer.handle.int_ptr]
         self.submit(lambda _: buffer.handle.release())
+        self._host_memory.pop(buffer, None)
 
     def wrap(self, low: int, high: int) -> Buffer:
         # Some runtimes copy memory that is less aligned than their own.
         low -= low % mmap.PAGESIZE
-        memory = view_of_address(low, (high - low,), (1,), np.dtype(np.uint8))
-        handle = self.submit(lambda queue: _buffer_over(queue, memory))
+        handle = self.submit(lambda queue: _buffer_over(queue, low, high - low))
         # Cached launches still name the handle, and must not keep the user's memory.
         return Buffer(handle, low, high - low, releases_handle=True)
 
@@ -289,13 +296,9 @@ def _device_buffer(queue: Any, nbytes: int) -> Any:
     return handle
 
 
-def _host_buffer(queue: Any, nbytes: int) -> Any:
-    """NumPy asks for huge pages, which CPU runtimes do not; they are a tenth faster to stream."""
-    memory = np.empty(nbytes + mmap.PAGESIZE, np.uint8)
-    return _buffer_over(queue, memory[-memory.ctypes.data % mmap.PAGESIZE :][:nbytes])
-
-
-def _buffer_over(queue: Any, memory: np.ndarray) -> Any:
+def _buffer_over(queue: Any, address: int, nbytes: int) -> Any:
+    """A buffer that does not own its memory, since cached launches keep it after its release."""
+    memory = view_of_address(address, (nbytes,), (1,), np.dtype(np.uint8))
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
     return cl.Buffer(queue.context, flags, hostbuf=memory)
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import dualk
-from dualk import dispatch, ops
+from dualk import ops
 from dualk.arrays.layout import Layout
 
 from .common import DEVICES, PORTABLE, SMALL, Absent
@@ -246,9 +246,6 @@ def library_named(name: str) -> Library:
 def release_memory() -> None:
     """Hand back what the libraries' pools hold, for the next case or another process."""
     for device in *dualk.devices(), *portable_devices:
-        if device.backend == "opencl" and device.kind == "cpu" and device.pool.reserved:
-            # There, a cached call keeps its operands' host memory alive after the pool frees it.
-            dispatch.forget_plans()
         device.pool.release()
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()

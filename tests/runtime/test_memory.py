@@ -1,5 +1,6 @@
 import os
 import threading
+import tracemalloc
 from functools import lru_cache
 from itertools import pairwise
 from unittest import mock
@@ -119,6 +120,18 @@ def test_arrays_may_be_dropped_while_launches_use_them(device):
         if value == 10:
             device.pool.release()
     assert [set(result.numpy()) for result in results] == [{value} for value in range(20)]
+
+
+def test_a_cached_call_keeps_no_host_memory_that_the_pool_has_released(device):
+    device.pool.release()
+    tracemalloc.start()
+    try:
+        ops.reset(dualk.empty(64 * MIB, "u1", device=device), 1)
+        device.pool.release()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 32 * MIB
 
 
 def test_changing_shapes_leave_memory_and_kernels_bounded(accelerator, monkeypatch):

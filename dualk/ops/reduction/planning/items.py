@@ -285,4 +285,4 @@ def _share(config: KernelConfig, loops: _Loops, device: Device) -> ItemJob:
 
 
 def _power_of_two_from(counts: np.ndarray) -> np.ndarray:
-    return 1 << ceil_log2(counts)
+    return np.asarray(1 << ceil_log2(counts))
