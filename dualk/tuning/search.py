@@ -103,6 +103,8 @@ class _Trials:
         # The copies may lie so that it does not support them.
         if variant not in (each.name for each in trial._replace(tuned=variant).variants()):
             return
+        for output in trial.stage.allocated:
+            _poison(output)
         try:
             run = trial.start(variant)
         except KernelTooLarge:
@@ -143,6 +145,14 @@ def _reference(op: Op, arguments: dict[str, Any]) -> tuple[list[np.ndarray], lis
     expected = _on_host(call.result)
     errors = allowed or [None] * len(expected)
     return expected, [None if error is None else _SLACK * error for error in errors]
+
+
+def _poison(output: Array | Ragged) -> None:
+    """Set every bit of a new output. Its memory may still hold another variant's right result."""
+    low, high = output.bounds
+    if high > low:
+        start = output.bases[0] if isinstance(output, Ragged) else output.pointer
+        output.device.upload(start.moved(low - start.address), np.full(high - low, 0xFF, np.uint8))
 
 
 def _on_host(result: Any) -> list[np.ndarray]:

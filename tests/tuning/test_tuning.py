@@ -70,6 +70,13 @@ def test_the_fastest_right_variant_becomes_the_default_for_its_kind(rivals):
     assert ops.variants("multi_gemv", A[:3], x, y[:3])[0] == "slow"
 
 
+@pytest.mark.parametrize("make", [dualk.asarray, dualk.ragged])
+def test_a_variant_gets_no_credit_for_what_another_left_in_a_new_result(rivals, make):
+    with pytest.warns(RuntimeWarning, match="'wrong' gave a wrong result"):
+        tuning = dualk.tune(ops.reduce, make(normal(3, 20, 10), device=rivals), axis=0)
+    assert "wrong" not in tuning.seconds
+
+
 CALLS = {
     "apply": lambda new: ((np.multiply, [new(4, 5), new(5)]), {"out": new(4, 5)}),
     "apply_reduce": lambda new: ((np.multiply, [new(4, 5), new(5)]), {"axis": 0}),
