@@ -65,10 +65,18 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "thorough: runs only with --thorough")
+    config.addinivalue_line("markers", "slow_on_a_cpu: runs on a GPU, or with --thorough")
+
+
+def _is_slow(item):
+    if item.get_closest_marker("slow_on_a_cpu"):
+        devices = (each for each in item.callspec.params.values() if isinstance(each, dualk.Device))
+        if any(device.kind != "gpu" for device in devices):
+            return True
+    return item.get_closest_marker("thorough") is not None
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--thorough"):
-        left_out = [item for item in items if item.get_closest_marker("thorough")]
-        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
-        config.hook.pytest_deselected(items=left_out)
+        config.hook.pytest_deselected(items=[item for item in items if _is_slow(item)])
+        items[:] = [item for item in items if not _is_slow(item)]

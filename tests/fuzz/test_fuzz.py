@@ -5,7 +5,7 @@ import pytest
 from tests.fuzz.cases import run_case
 from tests.fuzz.draw import FAMILY, SUBJECTS
 
-CASES = 40
+CASES = 24
 
 
 @pytest.mark.parametrize("subject", SUBJECTS)

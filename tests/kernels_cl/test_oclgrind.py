@@ -43,13 +43,19 @@ def assert_clean(check, *command, without=()):
 
 
 @pytest.mark.parametrize(
-    "check", ["normal", "small", pytest.param("uninitialised", marks=pytest.mark.thorough)]
+    "check",
+    [pytest.param(check, marks=[pytest.mark.thorough] * (check != "normal")) for check in CHECKS],
 )
 @pytest.mark.parametrize("op", OPS_WITH_KERNELS)
 def test_samples(op, check):
     # Convolution's variant of this name is for GPUs, and this one is a CPU's, with 16 lanes.
     without = ["strips"] if (op, check) == ("multi_gemv", "uninitialised") else []
     assert_clean(check, "tests.helpers.under_checker", "opencl:simulator", op, without=without)
+
+
+@pytest.mark.parametrize("op", ["conv2d", "multi_gemv", "reduce"])
+def test_the_float32_samples_on_a_small_device(op):
+    assert_clean("small", "tests.helpers.under_checker", "opencl:simulator", op, "--only=float32")
 
 
 @pytest.mark.parametrize(

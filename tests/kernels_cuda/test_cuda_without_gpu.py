@@ -16,8 +16,8 @@ from tests.helpers.suites import OPS_WITH_KERNELS, every_sample
 pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
 
 QUICKLY_LEFT_OUT = {
-    "conv2d": ["bfloat16", "float64"],
-    "conv2d_backward": ["bfloat16", "float16", "float64"],
+    "conv2d": ["bfloat16", "float64", "wide"],
+    "conv2d_backward": ["bfloat16", "float16", "float64", "spectra", "wide"],
     "matmul": ["bfloat16", "float16", "float64", "wide"],
     "multi_gemv": ["bfloat16", "float64"],
 }

@@ -73,10 +73,14 @@ def test_image_larger_than_a_work_group(opencl, monkeypatch):
     check("conv2d", Case("", (1, 2, 40, 40), (2, 2, 3, 3), padding=1).forward, np.float32, opencl)
 
 
-@pytest.mark.parametrize("name", DEEPCL)
-def test_deepcl_layers(accelerator, name, pytestconfig):
-    if name == "soumith2" and accelerator.kind != "gpu" and not pytestconfig.getoption("thorough"):
-        pytest.skip("slow on a CPU: it runs with --thorough")
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow_on_a_cpu] * (name in ("soumith2", "go_64c7")))
+        for name in DEEPCL
+    ],
+)
+def test_deepcl_layers(accelerator, name):
     x, w, _ = shapes(name, batch=1 if name == "soumith2" else 8)
     assert_accurate(accelerator, random_layer(x, w, np.float32, padding=LAYERS[name]["padding"]))
 
@@ -92,7 +96,13 @@ def test_accuracy_at_any_scale(accelerator, scales):
     [
         pytest.param((2, 16, 200, 200), (16, 16, 2, 2), {}, id="weights"),
         pytest.param((4, 40000, 1, 1), (260, 40000, 1, 1), {}, id="channels"),
-        pytest.param((1, 8, 40, 40), (8, 8, 61, 61), {"padding": 30}, id="taps"),
+        pytest.param(
+            (1, 8, 40, 40),
+            (8, 8, 61, 61),
+            {"padding": 30},
+            id="taps",
+            marks=pytest.mark.slow_on_a_cpu,
+        ),
     ],
 )
 def test_accuracy_of_long_sums(accelerator, x, w, options):

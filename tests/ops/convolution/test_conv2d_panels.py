@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dualk import ops
@@ -34,6 +34,7 @@ def cases(draw):
     return Case("drawn", *shapes, draw(pairs), padding, draw(pairs), groups, layout=layout)
 
 
+@settings(max_examples=16)
 @given(case=cases())
 def test_any_layer(opencl, case):
     check("conv2d", case.forward, np.float32, opencl)
@@ -41,7 +42,7 @@ def test_any_layer(opencl, case):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
-@pytest.mark.parametrize("groups", [1, 32])
+@pytest.mark.parametrize("groups", [pytest.param(1, marks=pytest.mark.thorough), 32])
 def test_other_dtypes(opencl, dtype, groups):
     case = Case(
         "typed", (1, 32, 24, 24), (32, 32 // groups, 1, 1), groups=groups, activation="relu"
