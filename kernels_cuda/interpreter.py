@@ -34,7 +34,6 @@ from dualk.fusion.records import (
     Header,
     Operand,
     Slots,
-    width_of,
 )
 from dualk.fusion.statements import ProductInputs
 from dualk.runtime.device import Device
@@ -142,10 +141,9 @@ def _dispatcher(config: Config) -> Any:
     """The function that runs a record of any kind."""
     runs = {PICK: _pick}
     for number, action in enumerate(config.actions):
-        kind = FIRST_ACTION + 2 * number
-        runs[kind] = _map(action, 1) if isinstance(action, Program) else _product(action)
-        if isinstance(action, Program) and width_of(action) > 1:
-            runs[kind + 1] = _map(action, width_of(action))
+        make: Any = _map if isinstance(action, Program) else _product
+        for kind, width in enumerate(config.widths(action), FIRST_ACTION + 2 * number):
+            runs[kind] = make(action, width)
     lines = ["def run(kind, start, slot, count, threads):"]
     for kind in runs:
         lines += f"    if kind == {kind}:", f"        return run{kind}(start, slot, count, threads)"
@@ -248,15 +246,16 @@ def _map(program: Program, width: int) -> Any:
 
 
 @cache
-def _product(dtype: np.dtype) -> Any:
-    locate, read, _ = _movers(dtype, 1)
-    by_vectors, by_elements = _dot_by_vectors(dtype), _dot_by_elements(dtype)
+def _product(dtype: np.dtype, width: int) -> Any:
+    locate, read, write = _movers(dtype, width)
+    by_vectors, by_elements = _dot_by_vectors(dtype), _dot_by_elements(dtype, width)
 
     @device_function
     def run(start: Pointer, slot: int, count: int, threads: int) -> None:
         dots = record(Dots, registers(_WORD, DOTS_WORDS))
         load(dots, start + _DOTS, DOTS_WORDS)
-        addend, scalars = registers(dtype, 1), registers(dtype, 3)
+        totals, addends = registers(dtype, width), registers(dtype, width)
+        factors, shifts = registers(dtype, width), registers(dtype, width)
         team, spacing = dots.team, int32(1 << dots.spacing_shift)
         lane = int32((slot >> dots.spacing_shift) & (team - 1))
         while slot < count:
@@ -265,35 +264,35 @@ def _product(dtype: np.dtype) -> Any:
             instance, line, place = _find(start, output if is_there else int32(0))
             operands = start + int32(_DOTS + DOTS_WORDS + instance * _PRODUCT_WORDS)
             if is_there and lane == 0:
-                read(addend, operands + _ADDEND, line, place)
+                read(addends, operands + _ADDEND, line, place)
             row = pinned(locate(operands + _MATRIX, line, place))
             vector = pinned(locate(operands + _VECTOR, line, place))
             depth = dots.depth if is_there else int32(0)
-            if dots.is_vectorised:
-                total = by_vectors(row, vector, lane, team, depth)
+            if width == 1 and dots.is_vectorised:
+                totals[0] = by_vectors(row, vector, lane, team, depth)
             else:
-                total = by_elements(
-                    row, vector, lane, team, depth, dots.matrix_stride, dots.vector_stride
-                )
+                strides = dots.matrix_stride, dots.vector_stride
+                by_elements(totals, row, vector, lane, team, depth, strides)
             mask = spacing
             while mask < team * spacing:
-                total += shuffle_xor(total, mask)
+                for i in unrolled(width):
+                    totals[i] += shuffle_xor(totals[i], mask)
                 mask = int32(2 * mask)
             if is_there and lane == 0:
-                for scalar in unrolled(3):
-                    read(
-                        scalars + scalar, operands + (_ALPHA + scalar * OPERAND_WORDS), line, place
-                    )
-                total = scalars[0] * total + scalars[2]
-                beta = scalars[1]
-                locate(operands + _OUTPUT, line, place)[0] = (
-                    total + beta * addend[0] if beta else total
-                )
+                read(factors, operands + _ALPHA, line, place)
+                read(shifts, operands + _GAMMA, line, place)
+                for i in unrolled(width):
+                    totals[i] = factors[i] * totals[i] + shifts[i]
+                read(factors, operands + _BETA, line, place)
+                for i in unrolled(width):
+                    totals[i] = totals[i] + factors[i] * addends[i] if factors[i] else totals[i]
+                write(totals, operands + _OUTPUT, line, place)
             slot = int32(slot + threads)
 
     return run
 
 
+@cache
 def _dot_by_vectors(dtype: np.dtype) -> Any:
     width = VECTOR_BYTES // dtype.itemsize
     loads, terms = VECTORS_AT_ONCE, VECTORS_AT_ONCE * width
@@ -320,32 +319,38 @@ def _dot_by_vectors(dtype: np.dtype) -> Any:
     return dot
 
 
-def _dot_by_elements(dtype: np.dtype) -> Any:
+def _dot_by_elements(dtype: np.dtype, width: int) -> Any:
+    count = TERMS_AT_ONCE * width
+
     @device_function
     def dot(
+        totals: Pointer,
         row: Pointer,
         vector: Pointer,
         lane: int,
         team: int,
         depth: int,
-        row_stride: int,
-        vector_stride: int,
-    ) -> Any:
-        weights, values = registers(dtype, TERMS_AT_ONCE), registers(dtype, TERMS_AT_ONCE)
-        total, first = cast(dtype, 0), lane
+        strides: tuple[int, int],
+    ) -> None:
+        weights, values = registers(dtype, TERMS_AT_ONCE), registers(dtype, count)
+        for i in unrolled(width):
+            totals[i] = 0
+        first = lane
         while first < depth:
             for turn in unrolled(TERMS_AT_ONCE):
-                weights[turn] = values[turn] = 0
+                weights[turn] = 0
+                for i in unrolled(width):
+                    values[turn * width + i] = 0
                 column = pinned(first + turn * team)
                 if column < depth:
-                    weights[turn] = row[int32(column * row_stride)]
-                    values[turn] = vector[int32(column * vector_stride)]
-            subtotal = cast(dtype, 0)
-            for turn in unrolled(TERMS_AT_ONCE):
-                subtotal += weights[turn] * values[turn]
-            total += subtotal
+                    weights[turn] = row[int32(column * strides[0])]
+                    load(values + turn * width, vector + int32(column * strides[1]), width)
+            for i in unrolled(width):
+                subtotal = cast(dtype, 0)
+                for turn in unrolled(TERMS_AT_ONCE):
+                    subtotal += weights[turn] * values[turn * width + i]
+                totals[i] += subtotal
             first = int32(first + TERMS_AT_ONCE * team)
-        return total
 
     return dot
 

@@ -12,6 +12,8 @@ from dualk.runtime.device import Device
 _STEPS_FOR_A_LOAD = 5
 _LOADS_FOR_A_RESULT = 4
 """What a product spends on each of its outputs, beside the terms."""
+_SHARING_IN_A_MINIBATCH = 2
+"""What a product gains where a thread loads each weight once for a vector of columns."""
 _strides = attrgetter("strides")
 
 
@@ -46,7 +48,8 @@ def work_of(statement: Statement) -> int:
     (rows, columns), action = statement.shape, statement.action
     if action is Form.PRODUCT:
         depth: int = statement.inputs[0].shape[1]
-        return rows * columns * (depth + _LOADS_FOR_A_RESULT)
+        sharing = _SHARING_IN_A_MINIBATCH if statement.minibatch_width > 1 else 1
+        return rows * columns * (depth + _LOADS_FOR_A_RESULT) // sharing
     views = [each for each in (*statement.inputs, *statement.outputs) if type(each) is View]
     # What is broadcast comes from the nearest cache.
     moves = sum(

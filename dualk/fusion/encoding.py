@@ -100,9 +100,12 @@ class Encoder:
         if isinstance(action, Program):
             code, width, dots = self._codes[action], records.width_of(action), None
         else:
-            code, width, dots = self._codes[values[-1].dtype], 1, self._summing(statement)
+            code, dots = self._codes[values[-1].dtype], self._summing(statement)
+            width = 1 if self._threads == 1 else statement.minibatch_width
             strides[:2] = (strides[0][0], 0), (0, strides[1][1])
         length, line_axis = _lines(shape, strides, may_join=dots is None)
+        if dots and line_axis:
+            width = 1
         has_lines = length < shape[0] * shape[1]
         operands, picks = [], []
         for position, (value, steps) in enumerate(zip(values, strides, strict=True)):
@@ -141,16 +144,16 @@ class Encoder:
         """Its words, behind those of its picks; and the threads that it could use."""
         kind, elements, length, width, summing = likeness
         count, dots = elements * len(instances), b""
-        if summing:
-            team = self._team(count, length, *summing)
-            dots, count = _dots(*team), count * team.team
-            if team.team > 1:
-                count += -count % (_WARP if self._shuffles else self._threads)
-        elif width > 1 and count > self._threads > 1:
+        if width > 1 and (summing or count > self._threads > 1):
             kind, count, elements, length = (
                 kind + 1,
                 *(n // width for n in (count, elements, length)),
             )
+        if summing:
+            team = self._team(count, length, width, *summing)
+            dots, count = _dots(*team), count * team.team
+            if team.team > 1:
+                count += -count % (_WARP if self._shuffles else self._threads)
         inverses = _inverse(elements, len(instances)), _inverse(length, elements // length)
         front = _slots(elements, inverses[0], length, inverses[1]) + dots
         body = front + b"".join([each.operands for each in instances])
@@ -161,6 +164,7 @@ class Encoder:
         self,
         outputs: int,
         length: int,
+        width: int,
         depth: int,
         down: int,
         across: int,
@@ -172,7 +176,8 @@ class Encoder:
         # Idle threads share the sums. Along rows, some must, to load whole lines of the cache.
         team = max(self._threads // outputs, _LANES_FOR_A_CACHE_LINE if is_along_rows else 1)
         # Otherwise, neighbouring outputs load neighbours, and a warp must keep enough of them.
-        most = _WARP if is_along_rows else _WARP // min(length, _LANES_FOR_A_CACHE_LINE)
+        neighbours = 1 if is_along_rows or width > 1 else min(length, _LANES_FOR_A_CACHE_LINE)
+        most = _WARP // neighbours
         shift = min(team, useful, most, self._threads).bit_length() - 1
         spacing_shift = 0 if is_along_rows or not shift else records.WARP_SHIFT - shift
         return Dots(outputs, depth, down, across, in_vectors, 1 << shift, shift, spacing_shift)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualk.arrays.layout import VECTOR_BYTES
 from dualk.expressions.program import Program
 from dualk.fusion.programs import as_program, sum_programs
-from dualk.fusion.records import WARP_SHIFT
+from dualk.fusion.records import WARP_SHIFT, width_of
 from dualk.fusion.statements import Form, Statement
 from dualk.runtime.device import Device
 
@@ -24,13 +25,16 @@ class Config(NamedTuple):
     """What an interpreter is compiled for: programs, and the dtypes of products."""
 
     actions: tuple[Program | np.dtype, ...]
+    has_wide_products: bool
 
     @classmethod
     def of(cls, statements: Iterable[Statement]) -> Config:
         """All that a float dtype's sums and products need, so that most recordings share one."""
         floats: set[np.dtype] = set()
         programs: set[Any] = set()
+        has_wide_products = False
         for statement in statements:
+            has_wide_products |= statement.action is Form.PRODUCT and statement.minibatch_width > 1
             dtype = statement.outputs[0].dtype
             if isinstance(statement.action, Form) and dtype.kind == "f":
                 floats.add(dtype)
@@ -40,7 +44,13 @@ class Config(NamedTuple):
             each for dtype in sorted(floats) for each in (dtype, *sum_programs(dtype).values())
         ]
         programs -= {each for each in usual if isinstance(each, Program)}
-        return cls((*usual, *sorted(programs, key=repr)))
+        return cls((*usual, *sorted(programs, key=repr)), has_wide_products)
+
+    def widths(self, action: Program | np.dtype) -> list[int]:
+        """The elements in a slot, for each kind of record that an action has."""
+        if isinstance(action, Program):
+            return sorted({1, width_of(action)})
+        return [1, VECTOR_BYTES // action.itemsize] if self.has_wide_products else [1]
 
 
 class Interpreter(NamedTuple):

@@ -7,7 +7,7 @@
 
 A record's *instances* are like statements that do not depend on each other. Their elements lie
 along *lines*, which are a statement's rows, its columns or all of it. A thread takes a *slot* at a
-time: one element, or in a *wide* map a few neighbours.
+time: one element, or in a *wide* record a few neighbours. Those of a product are of its minibatch.
 """
 
 from __future__ import annotations

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualk.arrays.array import Array
-from dualk.arrays.layout import Shape
+from dualk.arrays.layout import VECTOR_BYTES, Shape
 from dualk.expressions.program import Program
 from dualk.runtime.memory import Buffer
 
@@ -166,6 +166,14 @@ class Statement:
         _, _, alpha, beta, gamma, _ = self.inputs
         is_constant = View not in map(type, (alpha, beta, gamma))
         return is_constant and alpha == 1 and beta in (0, 1) and gamma == 0
+
+    @property
+    def minibatch_width(self) -> int:
+        """The columns of a product's minibatch that fill a vector; 1 if it has no such vectors."""
+        vector, width = self.inputs[1], VECTOR_BYTES // self.outputs[0].dtype.itemsize
+        is_aligned = not (vector.address | vector.strides[0]) % VECTOR_BYTES
+        is_dense = vector.strides[1] == vector.dtype.itemsize
+        return width if is_aligned and is_dense and self.shape[1] % width == 0 else 1
 
     def reads_whole(self, position: int) -> bool:
         """Whether an input is a product's matrix or vector, which must be a view."""

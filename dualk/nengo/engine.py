@@ -20,7 +20,7 @@ from numpy.random import RandomState
 from dualk import Device
 from dualk.nengo.feed import Draw
 from dualk.nengo.interrupts import ctrl_c_deferred
-from dualk.nengo.learning import factored_deltas
+from dualk.nengo.learning import add_together, factored_deltas
 from dualk.nengo.signals import Signals
 from dualk.nengo.state import State
 from dualk.nengo.step import Step, by_depth, device_forms
@@ -55,6 +55,7 @@ class Engine:
         self.state = State(model, initial, forms, self.host_operators, deltas, options)
         self.signals = Signals(initial, self.state.read, self._write)
         self._order = by_depth(self._operators, followers, forms)
+        add_together(deltas.values(), self._order)
         if model.step not in self.state.memory:
             self._order = [op for op in self._order if model.step not in op.sets]
         self._steps: dict[frozenset[Signal], Step] = {}

@@ -7,8 +7,9 @@ decay. Its form works out those three vectors, and `delta` itself only if someth
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+from operator import add, mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,12 +103,21 @@ def _decaying_outer(post: Any, pre: Any, decay: Any, weights: Any) -> Any:
     return post * pre + decay * weights
 
 
-def _delta(rule: Operator, memory: Memory, out: Array | None = None, inc: bool = False) -> Any:
-    post, pre, decay = _factors(rule, memory)
-    if _decays(rule):
-        operands = post[:, None], pre[None], decay[:, None], memory[rule.weights]
+@dualk.elementwise
+def _outer_products(*posts_and_pres: Any) -> Any:
+    return reduce(add, map(mul, posts_and_pres[::2], posts_and_pres[1::2]))
+
+
+def _delta(
+    learners: Sequence[Operator], memory: Memory, out: Array | None = None, inc: bool = False
+) -> Any:
+    """The sum of some rules' changes. A rule that decays comes alone."""
+    factors = [_factors(rule, memory) for rule in learners]
+    operands = [each for post, pre, _ in factors for each in (post[:, None], pre[None])]
+    if _decays(learners[0]):
+        operands += factors[0].decay[:, None], memory[learners[0].weights]
         return _decaying_outer(*operands, out=out, inc=inc)
-    return scaled(post[:, None], pre[None], out=out, inc=inc)
+    return _outer_products(*operands, out=out, inc=inc)
 
 
 _Rule = Callable[[Operator, Context, _Factors], None]
@@ -123,7 +133,7 @@ _RULES: dict[type, _Rule] = {
 def _record(rule: _Rule, op: Operator, context: Context, stores_delta: bool = True) -> None:
     rule(op, context, _factors(op, context.memory))
     if stores_delta:
-        _delta(op, context.memory, out=context.memory[op.delta])
+        _delta([op], context.memory, out=context.memory[op.delta])
 
 
 FORMS = {kind: lambda op, rule=rule: Form(partial(_record, rule)) for kind, rule in _RULES.items()}
@@ -134,18 +144,21 @@ class FactoredDelta:
 
     def __init__(self, rule: Operator, addition: Operator):
         self.rule = rule
+        self.addition = addition
         self.weights: Signal = addition.dst
         self.forms = {
             rule: Form(partial(_record, _RULES[type(rule)], stores_delta=False)),
             addition: Form(self._record_addition),
         }
+        self.added = [rule]
+        """The rules whose deltas its addition adds, in one pass over the weights."""
         self.written: np.ndarray | None = None
         """The value that stands in for the factors until the next step."""
 
     def read(self, memory: Memory) -> np.ndarray:
         if self.written is not None:
             return self.written
-        values: np.ndarray = _delta(self.rule, memory).numpy()
+        values: np.ndarray = _delta([self.rule], memory).numpy()
         return np.moveaxis(values, -1, 0) if memory.batch else values
 
     def write(self, memory: Memory, values: np.ndarray) -> None:
@@ -166,7 +179,8 @@ class FactoredDelta:
             self.written = None
 
     def _record_addition(self, op: Operator, context: Context) -> None:
-        _delta(self.rule, context.memory, out=context.memory[self.weights], inc=True)
+        if self.added:
+            _delta(self.added, context.memory, out=context.memory[self.weights], inc=True)
 
 
 def factored_deltas(operators: Iterable[Operator]) -> dict[Signal, FactoredDelta]:
@@ -195,3 +209,12 @@ def factored_deltas(operators: Iterable[Operator]) -> dict[Signal, FactoredDelta
         if not any(op.sets or op.updates for op in rivals):
             found[rule.delta] = FactoredDelta(rule, addition)
     return found
+
+
+def add_together(deltas: Iterable[FactoredDelta], order: Iterable[Operator]) -> None:
+    """Let the first addition to some weights do the work of the later ones too."""
+    by_addition = {each.addition: each for each in deltas if not _decays(each.rule)}
+    firsts: dict[Signal, FactoredDelta] = {}
+    for delta in filter(None, map(by_addition.get, order)):
+        if (first := firsts.setdefault(delta.weights, delta)) is not delta:
+            first.added.append(delta.added.pop())

@@ -41,15 +41,16 @@ def kernel_for(config: Config, device: Any) -> Kernel:
         parts.append(_included(f"{style}_access", T=types[0], V=types[1], BITS=types[2]))
     cases = []
     for number, action in enumerate(config.actions):
-        kind = records.FIRST_ACTION + 2 * number
-        cases.append(f"X({kind})")
-        if not isinstance(action, Program):
-            parts.append(_included(f"{style}_product", T=spell(action), RUN=f"run{kind}"))
-            continue
-        parts += render(action, f"compute{kind}", width), _map(action, kind, style, 1)
-        if threads > 1 and records.width_of(action) > 1:
-            parts.append(_map(action, kind, style, records.width_of(action)))
-            cases.append(f"X({kind + 1})")
+        first = records.FIRST_ACTION + 2 * number
+        if isinstance(action, Program):
+            parts.append(render(action, f"compute{first}", width))
+        for kind, lanes in enumerate(config.widths(action) if threads > 1 else [1], first):
+            cases.append(f"X({kind})")
+            if isinstance(action, Program):
+                parts.append(_map(action, first, style, lanes))
+            else:
+                macros = {"T": spell(action), "RUN": f"run{kind}", "LANES": str(lanes)}
+                parts.append(_included(f"{style}_product", **macros))
     kernel = Kernel.from_source(
         "".join([*parts, '#include "interpreter/pages.cl"\n']),
         "interpret",

@@ -1,7 +1,13 @@
-// A product of type T on a GPU. A team of work-items shares each output's sum.
+// A product of type T on a GPU. A team of work-items shares each output's sum, or those of LANES
+// neighbours in a minibatch.
 
 #define OF_T(name) JOIN(name##_, T)
 #define RADIX 8
+
+#if LANES == 1
+#define SUMS T
+#define LOAD_SUMS(p) *(p)
+#define READ_PRODUCT(number) OF_T(read)(bases, OPERAND(number), line, place)
 
 // Each work-item loads 16 bytes of the row and of the vector, VECTORS_AT_ONCE times at once.
 INLINE T OF_T(dot_by_vectors)(__global const T *row, __global const T *vector, const int lane, const Dots dots)
@@ -23,26 +29,6 @@ INLINE T OF_T(dot_by_vectors)(__global const T *row, __global const T *vector, c
         UNROLL for (int turn = 0; turn < VECTORS_AT_ONCE; turn++)
             UNROLL for (int term = 0; term < width; term++)
                 subtotal += weights[turn].terms[term] * values[turn].terms[term];
-        total += subtotal;
-    }
-    return total;
-}
-
-INLINE T OF_T(dot_by_elements)(__global const T *row, __global const T *vector, const int lane, const Dots dots)
-{
-    T total = 0;
-    for (int first = lane; first < dots.depth; first += TERMS_AT_ONCE * dots.team) {
-        T weights[TERMS_AT_ONCE], values[TERMS_AT_ONCE], subtotal = 0;
-        UNROLL for (int turn = 0; turn < TERMS_AT_ONCE; turn++) {
-            const int column = first + turn * dots.team;
-            weights[turn] = values[turn] = 0;
-            if (column < dots.depth) {
-                weights[turn] = row[column * dots.matrix_stride];
-                values[turn] = vector[column * dots.vector_stride];
-            }
-        }
-        UNROLL for (int turn = 0; turn < TERMS_AT_ONCE; turn++)
-            subtotal += weights[turn] * values[turn];
         total += subtotal;
     }
     return total;
@@ -77,7 +63,34 @@ INLINE T OF_T(add_up)(T total, const int lane, const Dots dots, __local T *total
     return total;
 }
 
-#define READ_PRODUCT(number) OF_T(read)(bases, OPERAND(number), line, place)
+#else
+#define SUMS JOIN(T, LANES)
+#define LOAD_SUMS(p) LOAD_VECTOR(T, LANES, p)
+#define READ_PRODUCT(number)                                                          \
+    (OPERAND(number).stride == 1 ? LOAD_SUMS(LOCATE(T, OPERAND(number), line, place)) \
+                                 : (SUMS)OF_T(read)(bases, OPERAND(number), line, place))
+#endif
+
+INLINE SUMS JOIN(dot_by_elements_, SUMS)(__global const T *row, __global const T *vector, const int lane, const Dots dots)
+{
+    SUMS total = 0;
+    for (int first = lane; first < dots.depth; first += TERMS_AT_ONCE * dots.team) {
+        T weights[TERMS_AT_ONCE];
+        SUMS values[TERMS_AT_ONCE], subtotal = 0;
+        UNROLL for (int turn = 0; turn < TERMS_AT_ONCE; turn++) {
+            const int column = first + turn * dots.team;
+            values[turn] = weights[turn] = 0;
+            if (column < dots.depth) {
+                weights[turn] = row[column * dots.matrix_stride];
+                values[turn] = LOAD_SUMS(vector + column * dots.vector_stride);
+            }
+        }
+        UNROLL for (int turn = 0; turn < TERMS_AT_ONCE; turn++)
+            subtotal += weights[turn] * values[turn];
+        total += subtotal;
+    }
+    return total;
+}
 
 INLINE void RUN(ACTION_PARAMETERS)
 {
@@ -88,22 +101,29 @@ INLINE void RUN(ACTION_PARAMETERS)
         const bool is_there = output < dots.outputs;
         const int3 found = find(start, is_there ? output : 0);
         const Words operands = AFTER_SLOTS + DOTS_WORDS + found.x * (PRODUCT_OPERANDS * OPERAND_WORDS);
-        const int line = found.y, place = found.z;
-        T total = 0, addend = 0;
+        const int line = found.y, place = found.z * LANES;
+        union { SUMS all; T each[LANES]; } total = {0};
+        SUMS addend = 0;
         if (is_there) {
             if (lane == 0)
                 addend = READ_PRODUCT(ADDEND);
             __global const T *const row = LOCATE(T, OPERAND(MATRIX), line, place);
             __global const T *const vector = LOCATE(T, OPERAND(VECTOR), line, place);
-            total = dots.is_vectorised ? OF_T(dot_by_vectors)(row, vector, lane, dots)
-                                       : OF_T(dot_by_elements)(row, vector, lane, dots);
+            if (LANES == 1 && dots.is_vectorised)
+                total.all = OF_T(dot_by_vectors)(row, vector, lane, dots);
+            else
+                total.all = JOIN(dot_by_elements_, SUMS)(row, vector, lane, dots);
         }
         if (dots.team > 1)
-            total = OF_T(add_up)(total, lane, dots, (__local T *)scratch + (SHUFFLES ? 0 : get_local_id(0)));
+            UNROLL for (int i = 0; i < LANES; i++)
+                total.each[i] = OF_T(add_up)(total.each[i], lane, dots, (__local T *)scratch + (SHUFFLES ? 0 : get_local_id(0)));
         if (is_there && lane == 0) {
-            const T beta = READ_PRODUCT(BETA);
-            total = READ_PRODUCT(ALPHA) * total + READ_PRODUCT(GAMMA);
-            *LOCATE(T, OPERAND(RESULT), line, place) = beta != 0 ? total + beta * addend : total;
+            const SUMS beta = READ_PRODUCT(BETA), scaled = READ_PRODUCT(ALPHA) * total.all + READ_PRODUCT(GAMMA);
+            *(__global SUMS *)LOCATE(T, OPERAND(RESULT), line, place) = beta != 0 ? scaled + beta * addend : scaled;
         }
     }
 }
+
+#undef SUMS
+#undef LOAD_SUMS
+#undef READ_PRODUCT
