@@ -202,11 +202,11 @@ class Graph(Finalized):
     def __init__(self, executable: Any, finalizer: Callable[[], object]):
         self.__del__ = finalizer
         self.handle = int(executable)
-        self._launch = partial(bare("cuGraphLaunch"), ctypes.c_void_p(self.handle))
+        self.try_launch = partial(bare("cuGraphLaunch"), ctypes.c_void_p(self.handle))
 
     def launch(self, stream: Any) -> None:
         handle = _LEGACY_HANDLE if stream is LEGACY_STREAM else ctypes.c_void_p(int(stream))
-        if status := self._launch(handle):
+        if status := self.try_launch(handle):
             checked((driver.CUresult(status),))
 
 

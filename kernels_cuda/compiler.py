@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from dualk.runtime import exits, kernel_cache
-from dualk.runtime.device import Device, DeviceError, Signature
+from dualk.runtime.device import DeviceError, Signature
 from kernels_cuda.fingerprint import fingerprint
 
 _RESIDENT_THREADS = {
@@ -56,8 +56,8 @@ class Binary(NamedTuple):
     cubin: bytes
 
 
-def can_start_early(device: Device) -> bool:
-    return device.capability >= (9, 0)
+def can_start_early(capability: tuple[int, int]) -> bool:
+    return capability >= (9, 0)
 
 
 def grouped(
@@ -134,6 +134,8 @@ def to_ptx(kernel: Kernel, signature: Signature, threads: int, capability: tuple
             cc=(*capability, "a") if kernel.is_specific else capability,
             launch_bounds=(threads, min(kernel.resident_groups, room // threads)),
         )
+    if not can_start_early(capability):
+        ptx = re.sub(r"griddepcontrol\.\w+;", "", ptx)
     if kernel.streams_vectors and capability >= (7, 0):
         ptx = ptx.replace("@there ld.global.v", "@there ld.global.nc.L1::no_allocate.v")
     if kernel.fetches_lines and capability >= (7, 5):

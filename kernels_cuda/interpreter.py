@@ -37,7 +37,7 @@ from dualk.fusion.records import (
 )
 from dualk.fusion.statements import ProductInputs
 from dualk.runtime.device import Device
-from kernels_cuda.compiler import Kernel, can_start_early
+from kernels_cuda.compiler import Kernel
 from kernels_cuda.primitives import (
     Pointer,
     barrier,
@@ -85,15 +85,14 @@ def run(start, slot, count, threads):
 """
 
 
-def interpreter(config: Config, starts_early: bool) -> Callable[..., None]:
+def interpreter(config: Config) -> Callable[..., None]:
     run_record = _dispatcher(config)
 
     def kernel(starts: Pointer, pages: Pointer, width: int, threads: int, turns: int) -> None:
         page, mine = shared(_WORD, MOST_WORDS), record(Start, starts + _START_WORDS * group(0))
         header = record(Header, registers(_WORD, HEADER_WORDS))
         loaded, me = int32(-1), pinned(thread())
-        if starts_early:
-            let_next_start()
+        let_next_start()
         while turns > 0:
             number, turns = mine.page, int32(turns - 1)
             while number >= 0:
@@ -102,8 +101,7 @@ def interpreter(config: Config, starts_early: bool) -> Callable[..., None]:
                     _load_page(page, pages + number * width, width, mine.tile, threads)
                     barrier()
                     # Pages are constant, so the first can come while the last launch still runs.
-                    if starts_early:
-                        wait_for_previous()
+                    wait_for_previous()
                     loaded = number
                 following = int32(0)
                 load(header, page, HEADER_WORDS)
@@ -356,13 +354,8 @@ def _dot_by_elements(dtype: np.dtype, width: int) -> Any:
 
 
 def _kernel_for(config: Config, device: Device) -> Kernel:
-    starts_early = can_start_early(device)
     return Kernel(
-        interpreter,
-        (config, starts_early),
-        _RESIDENT_GROUPS,
-        most_threads=_MOST_THREADS,
-        starts_early=starts_early,
+        interpreter, (config,), _RESIDENT_GROUPS, most_threads=_MOST_THREADS, starts_early=True
     )
 
 

@@ -24,8 +24,16 @@ from dualk.runtime.device import (
 )
 from dualk.runtime.memory import Buffer, DevicePointer
 from kernels_cuda import health
-from kernels_cuda.commands import LEGACY_STREAM, Graphs, KernelLaunch, KernelSequence, bare, checked
-from kernels_cuda.compiler import Kernel, load_kernel
+from kernels_cuda.commands import (
+    LEGACY_STREAM,
+    Graph,
+    Graphs,
+    KernelLaunch,
+    KernelSequence,
+    bare,
+    checked,
+)
+from kernels_cuda.compiler import Kernel, can_start_early, load_kernel
 from kernels_cuda.parallel import precompile
 
 _UNTIMED = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
@@ -126,7 +134,8 @@ class CudaDevice(Device):
             self._awaited.append(key)
         shape = *(*grid, 1, 1)[:3], threads, 1, 1, kernel.shared_bytes
         get_function = partial(self._function, key)
-        return KernelLaunch(get_function, shape, signature, arguments, kernel.starts_early)
+        starts_early = kernel.starts_early and can_start_early(self.capability)
+        return KernelLaunch(get_function, shape, signature, arguments, starts_early)
 
     def link(self, binders: Sequence[Binder]) -> Binder:
         kernels = [binder for binder in binders if isinstance(binder, KernelLaunch)]
@@ -152,7 +161,20 @@ class CudaDevice(Device):
         return self._functions[key]
 
     def capture(self, command: Command) -> Command:
-        return self.pool.with_room(self.submit, lambda _: self._graphs.capture(command)).launch
+        return self._graph_of(command).launch
+
+    def capture_unordered(self, command: Command) -> Callable[[int], None]:
+        graph = self._graph_of(command)
+
+        def start(stream: int) -> None:
+            # It fails on a thread that has no context yet.
+            if graph.try_launch(ctypes.c_void_p(stream)):
+                self.submit_unordered(graph.launch, stream, False)
+
+        return start
+
+    def _graph_of(self, command: Command) -> Graph:
+        return self.pool.with_room(self.submit, lambda _: self._graphs.capture(command))
 
     def submit_unordered(self, command: Command, stream: int, is_captured: bool) -> None:
         with self._lock:
@@ -163,7 +185,7 @@ class CudaDevice(Device):
                 self._graphs.is_capturing = False
 
     def side_by_side(self, commands: Sequence[Command]) -> Command:
-        return partial(self._graphs.branch, commands)
+        return partial(self._graphs.branch, commands) if len(commands) > 1 else commands[0]
 
     def mark(self, stream: Any) -> Any:
         event = checked(driver.cuEventCreate(_UNTIMED))

@@ -24,7 +24,7 @@ from dualk.ops.gemv.planning.sparse import (
     Task,
 )
 from dualk.runtime.device import Device
-from kernels_cuda.compiler import Kernel, can_start_early
+from kernels_cuda.compiler import Kernel
 from kernels_cuda.primitives import (
     Pointer,
     barrier,
@@ -119,7 +119,7 @@ def coefficient(value: float, values: Pointer, stride: int, output: int) -> floa
     return value if stride == UNIFORM else values[output * stride]
 
 
-def product_kernel(config: SparseConfig, starts_early: bool) -> Callable[..., None]:
+def product_kernel(config: SparseConfig) -> Callable[..., None]:
     dtype, _, index, batch, _, is_masked, threads = config
     total, sum_lane = accumulator(dtype), lane_summer(config)
     mask_size, exchange_size = MASK_WORDS if is_masked else 1, threads * batch
@@ -131,7 +131,7 @@ def product_kernel(config: SparseConfig, starts_early: bool) -> Callable[..., No
         beta: float, betas: Pointer, beta_stride: int,
         gamma: float, gammas: Pointer, gamma_stride: int,
     ) -> None:  # fmt: skip
-        if starts_early:
+        if is_masked:
             let_next_start()
         task = record(Task, table + group(0) * TASK_SIZE)
         batch_bits = task.batch_bits
@@ -144,7 +144,7 @@ def product_kernel(config: SparseConfig, starts_early: bool) -> Callable[..., No
         )
         load_or(lane + 0, words + task.lanes + my_lane * LANE_SIZE, 2, is_busy, NO_TARGET)
         # No kernel writes a sparse matrix, so the one before may have run until here.
-        if starts_early:
+        if is_masked:
             wait_for_previous()
 
         mask, uses_mask = shared(WORD, mask_size), False
@@ -201,14 +201,12 @@ def product_kernel(config: SparseConfig, starts_early: bool) -> Callable[..., No
     return kernel
 
 
-def mask_kernel(starts_early: bool) -> Callable[..., None]:
+def mask_kernel() -> Callable[..., None]:
     def kernel(table: Pointer, x: Pointer, masks: Pointer) -> None:
-        if starts_early:
-            let_next_start()
+        let_next_start()
         task = record(MaskTask, table + group(0) * MASK_TASK_SIZE)
         first, byte = task.first_column + (8 * thread() << task.shift), 0
-        if starts_early:
-            wait_for_previous()
+        wait_for_previous()
         for within in range(1 << task.shift):
             for bit in unrolled(8):
                 column = first + (bit << task.shift) + within
@@ -230,19 +228,17 @@ def _resident_threads(config: SparseConfig, device: Device) -> int:
 
 
 def sparse_kernels(device: Device, is_masked: bool) -> SparseKernels:
-    early = is_masked and can_start_early(device)
-
     def product(config: SparseConfig) -> Kernel:
         groups = max(_resident_threads(config, device) // config.threads, 1)
         return Kernel(
             product_kernel,
-            (config, early),
+            (config,),
             groups,
             streams_vectors=config.batch == 1,
-            starts_early=early,
+            starts_early=is_masked,
         )
 
     # Each of the simulator's threads is one of Python's.
     threads = (MASKED_GROUP if is_masked else GROUP) if device.kind == "gpu" else 2 * LANES
-    mask = Kernel(mask_kernel, (early,), starts_early=early)
+    mask = Kernel(mask_kernel, starts_early=True)
     return SparseKernels(threads, product, (lambda _: mask) if is_masked else None)

@@ -1,5 +1,7 @@
 """What Arrays and Raggeds share on their way between the host and a device."""
 
+import mmap
+
 import numpy as np
 
 from dualk.arrays.layout import axis_order
@@ -24,5 +26,7 @@ def read_span(device: Device, block: Block, low: int, high: int) -> np.ndarray:
     block.check()
     span = np.empty(high - low, np.uint8)
     if span.size:
+        # New pages are slow to touch, which costs nothing while the device is still busy.
+        span[:: mmap.PAGESIZE] = 0
         device.download(DevicePointer(block.pointer.buffer, low), span)
     return span

@@ -32,7 +32,7 @@ _checked_calls: LruCache[CheckedCall] = LruCache(max_entries=_MOST_CALLS, max_by
 _bound_calls: LruCache[BoundCall] = LruCache(max_entries=_MOST_CALLS, max_bytes=256 << 20)
 _lately_seen: set[int] = set()
 
-plan_caches: list[LruCache[Any]] = [_bound_calls, _checked_calls, _plans]
+plan_caches: list[LruCache[Any] | dict[Any, Any]] = [_bound_calls, _checked_calls, _plans]
 """All that hold plans. A client that keeps plans adds its own."""
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dualk.runtime.device import Binder, Command, Device, Parameter, Slot, filled
+from dualk.runtime.device import Binder, Command, Device, Parameter, Slot, chain, filled
 from dualk.runtime.memory import ALIGNMENT, NULL, Block, DevicePointer
 
 
@@ -71,6 +72,8 @@ class Launch(NamedTuple):
     threads: int
     """In a group."""
     arguments: tuple[Any, ...]
+    strand: str = ""
+    """Neighbouring launches with different strands may run at once. One with none runs alone."""
 
 
 class Plan:
@@ -125,7 +128,8 @@ class Plan:
     def load(self) -> None:
         """Compile the kernels, and learn what they take from a call. This ends the planning."""
         positions: dict[Input, int] = {}
-        self._binder = self.device.link([self._load(each, positions) for each in self.launches])
+        self._binders = [self._load(each, positions) for each in self.launches]
+        self._binder = self.device.link(self._binders)
         self.inputs = [*positions]
 
     @property
@@ -152,8 +156,21 @@ class Plan:
         """The command that runs it on a stream, for the values of its inputs and a workspace."""
         return self._binder((*values, workspace and workspace.pointer))
 
+    def bind_for_a_graph(self, values: Sequence[Any], workspace: Block | None) -> Command:
+        """The same with its strands side by side, which takes longer to start unless captured."""
+        if len({launch.strand for launch in self.launches} - {""}) < 2:
+            return self.bind(values, workspace)
+        values, stages = (*values, workspace and workspace.pointer), []
+        pairs = zip(self.launches, self._binders, strict=True)
+        for _, stage in groupby(pairs, lambda pair: bool(pair[0].strand)):
+            strands: dict[str, list[Command]] = {}
+            for launch, binder in stage:
+                strands.setdefault(launch.strand, []).append(binder(values))
+            stages.append(self.device.side_by_side([*map(chain, strands.values())]))
+        return chain(stages)
+
     def _load(self, launch: Launch, positions: dict[Input, int]) -> Binder:
-        kernel, grid, threads, given = launch
+        kernel, grid, threads, given, _ = launch
         arguments = [_fixed_or_slot(argument, positions) for argument in given]
         if not grid:
             return partial(_bind_driver_call, kernel, arguments)

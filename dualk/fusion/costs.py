@@ -6,14 +6,16 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from dualk.expressions.program import Program
-from dualk.fusion.statements import Form, Statement, View
+from dualk.fusion.statements import FEW_TERMS, Form, Statement, View
 from dualk.runtime.device import Device
 
 _STEPS_FOR_A_LOAD = 5
 _LOADS_FOR_A_RESULT = 4
 """What a product spends on each of its outputs, beside the terms."""
-_SHARING_IN_A_MINIBATCH = 2
-"""What a product gains where a thread loads each weight once for a vector of columns."""
+_WIDE_SHARE, _DEEP_SHARE = 0.5, 2
+"""Of a term in a minibatch. Vectors share their weights, but a deep sum has too few threads."""
+_BROADCAST_SHARE = 4
+"""The elements for one load of an operand that is the same along one of two axes."""
 _strides = attrgetter("strides")
 
 
@@ -48,12 +50,17 @@ def work_of(statement: Statement) -> int:
     (rows, columns), action = statement.shape, statement.action
     if action is Form.PRODUCT:
         depth: int = statement.inputs[0].shape[1]
-        sharing = _SHARING_IN_A_MINIBATCH if statement.minibatch_width > 1 else 1
-        return rows * columns * (depth + _LOADS_FOR_A_RESULT) // sharing
+        share: float = 1
+        if statement.minibatch_width > 1:
+            share = _WIDE_SHARE if depth <= FEW_TERMS else _DEEP_SHARE
+        return int(rows * columns * (depth + _LOADS_FOR_A_RESULT) * share)
     views = [each for each in (*statement.inputs, *statement.outputs) if type(each) is View]
-    # What is broadcast comes from the nearest cache.
     moves = sum(
-        (rows if down else 1) * (columns if across else 1) for down, across in map(_strides, views)
+        max(
+            (rows if down else 1) * (columns if across else 1),
+            rows * columns // _BROADCAST_SHARE if down or across else 0,
+        )
+        for down, across in map(_strides, views)
     )
     steps = len(action.nodes) - len(action.inputs) if isinstance(action, Program) else 0
     return moves + rows * columns * (steps + len(views)) // _STEPS_FOR_A_LOAD

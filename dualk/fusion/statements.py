@@ -23,6 +23,8 @@ MOST_TERMS = 4
 """In a sum."""
 MOST_DEPTH = 1 << 12
 """The columns of a product's matrix. At most 32 threads sum a row."""
+FEW_TERMS = 128
+"""A product with a minibatch that is no deeper is as quick fused as in its own kernel."""
 MOST_NODES = 400
 """In a program. A longer one gains little from fusion, and slows the interpreter's compilation."""
 _LONGEST_ROW = 1 << 12

@@ -36,13 +36,13 @@ def _chained(steps: Sequence[Step], device: Device, workspace: Block | None) -> 
         if not step.is_beside:
             abreast.append([])
         abreast[-1].append(command_of(step, workspace))
-    return chain([device.side_by_side(each) if len(each) > 1 else each[0] for each in abreast])
+    return chain([*map(device.side_by_side, abreast)])
 
 
 def command_of(step: Step, workspace: Block | None) -> Command:
     if workspace and step.workspace_offset:
         workspace = Block(workspace.pointer.moved(step.workspace_offset), step.plan.scratch_bytes)
-    return step.plan.bind(step.plan.values_for(step.call.arguments), workspace)
+    return step.plan.bind_for_a_graph(step.plan.values_for(step.call.arguments), workspace)
 
 
 def repeat(actions: Sequence[Action], times: int) -> None:

@@ -19,7 +19,7 @@ from dualk.fusion.costs import Costs, work_of
 from dualk.fusion.interpreters import Config, Interpreter, interpreter_of
 from dualk.fusion.launches import Launches
 from dualk.fusion.rewriting import Item, Opaque, rewritten
-from dualk.fusion.statements import Form, Statement, View
+from dualk.fusion.statements import FEW_TERMS, Form, Statement, View
 from dualk.recording.entries import Entry, Step
 from dualk.recording.schedule import Order, batches
 from dualk.runtime.device import Device
@@ -124,7 +124,8 @@ def _statements(part: Part) -> list[Statement] | None:
 def _streams(statement: Statement) -> bool:
     """Whether the interpreter moves its bytes about as fast as its op's own kernel would."""
     if statement.action is Form.PRODUCT:
-        return statement.is_shallow
+        is_wide = statement.minibatch_width > 1 and statement.inputs[0].shape[1] <= FEW_TERMS
+        return is_wide or statement.is_shallow
     return all(
         view.dtype.itemsize >= 4 and (not any(view.strides) or not view.address % VECTOR_BYTES)
         for view in (*statement.reads, *statement.outputs)

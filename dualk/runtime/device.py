@@ -6,6 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -195,6 +196,10 @@ class Device(ABC):
         says that its owner is making a graph of it.
         """
         raise DeviceError(f"{self.name} does not share other libraries' streams")
+
+    def capture_unordered(self, command: Command) -> Callable[[int], None]:
+        """The quickest way to `submit_unordered` a command to streams that are not captured."""
+        return partial(self.submit_unordered, self.capture(command), is_captured=False)
 
     def shut_down(self) -> None:
         """Wait for other threads to leave the driver, and keep them out: the process is ending."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
 from dualk.torch import eager
@@ -38,7 +39,7 @@ def conv1d(
         As in `conv2d`.
     """
     options = stride, padding, None, dilation, groups, precision
-    return _call(conv1d, 1, input, weight, bias, options)
+    return convolve(conv1d, 1, input, weight, bias, options)
 
 
 def conv2d(
@@ -62,7 +63,7 @@ def conv2d(
         TF32 is used only if this says so, whatever PyTorch's own settings are.
     """
     options = stride, padding, None, dilation, groups, precision
-    return _call(conv2d, 2, input, weight, bias, options)
+    return convolve(conv2d, 2, input, weight, bias, options)
 
 
 def conv_transpose1d(
@@ -87,7 +88,7 @@ def conv_transpose1d(
         As in `conv2d`.
     """
     options = stride, padding, _given(output_padding), dilation, groups, precision
-    return _call(conv_transpose1d, 1, input, weight, bias, options)
+    return convolve(conv_transpose1d, 1, input, weight, bias, options)
 
 
 def conv_transpose2d(
@@ -112,7 +113,7 @@ def conv_transpose2d(
         As in `conv2d`.
     """
     options = stride, padding, _given(output_padding), dilation, groups, precision
-    return _call(conv_transpose2d, 2, input, weight, bias, options)
+    return convolve(conv_transpose2d, 2, input, weight, bias, options)
 
 
 def _given(output_padding: Lengths) -> Lengths:
@@ -121,7 +122,7 @@ def _given(output_padding: Lengths) -> Lengths:
     return output_padding
 
 
-def _call(
+def convolve(
     function: Callable[..., Tensor],
     spatial_axes: int,
     input: Tensor,
@@ -130,9 +131,11 @@ def _call(
     options: Options,
 ) -> Tensor:
     """A call of one of the four."""
-    is_compiling = torch.compiler.is_dynamo_compiling()
-    if not is_compiling and has_torch_function_variadic(input, weight, bias):
-        return _overridden(function, (input, weight, bias), options)
+    if not (is_compiling := is_dynamo_compiling()):
+        if has_torch_function_variadic(input, weight, bias):
+            return _overridden(function, (input, weight, bias), options)
+        if spatial_axes == 2 and (y := eager.repeat(input, weight, bias, options)) is not None:
+            return y
     if not isinstance(input, Tensor):
         raise TypeError(f"input must be a Tensor, not {type(input).__name__}")
     if not isinstance(weight, Tensor):
@@ -143,7 +146,9 @@ def _call(
         is_lean = not is_compiling and eager.are_plain(input, weight, bias)
         return (eager.convolve if is_lean else _through_ops)(input, weight, bias, options)
     if input.ndim == spatial_axes + 1:
-        return _call(function, spatial_axes, input.unsqueeze(0), weight, bias, options).squeeze(0)
+        return convolve(function, spatial_axes, input.unsqueeze(0), weight, bias, options).squeeze(
+            0
+        )
     if input.ndim != spatial_axes + 2:
         axes = "C, L" if spatial_axes == 1 else "C, H, W"
         raise ValueError(f"input must be (N, {axes}) or ({axes}), and has shape {(*input.shape,)}")
@@ -151,7 +156,7 @@ def _call(
         raise ValueError(f"weight must have three axes, and has shape {(*weight.shape,)}")
     # As in PyTorch, the result is contiguous whatever the operands are.
     row, filters = input.contiguous().unsqueeze(2), weight.contiguous().unsqueeze(2)
-    return _call(conv2d, 2, row, filters, bias, for_one_row(options)).squeeze(2)
+    return convolve(conv2d, 2, row, filters, bias, for_one_row(options)).squeeze(2)
 
 
 def _overridden(
@@ -171,11 +176,11 @@ def _through_ops(input: Tensor, weight: Tensor, bias: Tensor | None, options: Op
     for name, tensor in ("input", input), ("weight", weight), ("bias", bias):
         if tensor is not None and (tensor.layout != torch.strided or tensor.is_nested):
             raise TypeError(f"{name} must be a plain strided tensor")
-    convolve = partial(call_op, convolution_for(input, weight, options))
+    by_op = partial(call_op, convolution_for(input, weight, options))
     if not all(each is None or each.is_complex() for each in (input, weight, bias)):
-        return convolve(input, weight, bias)
+        return by_op(input, weight, bias)
     real, imag = (None, None) if bias is None else (bias.real, bias.imag)
     return torch.complex(
-        convolve(input.real, weight.real, real) - convolve(input.imag, weight.imag, None),
-        convolve(input.real, weight.imag, imag) + convolve(input.imag, weight.real, None),
+        by_op(input.real, weight.real, real) - by_op(input.imag, weight.imag, None),
+        by_op(input.real, weight.imag, imag) + by_op(input.imag, weight.real, None),
     )

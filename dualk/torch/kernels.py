@@ -6,7 +6,7 @@ takes less of the host's time than PyTorch's own do.
 
 from __future__ import annotations
 
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any
 
 import torch
@@ -59,20 +59,22 @@ def backward(
     sums = [_like(each, input.dtype) for each in outputs]
     found = dict(zip(compress(_GRADIENTS, wanted), sums, strict=True))
     grad_input, grad_weight, grad_bias = out = tuple(map(found.get, _GRADIENTS))
-    calls = _casts([weight], [narrowed]) if wanted[0] else []
+    calls = _casts([weight], [narrowed], "x") if wanted[0] else []
     if convolution.result == "y":
         calls.append(_gradients_step(convolution, grad, input, narrowed, out))
     else:
         # The roles are exchanged: `grad` is the images, and `input` the outputs.
         if grad_input is not None:
             inverse = convolution.giving("y", input)
-            calls.append(_layer_step(inverse, grad, narrowed, None, grad_input))
+            calls.append(
+                _layer_step(inverse, grad, narrowed, None, grad_input)._replace(strand="x")
+            )
         if grad_weight is not None:
             out = None, grad_weight, None
             calls.append(_gradients_step(convolution, input, grad, narrowed, out))
         if grad_bias is not None:
             calls.append(_channel_sums_step(grad, grad_bias))
-    return Steps([*calls, *_casts(sums, outputs)], outputs)
+    return Steps([*calls, *_casts(sums, outputs, *found)], outputs)
 
 
 def _like(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -81,10 +83,10 @@ def _like(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.empty_like(tensor, dtype=dtype) if is_cast else tensor
 
 
-def _casts(sources: list[Tensor], targets: list[Tensor]) -> list[Step]:
+def _casts(sources: list[Tensor], targets: list[Tensor], *strands: str) -> list[Step]:
     return [
-        Step(ops.copy, {"src": source, "dst": target}, {"a": source, "dst": target})
-        for source, target in zip(sources, targets, strict=True)
+        Step(ops.copy, {"src": source, "dst": target}, {"a": source, "dst": target}, strand)
+        for source, target, strand in zip(sources, targets, strands or repeat(""), strict=False)
         if source is not target
     ]
 

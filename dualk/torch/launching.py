@@ -8,6 +8,8 @@ current stream. Nothing waits, so PyTorch can capture it in a graph.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from itertools import starmap
 from operator import attrgetter
 from typing import Any, cast
 
@@ -21,29 +23,35 @@ from dualk.arrays.layout import VECTOR_BYTES
 from dualk.dispatch import Plan
 from dualk.dispatch.op import plan_caches
 from dualk.runtime import pool, recorder
-from dualk.runtime.device import Command
 from dualk.runtime.lru import LruCache
 from dualk.runtime.memory import NULL, Block, DevicePointer
 from dualk.torch.steps import Steps, joined_plan
 
 Addresses = tuple[int, ...]
 """Of a call's inputs, outputs and scratch space."""
+Runner = Callable[[Sequence[Tensor]], list[Tensor]]
+"""From the inputs of some steps to their outputs."""
 
 _RUNS_BEFORE_A_GRAPH = 3
 _MOST_GRAPHS = 256
 """For one set of layouts, which many of a network's layers may share."""
 
 _is_on_gpu = attrgetter("is_cuda")
+_address_of = Tensor.data_ptr
 
 
-class _Launcher:
-    """The plan of some steps, for any tensors of the layouts that it was made for.
+class Launcher:
+    """The plan of some steps, for any tensors like those that it was made for.
 
     A loop's tensors lie where those of its last pass did. So the launches on memory that comes
     again become a CUDA graph, which the host starts with one call.
     """
 
-    def __init__(self, steps: Steps, inputs: Sequence[Tensor]):
+    def __init__(self, describe: Callable[..., Steps], options: Hashable, inputs: Sequence[Tensor]):
+        self._run_otherwise = partial(run, describe, options)
+        self._gpu = inputs[0].get_device()
+        self._misalignments = [_address_of(each) % VECTOR_BYTES for each in inputs]
+        steps = describe(options, *inputs)
         self.plan = plan = joined_plan(steps, inputs)
         for table in plan.tables:
             # dualk does not see PyTorch's streams, so it must wait before it reuses this memory.
@@ -55,77 +63,85 @@ class _Launcher:
         if plan.scratch_bytes:
             self._layouts.append(((plan.scratch_bytes,), (1,), torch.uint8))
         self._runs: dict[Addresses, int] = {}
-        self._graphs: dict[Addresses, Command] = {}
+        self._graphs: dict[Addresses, Callable[[int], None]] = {}
 
-    def run(self, known: list[int], stream: int, is_captured: bool) -> list[Tensor]:
-        """The outputs, for inputs at the `known` addresses."""
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs. A slow host spends a µs on each call here, so there are few."""
+        if torch._C._cuda_getDevice() != self._gpu:
+            with torch.cuda.device(self._gpu):
+                return self.run(inputs)
         # The scratch space is dropped at once: only later work on this stream can get its memory.
-        tensors = []
-        for layout in self._layouts:
-            tensors.append(tensor := _empty(*layout))
-            known.append(tensor.data_ptr())
-        addresses = tuple(known)
-        if is_captured:
-            _captured.add(self.plan)
-            command = self._bind(addresses)
+        tensors = [*starmap(_empty, self._layouts)]
+        addresses = *map(_address_of, inputs), *map(_address_of, tensors)
+        stream = torch._C._cuda_getCurrentRawStream(self._gpu)
+        is_captured = stream != 0 and torch.cuda.is_current_stream_capturing()
+        if not is_captured and (start := self._graphs.get(addresses)):
+            start(stream)
+        elif [each % VECTOR_BYTES for each in addresses[: len(inputs)]] == self._misalignments:
+            self._run_on_new_memory(addresses, stream, is_captured)
         else:
-            command = self._graphs.get(addresses) or self._command_for(addresses)
-        self.plan.device.submit_unordered(command, stream, is_captured)
+            return self._run_otherwise(*inputs)
         return tensors[self._outputs]
 
-    def _command_for(self, addresses: Addresses) -> Command:
+    def _run_on_new_memory(self, addresses: Addresses, stream: int, is_captured: bool) -> None:
+        plan, buffer = self.plan, NULL.buffer
+        pointers = [DevicePointer(buffer, addresses[number]) for number in self._operands]
+        workspace = Block(DevicePointer(buffer, addresses[-1]), plan.scratch_bytes)
+        if is_captured:
+            _captured.add(plan)
+            plan.device.submit_unordered(plan.bind_for_a_graph(pointers, workspace), stream, True)
+            return
         for cache in self._runs, self._graphs:
             if len(cache) > _MOST_GRAPHS:
                 cache.clear()
         runs = self._runs[addresses] = self._runs.get(addresses, 0) + 1
-        command = self._bind(addresses)
+        command = plan.bind(pointers, workspace)
         if runs >= _RUNS_BEFORE_A_GRAPH:
-            command = self._graphs[addresses] = self.plan.device.capture(command)
-        return command
-
-    def _bind(self, addresses: Addresses) -> Command:
-        buffer = NULL.buffer
-        pointers = [DevicePointer(buffer, addresses[number]) for number in self._operands]
-        workspace = Block(DevicePointer(buffer, addresses[-1]), self.plan.scratch_bytes)
-        return self.plan.bind(pointers, workspace)
+            self._graphs[addresses] = plan.device.capture_unordered(command)
+        plan.device.submit_unordered(command, stream, False)
 
 
-_launchers: LruCache[_Launcher] = LruCache(max_entries=4096, max_bytes=2 << 30)
+_launchers: LruCache[Launcher] = LruCache(max_entries=4096, max_bytes=2 << 30)
 """A training step comes round to each of its layers in turn, so all of them must fit."""
+shortcuts: dict[int, Any] = {}
+"""What holds launchers to skip their lookup. It is emptied whenever one may have been dropped."""
 _captured: set[Plan] = set()
 """PyTorch's graphs read their tables at each replay, and nothing says when those are gone."""
 
-plan_caches.append(_launchers)
+plan_caches.extend([_launchers, shortcuts])
 pool.cache_clearers.append(torch.cuda.empty_cache)
 
 
 def run(describe: Callable[..., Steps], options: Hashable, *inputs: Tensor) -> list[Tensor]:
     """The outputs of `describe(options, *inputs)`, which may depend on the layouts alone."""
+    return runner(describe, options, inputs)(inputs)
+
+
+def runner(describe: Callable[..., Steps], options: Hashable, inputs: Sequence[Tensor]) -> Runner:
+    """The function that `run`s it on tensors of these shapes, strides, dtypes and devices."""
     if not _is_on_gpu(inputs[0]):
-        with recorder.paused(), torch.no_grad():
-            return describe(options, *inputs).run()
-    gpu = inputs[0].get_device()
-    if gpu != torch._C._cuda_getDevice():
-        with torch.cuda.device(gpu):
-            return run(describe, options, *inputs)
-    stream = torch._C._cuda_getCurrentRawStream(gpu)
-    # The default stream cannot be captured.
-    is_captured = stream != 0 and torch.cuda.is_current_stream_capturing()
+        return partial(_run_by_calls, describe, options)
     key: tuple[Any, ...] = describe, options
-    addresses = []
     for each in inputs:
-        addresses.append(address := each.data_ptr())
-        key += each.shape, each.stride(), each.dtype, each.get_device(), address % VECTOR_BYTES
+        misalignment = _address_of(each) % VECTOR_BYTES
+        key += each.shape, each.stride(), each.dtype, each.get_device(), misalignment
     launcher = _launchers.get(key)
     if launcher is None:
-        if is_captured:
-            raise RuntimeError(
-                "dualk cannot plan a convolution while a CUDA graph is captured; "
-                "run the step once first, on tensors of the same shapes and strides"
-            )
-        # One tensor may be given twice, and next time it may not.
-        distinct = [each.detach() for each in inputs]
-        with recorder.paused():
-            launcher = _Launcher(describe(options, *distinct), distinct)
+        with torch.cuda.device(inputs[0].get_device()), recorder.paused():
+            if torch.cuda.is_current_stream_capturing():
+                raise RuntimeError(
+                    "dualk cannot plan a convolution while a CUDA graph is captured; "
+                    "run the step once first, on tensors of the same shapes and strides"
+                )
+            # One tensor may be given twice, and next time it may not.
+            launcher = Launcher(describe, options, [each.detach() for each in inputs])
         _launchers.put(key, launcher, launcher.plan.table_bytes)
-    return launcher.run(addresses, stream, is_captured)
+        shortcuts.clear()
+    return launcher.run
+
+
+def _run_by_calls(
+    describe: Callable[..., Steps], options: Hashable, inputs: Sequence[Tensor]
+) -> list[Tensor]:
+    with recorder.paused(), torch.no_grad():
+        return describe(options, *inputs).run()

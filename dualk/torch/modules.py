@@ -38,9 +38,10 @@ class _Direct(Layer):
         if self.padding_mode != "zeros":
             margins, padding = self._reversed_padding_repeated_twice, (0,)
             input = torch.nn.functional.pad(input, margins, self.padding_mode)
-        convolve = functional.conv1d if len(self.kernel_size) == 1 else functional.conv2d
-        options = self.stride, padding, self.dilation, self.groups
-        return convolve(input, weight, bias, *options, precision=self.precision)
+        axes = len(self.kernel_size)
+        function = functional.conv1d if axes == 1 else functional.conv2d
+        options = self.stride, padding, None, self.dilation, self.groups, self.precision
+        return functional.convolve(function, axes, input, weight, bias, options)
 
 
 class _Transposed(Layer):

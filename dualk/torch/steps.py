@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from dualk.dispatch import Op
-from dualk.dispatch.plans import Launch, Operand, Plan, Scalar, Scratch
+from dualk.dispatch.plans import Operand, Plan, Scalar, Scratch
 from dualk.runtime.memory import NULL, Block
 
 _BYTE = np.dtype(np.uint8)
@@ -24,6 +24,8 @@ class Step(NamedTuple):
     arguments: dict[str, Any]
     tensors: Mapping[str, Tensor | None]
     """Its operands, by the names that its plan has for them."""
+    strand: str = ""
+    """That of all its launches, if they may run beside those of other strands."""
 
 
 class Steps(NamedTuple):
@@ -34,7 +36,7 @@ class Steps(NamedTuple):
 
     def run(self) -> list[Tensor]:
         """The outputs, by ordinary calls of the ops."""
-        for function, arguments, _ in self.calls:
+        for function, arguments, *_ in self.calls:
             function(**arguments)
         return self.outputs
 
@@ -61,13 +63,18 @@ def joined_plan(steps: Steps, inputs: Sequence[Tensor]) -> Plan:
             elsewhere.submit(op.plan, call.problem, stage.device, None, tuned).result()
             for op, stage, call, tuned in prepared
         ]
-        most = max(plan.scratch_bytes for plan in plans)
-        workspace = joined.scratch(most, _BYTE).offset if most else 0
         for step, each, plan in zip(steps.calls, prepared, plans, strict=True):
+            workspace = (
+                joined.scratch(plan.scratch_bytes, _BYTE).offset if plan.scratch_bytes else 0
+            )
             named = {name: places.get(id(tensor)) for name, tensor in step.tensors.items()}
             moved = partial(_moved, named, workspace, each.call.arguments)
-            for kernel, grid, threads, arguments in plan.launches:
-                joined.launches.append(Launch(kernel, grid, threads, tuple(map(moved, arguments))))
+            for launch in plan.launches:
+                arguments, strand = (
+                    tuple(map(moved, launch.arguments)),
+                    step.strand or launch.strand,
+                )
+                joined.launches.append(launch._replace(arguments=arguments, strand=strand))
             joined.table_bytes += plan.table_bytes
         elsewhere.submit(_load, joined).result()
     return joined

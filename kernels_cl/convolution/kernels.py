@@ -9,6 +9,7 @@ import numpy as np
 from dualk.arrays.dtypes import accumulator
 from dualk.ops.convolution.planning import gemm, panels
 from dualk.ops.convolution.planning.butterflies import fourier_program
+from dualk.ops.convolution.planning.depthwise import DepthwiseArguments, DepthwiseConfig
 from dualk.ops.convolution.planning.gemm import Tile
 from dualk.ops.convolution.planning.methods import SlopeAxis
 from dualk.ops.convolution.planning.parts import LONGEST_CHAIN, TotalAxis
@@ -47,8 +48,11 @@ def slope_kernel(dtype: np.dtype, activation: str) -> Kernel:
     return kernel("slope", dtype, activation, SlopeAxis)
 
 
-def total_kernel(dtype: np.dtype, activation: str | None, run: int, is_compensated: bool) -> Kernel:
-    return kernel("total", dtype, activation, TotalAxis, RUN=run, IS_COMPENSATED=is_compensated)
+def total_kernel(
+    dtype: np.dtype, part: np.dtype, activation: str | None, run: int, is_compensated: bool
+) -> Kernel:
+    macros: dict[str, Any] = {"PART": part, "RUN": run, "IS_COMPENSATED": is_compensated}
+    return kernel("total", dtype, activation, TotalAxis, **macros)
 
 
 def gemm_kernel(
@@ -82,7 +86,7 @@ def tensor_kernel(dtype: np.dtype, activation: str | None, config: TensorConfig)
     return made._replace(options=(f"-cl-nv-maxrregcount={registers}",))
 
 
-def pack_kernel(arithmetic: Arithmetic, columns: int) -> Kernel:
+def pack_kernel(arithmetic: Arithmetic, columns: int, has_lookup: bool) -> Kernel:
     return Kernel.of(
         "convolution/pack.cl",
         "pack",
@@ -90,6 +94,7 @@ def pack_kernel(arithmetic: Arithmetic, columns: int) -> Kernel:
         Column,
         ARITHMETIC=arithmetic.upper(),
         COLUMNS=columns,
+        HAS_LOOKUP=has_lookup,
     )
 
 
@@ -101,6 +106,25 @@ def strips_kernel(
     return kernel(
         "strips", dtype, activation, Origin, OUT=out, CHAIN=LONGEST_CHAIN, INDEX=index, **sizes
     )
+
+
+def depthwise_kernel(
+    dtype: np.dtype, activation: str | None, config: DepthwiseConfig, converts_pairs: bool
+) -> Kernel:
+    down, across = config.down, config.across
+    macros = {
+        name.upper(): getattr(config, name)
+        for name in ("is_gradient", "lanes", "is_ragged", "words")
+    }
+    macros |= {
+        name.upper(): getattr(down, name)
+        for name in ("taps", "stride", "spread", "advance", "lag", "slots")
+    }
+    macros |= {f"{name.upper()}_ACROSS": getattr(across, name) for name in across._fields[:3]}
+    macros |= {"ROWS": down.outputs, "COLUMNS": across.outputs, "PHASE": across.phase}
+    macros |= {"OUT": accumulator(dtype) if config.is_gradient else dtype, "INDEX": "int"}
+    macros |= {"CONVERTS_PAIRS": converts_pairs, "ARGUMENTS": _parameters(DepthwiseArguments)}
+    return kernel("depthwise", dtype, activation, **macros)
 
 
 def panels_kernel(

@@ -1,5 +1,6 @@
 // The packing of the right operand for tensor cores. A work-group writes one tile just as it will
-// lie in local memory, rounded or split.
+// lie in local memory, rounded or split. With a lookup, the tables give places in that, where an
+// element's offset or NOTHING is.
 #include "convolution/matrices.cl"
 
 #define COUNT (CHUNK * PER_WORD)
@@ -9,22 +10,26 @@ RECORD(PackTask, int);
 RECORD(Column, int);
 
 KERNEL pack(POINTER(Bits, right), POINTER(uint, packed), POINTER(PackTask, tasks),
-            POINTER(Column, columns), POINTER(int, terms))
+            POINTER(Column, columns), POINTER(int, terms), POINTER(int, lookup))
 {
     OPEN(Bits, right);
     OPEN(uint, packed);
     OPEN(PackTask, tasks);
     OPEN(Column, columns);
     OPEN(int, terms);
+    OPEN(int, lookup);
     const uint me = get_local_id(0);
     if (me / 8 >= COLUMNS)
         return;
     const PackTask task = tasks[get_group_id(0)];
     uint loaded[TURNS][COUNT];
     UNROLL for (int turn = 0; turn < TURNS; turn++) {
-        const int line = task.right + columns[task.column + turn * THREADS / 8 + me / 8].offset;
+        const int start = columns[task.column + turn * THREADS / 8 + me / 8].offset;
+        const int line = task.right + (HAS_LOOKUP ? 0 : start);
         UNROLL for (int k = 0; k < COUNT; k++) {
-            const int offset = terms[(task.step * 8 + me % 8) * COUNT + k];
+            int offset = terms[(task.step * 8 + me % 8) * COUNT + k];
+            if (HAS_LOOKUP && offset != NOTHING)
+                offset = lookup[start + offset];
             load_words(&loaded[turn][k], right, line + (uint)offset, 1, offset == NOTHING);
         }
     }

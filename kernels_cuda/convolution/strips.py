@@ -22,6 +22,7 @@ from kernels_cuda.primitives import (
     group,
     inline,
     int32,
+    let_next_start,
     load,
     load_unless,
     pinned,
@@ -31,6 +32,7 @@ from kernels_cuda.primitives import (
     thread,
     thread_memory,
     unrolled,
+    wait_for_previous,
 )
 
 ORIGIN_SIZE = len(Origin._fields)
@@ -39,7 +41,7 @@ ORIGIN_SIZE = len(Origin._fields)
 def strips_kernel(
     dtype: np.dtype, out: np.dtype, activation: str | None, index: np.dtype, config: StripsConfig
 ) -> Kernel:
-    return Kernel(strips, (dtype, activation, index, config))
+    return Kernel(strips, (dtype, activation, index, config), starts_early=True)
 
 
 def column_loader(length: int) -> Callable[..., None]:
@@ -86,6 +88,7 @@ def strips(
         args: StripsArguments,
     ) -> None:
         me = cast(index, group(0) * THREADS + thread())
+        let_next_start()
         if me >= args.threads:
             return
         high = quotient(me, args.inner_origins)
@@ -105,6 +108,7 @@ def strips(
         if has_subtotals:
             save(subtotals, sums)
 
+        wait_for_previous()
         pitch = cast(index, args.row_gap * args.image_row)
         r = cast(index, 0)
         while r < origin.taps_down:

@@ -20,6 +20,7 @@ from kernels_cuda.primitives import (
     Pointer,
     barrier,
     group,
+    let_next_start,
     load,
     quotient,
     record,
@@ -27,13 +28,16 @@ from kernels_cuda.primitives import (
     shared,
     thread,
     unrolled,
+    wait_for_previous,
 )
 
 AXIS_SIZE = len(TotalAxis._fields)
 
 
-def total_kernel(dtype: np.dtype, activation: str | None, run: int, is_compensated: bool) -> Kernel:
-    return Kernel(total, (dtype, activation, run, is_compensated))
+def total_kernel(
+    dtype: np.dtype, part: np.dtype, activation: str | None, run: int, is_compensated: bool
+) -> Kernel:
+    return Kernel(total, (dtype, activation, run, is_compensated), starts_early=True)
 
 
 def total(
@@ -50,7 +54,6 @@ def total(
         axes: Pointer,
         size: int,
         step: int,
-        spacing: int,
         rank: int,
         count: int,
         width: int,
@@ -60,11 +63,22 @@ def total(
         lost = registers(real, run)
         sharer = quotient(thread(), width)
         rest = ((group(0) - sharer) * width + thread()) * run
-        alpha, beta = alpha_and_beta(factors)
+        is_there = rest < size * run
+        let_next_start()
+        for number in range(rank):
+            axis = record(TotalAxis, axes + AXIS_SIZE * number)
+            outer = quotient(rest, axis.length) if number + 1 < rank else 0
+            index = rest - outer * axis.length
+            parts += index * axis.parts
+            out += index * axis.out
+            bias += index * axis.bias
+            rest = outer
         for i in unrolled(run):
             sums[i] = lost[i] = 0
-        if rest < size * run:
-            parts += rest * spacing + sharer * step
+        wait_for_previous()
+        alpha, beta = alpha_and_beta(factors)
+        if is_there:
+            parts += sharer * step
             for turn in range(quotient(count - sharer + sharers - 1, sharers)):
                 load(values, parts + turn * sharers * step, run)
                 for i in unrolled(run):
@@ -75,18 +89,11 @@ def total(
         for i in unrolled(run):
             shares[i * THREADS + thread()] = sums[i]
         barrier()
-        if (sharer > 0) | (rest >= size * run):
+        if sharer > 0 or not is_there:
             return
         for other in range(1, sharers):
             for i in unrolled(run):
                 sums[i] += shares[i * THREADS + thread() + other * width]
-        for number in range(rank):
-            axis = record(TotalAxis, axes + AXIS_SIZE * number)
-            outer = quotient(rest, axis.length) if number + 1 < rank else 0
-            index = rest - outer * axis.length
-            out += index * axis.out
-            bias += index * axis.bias
-            rest = outer
         innermost = record(TotalAxis, axes)
         out_step, bias_step = (innermost.out, innermost.bias) if run > 1 else (0, 0)
         for i in unrolled(run):

@@ -19,7 +19,7 @@ _BUILDERS = {"lines": lines, "teams": teams, "tiles": tiles}
 
 
 def kernel_for(name: str, config: KernelConfig) -> Kernel:
-    return Kernel(_BUILDERS[name], (config,))
+    return Kernel(_BUILDERS[name], (config,), starts_early=name == "lines")
 
 
 STRIDED = Variant("strided", partial(plan_strided, kernel_for=kernel_for))

@@ -19,6 +19,7 @@ from kernels_cuda.primitives import (
     device_function,
     group,
     int32,
+    let_next_start,
     load,
     prefetch_if_cut,
     quotient,
@@ -26,6 +27,7 @@ from kernels_cuda.primitives import (
     store,
     thread,
     unrolled,
+    wait_for_previous,
 )
 
 
@@ -78,6 +80,8 @@ def lines(config: KernelConfig) -> Callable[..., None]:
         sums, a_values = registers(value, count), registers(a_type, count)
         olds, x_values = registers(dst_type, count), registers(x_type, count)
         places, inside = registers(index, depth), registers(index, depth)
+        let_next_start()
+        wait_for_previous()
         for k in unrolled(depth):
             slot = cast(index, (group(0) * depth + k) * threads + thread())
             line = quotient(slot, slots)

@@ -159,11 +159,11 @@ def barrier() -> None:
 
 
 def let_next_start() -> None:
-    """Once all groups have called this, a kernel that `starts_early` may. It needs sm_90."""
+    """Once all groups have called this, a kernel that `starts_early` may, from sm_90 on."""
 
 
 def wait_for_previous() -> None:
-    """Wait until the kernel before this one has ended, and see what it wrote. It needs sm_90."""
+    """Wait until the kernel before this one has ended, and see what it wrote."""
 
 
 def shuffle_xor(value: Any, mask: int) -> Any:

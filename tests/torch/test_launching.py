@@ -2,11 +2,15 @@
 
 import sys
 import weakref
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
 
 import dualk.torch
 from dualk import Op, ops
@@ -14,7 +18,7 @@ from dualk.arrays.layout import view_of_address
 from dualk.dispatch import Operand, Plan, Variant, forget_plans
 from dualk.runtime import discovery
 from dualk.runtime.host import NumpyDevice
-from dualk.torch import launching
+from dualk.torch import eager, launching
 from tests.torch.helpers import assert_stands_in, converted, down_and_up, output_and_gradients
 
 SHAPE = 2, 4, 5, 6
@@ -81,6 +85,7 @@ def stand_in(monkeypatch):
     monkeypatch.setattr(launching, "_captured", set())
     monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: -1, raising=False)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: 7, raising=False)
+    monkeypatch.setattr(torch.cuda, "device", lambda gpu: nullcontext())
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: device.is_captured)
     torch.manual_seed(0)
     yield device
@@ -124,6 +129,79 @@ def test_memory_that_comes_again_gets_a_graph(stand_in, monkeypatch):
     for x in [*images] * 5:
         torch.testing.assert_close(dualk.torch.conv2d(x.normal_(), w).clone(), torch.conv2d(x, w))
     assert stand_in.graphs == 2
+
+
+def warm_layer():
+    """PyTorch's layer, dualk's, and an input on which that one takes its shortcuts."""
+    layer, x = torch.nn.Conv2d(4, 4, 3, padding=1), torch.randn(SHAPE)
+    ours = converted(layer)
+    for _ in range(3):
+        output_and_gradients(ours, x)
+    return layer, ours, x.requires_grad_()
+
+
+def test_a_warm_layer_skips_the_checks(stand_in, monkeypatch):
+    layer, ours, x = warm_layer()
+    monkeypatch.setattr(eager, "are_plain", None)
+    assert_stands_in(layer, x * 2, ours=ours)
+
+
+def _dual(layer, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(layer(forward_ad.make_dual(x, x.cos()))).tangent
+
+
+def _flops(layer, x):
+    y = layer(x)
+    with FlopCounterMode(display=False) as counter:
+        y.sum().backward()
+        layer(x)
+    return counter.get_total_flops()
+
+
+def _autocast(layer, x):
+    for dtype in torch.bfloat16, torch.float16:
+        with torch.autocast("cpu", dtype):
+            y = layer(x.bfloat16())
+    return y
+
+
+def _changed(name, value, layer, x):
+    setattr(layer, name, value)
+    return output_and_gradients(layer, x)
+
+
+def _frozen(layer, x):
+    layer.weight.requires_grad_(False)
+    layer(x).sum().backward()
+    return layer.weight.grad, layer.bias.grad
+
+
+def _penalty(layer, x):
+    (slope,) = torch.autograd.grad(layer(x).sin().sum(), x, create_graph=True)
+    return torch.autograd.grad(slope.square().sum(), layer.weight)
+
+
+UNLIKE_CALLS = {
+    "dual": _dual,
+    "flops": _flops,
+    "autocast": _autocast,
+    "stride": partial(_changed, "stride", (2, 2)),
+    "no bias": partial(_changed, "bias", None),
+    "frozen": _frozen,
+    "penalty": _penalty,
+    "traced": lambda layer, x: make_fx(layer)(x)(x + 1),
+    "vmap": lambda layer, x: torch.vmap(lambda scale: layer(x) * scale)(torch.ones(2)),
+    "negated": lambda layer, x: layer(x._neg_view()),
+    "broadcast gradient": lambda layer, x: torch.autograd.grad(layer(x).sum(), x),
+}
+
+
+@pytest.mark.parametrize("name", UNLIKE_CALLS)
+def test_a_warm_layer_notices_an_unlike_call(stand_in, name):
+    layer, ours, x = warm_layer()
+    close = {"rtol": 1e-2, "atol": 1e-2}
+    torch.testing.assert_close(UNLIKE_CALLS[name](ours, x), UNLIKE_CALLS[name](layer, x), **close)
 
 
 def test_no_tensor_is_kept_though_a_compiler_keeps_its_frames(stand_in, monkeypatch):

@@ -22,4 +22,5 @@ def product_kernel(dtype: np.dtype, activation: str | None, config: TensorConfig
         config.resident,
         shared_bytes=4 * config.shared_words,
         is_specific=config.kernel != "mma",
+        starts_early=True,
     )

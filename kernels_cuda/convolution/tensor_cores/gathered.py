@@ -39,12 +39,14 @@ from kernels_cuda.primitives import (
     dynamic_shared,
     group,
     int32,
+    let_next_start,
     new_signal,
     pinned,
     record,
     registers,
     thread,
     unrolled,
+    wait_for_previous,
 )
 
 
@@ -110,7 +112,6 @@ def gathered(dtype: np.dtype, activation: str | None, config: TensorConfig) -> C
         column, first, steps, guard = task.column, task.step, task.steps, task.guard
         left, right, out = left + task.left, right + task.right, pinned(out + task.out)
         terms += first * entry_words
-        alpha, beta = alpha_and_beta(factors)
         first_row = me // 32 * 8 * rows + me // 4 % 8 * (rows if row_gap == 1 else 1)
         row_table += ROW_SIZE * (task.row + first_row)
         own = record(Row, row_table)
@@ -123,6 +124,8 @@ def gathered(dtype: np.dtype, activation: str | None, config: TensorConfig) -> C
         line = record(Column, column_table + COLUMN_SIZE * (column + me % columns))
         place, bias = line.out, bias + (task.bias + line.bias)
 
+        wait_for_previous()
+        alpha, beta = alpha_and_beta(factors)
         for step in unrolled(stages - 1):
             if step < steps:
                 fill(right, layout, terms, column, first, int32(step), int32(step))
@@ -154,6 +157,7 @@ def gathered(dtype: np.dtype, activation: str | None, config: TensorConfig) -> C
             stage, free = int32(stage + 1 if stage + 1 < stages else 0), stage
             parity = int32(parity ^ (stage == 0))
 
+        let_next_start()
         # The columns' places and shifts must be there.
         if steps == 0:
             barrier()

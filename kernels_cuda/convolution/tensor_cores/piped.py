@@ -50,6 +50,7 @@ from kernels_cuda.primitives import (
     group,
     groups,
     int32,
+    let_next_start,
     load,
     new_signal,
     pinned,
@@ -57,6 +58,7 @@ from kernels_cuda.primitives import (
     registers,
     thread,
     unrolled,
+    wait_for_previous,
     warp_barrier,
     wgmma_of_tiles,
 )
@@ -141,6 +143,7 @@ def producer(config: TensorConfig) -> Callable[..., None]:
         third = load_task(tasks, index + groups(0), task_count)
         load_rows(next_rows, row_table + ROW_SIZE * from_lane(second, LANE_OF.row))
         load_batch(entries, terms + from_lane(second, LANE_OF.step) * entry_words)
+        wait_for_previous()
         while index < task_count:
             task, second, index = second, pinned(third), int32(index + groups(0))
             column, first = from_lane(task, LANE_OF.column), from_lane(task, LANE_OF.step)
@@ -170,6 +173,7 @@ def producer(config: TensorConfig) -> Callable[..., None]:
                 for i in unrolled(batch_fields):
                     entries[i] = pinned(next_entries[i])
                 start = int32(start + BATCH)
+        let_next_start()
 
     return produce
 
@@ -245,10 +249,11 @@ def piped(dtype: np.dtype, activation: str | None, config: TensorConfig) -> Call
         places = dynamic_shared(INDEX, places_at + 2 * own_warp * columns, total)
         shifts = dynamic_shared(REAL, places_at + (2 * own_warp + 1) * columns, total)
         row_table += ROW_SIZE * (own_warp // 4 * bands * 64 + own_warp % 4 * 16 + me // 4 % 8)
-        alpha, beta = alpha_and_beta(factors)
         sums, row_places = registers(REAL, count), registers(INDEX, rows)
         turn, index, column, first_bias = int32(0), group(0), int32(-1), int32(0)
         task = load_task(tasks, index, task_count)
+        wait_for_previous()
+        alpha, beta = alpha_and_beta(factors)
         while index < task_count:
             target, steps = (
                 pinned(out + from_lane(task, LANE_OF.out)),

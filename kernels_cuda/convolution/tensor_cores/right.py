@@ -34,6 +34,7 @@ from kernels_cuda.primitives import (
     device_function,
     group,
     int32,
+    let_next_start,
     load,
     load_words,
     paired,
@@ -45,6 +46,7 @@ from kernels_cuda.primitives import (
     thread,
     to_tf32,
     unrolled,
+    wait_for_previous,
 )
 
 
@@ -114,32 +116,47 @@ def copier(config: TensorConfig) -> tuple[Callable[..., None], int]:
     return device_function(in_bulk if is_bulk else in_chunks), int(is_bulk)
 
 
-def pack_kernel(arithmetic: Arithmetic, columns: int) -> Kernel:
-    return Kernel(pack, (arithmetic, columns))
+def pack_kernel(arithmetic: Arithmetic, columns: int, has_lookup: bool) -> Kernel:
+    return Kernel(pack, (arithmetic, columns, has_lookup), starts_early=True)
 
 
-def pack(arithmetic: Arithmetic, columns: int) -> Callable[..., None]:
-    """The kernel in which a thread group writes one tile as it will lie in shared memory."""
+def pack(arithmetic: Arithmetic, columns: int, has_lookup: bool) -> Callable[..., None]:
+    """The kernel in which a thread group writes one tile as it will lie in shared memory.
+
+    With a lookup, the tables give places in that, where an element's offset or NOTHING is.
+    """
     is_split, is_narrow = arithmetic == "split", arithmetic in ("f16", "bf16")
     count, component = 2 * CHUNK if is_narrow else CHUNK, columns * LINE
     turns = -(-columns * 8 // WARPGROUP)
     total = turns * count
 
     def kernel(
-        right: Pointer, packed: Pointer, tasks: Pointer, lines: Pointer, terms: Pointer
+        right: Pointer,
+        packed: Pointer,
+        tasks: Pointer,
+        lines: Pointer,
+        terms: Pointer,
+        lookup: Pointer,
     ) -> None:
         me = thread() & 1023
+        let_next_start()
         if me // 8 >= columns:
             return
         task = record(PackTask, tasks + group(0) * PACK_TASK_SIZE)
-        offsets, loaded = registers(INDEX, count), registers(WORD, total)
-        load(offsets, terms + (task.step * 8 + me % 8) * count, count)
+        own_terms, offsets = registers(INDEX, count), registers(INDEX, total)
+        starts, loaded = registers(INDEX, turns), registers(WORD, total)
+        load(own_terms, terms + (task.step * 8 + me % 8) * count, count)
         for turn in unrolled(turns):
-            first = task.right
             column = lines + COLUMN_SIZE * (task.column + turn * WARPGROUP // 8 + me // 8)
-            line = right + (first + record(Column, column).offset)
+            start = record(Column, column).offset
+            starts[turn] = task.right if has_lookup else task.right + start
             for k in unrolled(count):
-                load_words(loaded + (turn * count + k), line, offsets[k], 1, offsets[k] == NOTHING)
+                offsets[turn * count + k] = own_terms[k]
+                if has_lookup and own_terms[k] != NOTHING:
+                    offsets[turn * count + k] = lookup[start + own_terms[k]]
+        wait_for_previous()
+        for i in unrolled(total):
+            load_words(loaded + i, right + starts[i // count], offsets[i], 1, offsets[i] == NOTHING)
         packed += group(0) * (2 * component if is_split else component) + chunk_at(me // 8, me % 8)
         words, corrections = registers(WORD, CHUNK), registers(WORD, CHUNK)
         for turn in unrolled(turns):

@@ -86,7 +86,9 @@ _TILED = Case("", (12, 4, 20, 23), (4, 2, 3, 3), padding=1, groups=2, large=True
 _DEEP = Case("deep", (2, 24, 8, 10), (24, 24, 3, 3), padding=1, layout=channels_last)
 """Enough channels for tensor cores to move vectors."""
 _TF32 = {"precision": "tf32"}
+_SWEPT = Case("swept", (1, 8, 3, 5), (8, 1, 3, 2), (2, 1), 1, groups=8, layout=channels_last)
 _CASES = [
+    _SWEPT,
     _PLAIN,
     Case("strided", (1, 2, 6, 5), (2, 2, 3, 2), 2, ((1, 0), (0, 2)), layout=channels_last),
     Case("dilated groups", (1, 4, 5, 5), (4, 2, 3, 2), 1, "same", (1, 3), 2, layout=scattered),

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 from dualk import Op, ops
 from dualk.arrays.dtypes import BFLOAT16
-from dualk.ops.convolution.planning.tensor_cores import architectures, schedule
+from dualk.ops.convolution.planning.tensor_cores import architectures, diagonal, schedule
 from dualk.testing.guards import guarded_pool
 from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
@@ -95,11 +95,27 @@ LAST = Case("", (1, 8, 8, 8), (16, 8, 2, 2), padding="same", layout=channels_las
 WEIGHTS = Case("", (3, 8, 6, 4), (16, 8, 3, 3), padding=1, layout=channels_last)
 TWO_TASKS = Case("", (3, 16, 7, 7), (32, 16, 2, 2), layout=channels_last)
 TWO_PARTS = WEIGHTS._replace(x=(5, 8, 8, 8))
+AS_THEY_LIE = Case("", (1, 32, 7, 6), (32, 32, 1, 1), layout=channels_last)
 STRIDED = Case("", (1, 16, 8, 8), (8, 16, 3, 3), 2, 1, layout=scattered)
 PATHS = [
     Path("wgmma", "split", "y", PADDED, (None, None, None)),
-    Path("piped", "f16", "y", TWO_TASKS, ("terms", None, "columns"), (1, 1, 32)),
+    Path(
+        "piped",
+        "f16",
+        "x",
+        TWO_TASKS._replace(x=(3, 32, 7, 7), w=(16, 32, 2, 2)),
+        ("terms", None, "columns"),
+        (1, 1, 32),
+    ),
     Path("piped", "bf16", "w", TWO_PARTS, ("rows", "columns", None), (2, 1, 32)),
+    Path(
+        "piped",
+        "f16",
+        "x",
+        AS_THEY_LIE._replace(stride=2),
+        ("terms", "columns", "columns"),
+        (1, 1, 32),
+    ),
     Path("wgmma", "tf32", "w", WEIGHTS._replace(layout=channels_first), (None, "terms", None)),
     Path("mma", "split", "y", POINTWISE, ("rows", None, "rows")),
     Path("mma", "tf32", "y", LAST, ("terms", None, "columns")),
@@ -136,6 +152,7 @@ def test_paths_in_the_simulator():
     run_tests(
         f"{__file__}::test_path",
         f"{__file__}::test_special_values_are_kept",
+        f"{__file__}::test_a_block_and_the_groups_that_are_left",
         device="cuda",
         NUMBA_ENABLE_CUDASIM=1,
     )
@@ -186,6 +203,33 @@ def test_layer(accelerator, layer, mode, layout):
     for direction in "yxw":
         path = Path(variant, mode, direction, LAYERS[layer]._replace(layout=layout))
         run(*path.call(), accelerator, variant)
+
+
+SMALL_GROUPS = {
+    "fours": Case("", (8, 128, 15, 14), (128, 4, 3, 3), 1, 1, 1, 32, "relu"),
+    "strided": Case("", (8, 256, 15, 14), (512, 8, 3, 3), 2, 1, 1, 32),
+    "some left": Case("", (6, 104, 14, 14), (104, 8, 3, 3), 1, 1, 1, 13),
+    "odd": Case("", (8, 30, 20, 20), (18, 5, 2, 3), 1, 2, (2, 1), 6),
+}
+
+
+@pytest.mark.parametrize("layer", SMALL_GROUPS)
+def test_small_groups_on_the_diagonal(accelerator, layer):
+    variants_of(accelerator)
+    for direction in "yxw":
+        case = SMALL_GROUPS[layer]._replace(layout=channels_last)
+        run(*Path("", "f16", direction, case).call(), accelerator, "diagonal")
+
+
+@pytest.mark.parametrize("direction", "yxw")
+def test_a_block_and_the_groups_that_are_left(accelerator, direction, monkeypatch):
+    variants_of(accelerator, monkeypatch)
+    monkeypatch.setattr(diagonal, "_WIDTH", 16)
+    monkeypatch.setattr(schedule, "_FEWEST_OUTPUTS", 1)
+    case = Case("", (4, 24, 9, 9), (24, 8, 1, 2), groups=3, layout=channels_last)
+    path = Path("mma", "bf16", direction, case, tile=(2, 2, 16))
+    with only_tile(path.kernel, path.tile):
+        run(*path.call(), accelerator, "diagonal")
 
 
 @pytest.mark.parametrize("mean", [0, 1])

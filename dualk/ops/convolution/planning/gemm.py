@@ -213,7 +213,7 @@ def matmul_launch_cost(device: Device) -> int:
 def add_uncut(make_kernel: MakeKernel, plan: Plan, job: Correlation, longest_chain: int) -> None:
     """Add a correlation whose sums are known to be short, with the best tile and no parts."""
     best = _schedules(job, plan.device, may_cut=False)[0]
-    _add_products(make_kernel, best, plan, parts.Parts(job, 1, 0, 1), longest_chain)
+    _add_products(make_kernel, best, plan, parts.Parts(job), longest_chain)
 
 
 @lru_cache(maxsize=64)
@@ -257,7 +257,7 @@ def _add(
 ) -> None:
     schedule = _schedule(tile, job, plan.device, parts.most_parts(job))
     if schedule.parts * schedule.rounds == 1:
-        _add_products(make_kernel, schedule, plan, parts.Parts(job, 1, 0, 1))
+        _add_products(make_kernel, schedule, plan, parts.Parts(job))
         return
     partials = parts.reserve(plan, job, schedule.parts)
     _add_products(make_kernel, schedule, plan, partials)

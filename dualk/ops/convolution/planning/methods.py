@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,13 +82,12 @@ def backward_variants(methods: Sequence[Method], slope_kernel: MakeKernel) -> li
         plan = Plan(device)
         is_sloped = problem.activation is not None and problem.grad_y.size
         sloped = _add_slope(plan, problem, slope_kernel) if is_sloped else None
-        # The gradients run one after another, so they share what follows the slopes.
-        taken = most = plan.scratch_bytes
-        for correlation in _wanted(problem, device, sloped):
-            plan.scratch_bytes = taken
-            choice(correlation, device, named.get(correlation.direction)).add(plan, correlation)
-            most = max(most, plan.scratch_bytes)
-        plan.scratch_bytes = most
+        taken, strands = plan.scratch_bytes, []
+        for job in _wanted(problem, device, sloped):
+            plan.scratch_bytes, first = taken, len(plan.launches)
+            choice(job, device, named.get(job.direction)).add(plan, job)
+            strands.append(_Strand(job, range(first, len(plan.launches)), plan.scratch_bytes))
+        _share_out_scratch(plan, strands, taken)
         return plan
 
     def defaults(problem: conv2d_backward.Problem, device: Device) -> set[str]:
@@ -116,6 +116,37 @@ def backward_variants(methods: Sequence[Method], slope_kernel: MakeKernel) -> li
 
     mixed = [Variant("mixed", plan_with, is_mixed, settings=settings)] if len(methods) > 1 else []
     return [*mixed, *map(variant_of, methods)]
+
+
+class _Strand(NamedTuple):
+    """The launches of one gradient, and where their scratch space ends."""
+
+    job: Correlation
+    launches: range
+    scratch_end: int
+
+
+def _share_out_scratch(plan: Plan, strands: Sequence[_Strand], taken: int) -> None:
+    """Give each gradient scratch space of its own, so that they can run at once.
+
+    They all start after the bytes that are `taken`. Without room, they stay so and take turns.
+    """
+    sizes = [each.scratch_end - taken for each in strands]
+    *shifts, total = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
+    if total > max(each.job.scratch_allowance for each in strands):
+        plan.scratch_bytes = taken + max(sizes)
+        return
+    plan.scratch_bytes = taken + shifts[-1] + sizes[-1]
+    for (job, launches, _), shift in zip(strands, shifts, strict=True):
+        for number in launches:
+            arguments = tuple(
+                each._replace(offset=each.offset + shift)
+                if isinstance(each, Scratch) and each.offset >= taken
+                else each
+                for each in plan.launches[number].arguments
+            )
+            moved = plan.launches[number]._replace(arguments=arguments, strand=job.direction)
+            plan.launches[number] = moved
 
 
 def _wanted(

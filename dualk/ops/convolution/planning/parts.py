@@ -34,17 +34,16 @@ class Parts(NamedTuple):
 
     job: Correlation
     """The correlation with that space for its output, and with no epilogue."""
-    number: int
-    step: int
+    number: int = 1
+    step: int = 0
     """The elements from one part of a sum to the next."""
-    spacing: int
-    """The elements from one sum to the next."""
 
 
 class TotalAxis(NamedTuple):
-    """An axis of the sums, with the strides of the output and of the bias."""
+    """An axis of the sums, with the strides of their parts, of the output and of the bias."""
 
     length: Field
+    parts: Field
     out: Field
     bias: Field
 
@@ -69,19 +68,23 @@ def reserve(plan: Plan, job: Correlation, count: int, *, interleaved: bool = Fal
     dense = dense_strides(job.out_shape, axis_order(job.out.strides))
     strides = tuple(spacing * stride for stride in dense)
     out = job.in_scratch(plan.scratch(count * size, accumulator(job.dtype)), strides)
-    return Parts(job._replace(out=out, epilogue=Epilogue()), count, step, spacing)
+    return Parts(job._replace(out=out, epilogue=Epilogue()), count, step)
 
 
 def add_total(make_kernel: MakeKernel, plan: Plan, job: Correlation, parts: Parts) -> None:
-    """Add the launch that sums the parts and applies the correlation's epilogue."""
-    size = math.prod(job.out_shape)
+    """Add the launch that sums the parts, in any layout, and applies the correlation's epilogue."""
+    size, source = math.prod(job.out_shape), parts.job.out
     axes = simplify(
         (*job.group_shape, *job.out_shape[1:]),
-        (parts.job.out.all_strides, job.out.all_strides, job.bias_strides),
+        (source.all_strides, job.out.all_strides, job.bias_strides),
     )
+    source, out = source.moved(axes.offsets[0]), job.out.moved(axes.offsets[1])
+    assert not axes.offsets[2], "parts that run backward have no bias"
     threads = min(THREADS, plan.device.max_threads)
     # Where there are many sums, a thread takes a vector of them.
-    is_many = size >= _MANY_SUMS and parts.spacing == 1 and axes.shape[-1] % _RUN == 0
+    *outer, inner = axes.strides[0]
+    edges = math.gcd(axes.shape[-1], source.misalignment, parts.step, *outer)
+    is_many = size >= _MANY_SUMS and inner == 1 and edges % _RUN == 0
     run = _RUN if is_many and can_add_parts(job, plan.device, _RUN) else 1
     size //= run
     # Threads share a sum until the device is full; interleaved parts are read by neighbours.
@@ -92,13 +95,13 @@ def add_total(make_kernel: MakeKernel, plan: Plan, job: Correlation, parts: Part
     width = threads // sharers
     is_compensated = parts.number > sharers * _MOST_PLAIN_TURNS
     plan.launch(
-        make_kernel(job.dtype, job.epilogue.activation, run, is_compensated),
+        make_kernel(job.dtype, source.pointer.dtype, job.epilogue.activation, run, is_compensated),
         -(-size // width),
         threads,
-        parts.job.out.argument(plan),
-        job.out.argument(plan),
+        source.argument(plan),
+        out.argument(plan),
         *job.epilogue.arguments(plan, job.dtype),
-        plan.records(mapped(np.flip, TotalAxis(axes.shape, *axes.strides[1:])), np.int64),
-        *map(np.int64, (size, parts.step, parts.spacing)),
+        plan.records(mapped(np.flip, TotalAxis(axes.shape, *axes.strides)), np.int64),
+        *map(np.int64, (size, parts.step)),
         *map(np.int32, (len(axes.shape), parts.number, width, sharers)),
     )

@@ -73,7 +73,7 @@ def _add(plan: Plan, job: Correlation) -> None:
         return argument.dtype.type(0) if is_gamma else argument
 
     plan.table_bytes, plan.scratch_bytes = theirs.table_bytes, theirs.scratch_bytes
-    for kernel, grid, threads, arguments in theirs.launches:
+    for kernel, grid, threads, arguments, _ in theirs.launches:
         plan.launch(kernel, grid, threads, *map(translated, arguments))
 
 

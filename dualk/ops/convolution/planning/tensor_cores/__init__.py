@@ -14,14 +14,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualk.dispatch.plans import Argument, Plan
+from dualk.dispatch.plans import Argument, Null, Plan
 from dualk.ops.convolution.planning import fourier, gemm, parts, strips
 from dualk.ops.convolution.planning.correlation import Correlation
 from dualk.ops.convolution.planning.methods import MakeKernel, Method
 from dualk.ops.convolution.planning.tensor_cores import schedule, vectors
 from dualk.ops.convolution.planning.tensor_cores.config import WARPGROUP
-from dualk.ops.convolution.planning.tensor_cores.tables import tabulate
+from dualk.ops.convolution.planning.tensor_cores.tables import balanced, tabulate
 from dualk.runtime.device import Device
+
+_FEW_TURNS = 8
+"""With more tasks for each group, long and short ones even out by themselves."""
 
 
 class Kernels(NamedTuple):
@@ -67,32 +70,49 @@ def _cost(name: str, job: Correlation, device: Device) -> float:
 
 def _add(name: str, kernels: Kernels, plan: Plan, job: Correlation) -> None:
     chosen, job = schedule.best(job, plan.device)[name], schedule.oriented(job)
-    is_whole = chosen.parts == 1
-    partials = parts.Parts(job, 1, 0, 1) if is_whole else parts.reserve(plan, job, chosen.parts)
-    products = schedule.products_of(partials.job)
-    can_write = partial(vectors.writes, partials.job, products)
-    config = vectors.with_writes(chosen.config, partials.job, can_write)
+    if chosen.parts == 1:
+        add_product(kernels, plan, chosen, parts.Parts(job))
+    else:
+        partials = parts.reserve(plan, job, chosen.parts)
+        add_product(kernels, plan, chosen, partials)
+        parts.add_total(kernels.total, plan, job, partials)
+
+
+def add_product(
+    kernels: Kernels,
+    plan: Plan,
+    chosen: schedule.Schedule,
+    partials: parts.Parts,
+    lookup: np.ndarray | None = None,
+) -> None:
+    """Add the launches that give `partials`. The weights' offsets may be places in a `lookup`."""
+    job = partials.job
+    products = schedule.products_of(job)
+    config = vectors.with_writes(chosen.config, job, partial(vectors.writes, job, products))
     made = tabulate(config, partials, products)
     columns = plan.records(made.columns, np.int32)
-    left, right, *epilogue = partials.job.arguments(plan)
+    left, right, *epilogue = job.arguments(plan)
     if config.copies is None:
         tiles = len(made.pack_tasks.step)
         packed = plan.scratch(tiles * config.tile_words, np.uint32)
         pack_tables = plan.records(made.pack_tasks, np.int32), columns, plan.table(made.pack_terms)
-        pack = kernels.pack(config.arithmetic, config.tile.columns)
-        plan.launch(pack, tiles, WARPGROUP, right, packed, *pack_tables)
+        pack = kernels.pack(config.arithmetic, config.tile.columns, lookup is not None)
+        places = Null(np.dtype(np.int32)) if lookup is None else plan.table(lookup)
+        plan.launch(pack, tiles, WARPGROUP, right, packed, *pack_tables, places)
         right = packed
 
-    groups = len(made.tasks.out)
-    arguments: list[Argument] = [left, right, *epilogue, plan.records(made.tasks, np.int32)]
-    arguments += plan.records(made.rows, np.int32), columns, plan.records(made.entries, np.int32)
+    tasks, groups, counts = made.tasks, len(made.tasks.out), []
     if config.kernel == "piped":
-        arguments.append(np.int32(groups))
-        groups = _lasting_groups(groups, plan.device.compute_units * config.resident, len(products))
-    kernel = kernels.product(job.dtype, partials.job.epilogue.activation, config)
+        counts, room = [np.int32(groups)], plan.device.compute_units * config.resident
+        if len(products) > 1 and groups <= _FEW_TURNS * room and abs(job.out.strides[2]) == 1:
+            tasks, groups = balanced(tasks, room), min(groups, room)
+        else:
+            groups = _lasting_groups(groups, room, len(products))
+    arguments: list[Argument] = [left, right, *epilogue, plan.records(tasks, np.int32)]
+    arguments += plan.records(made.rows, np.int32), columns, plan.records(made.entries, np.int32)
+    arguments += counts
+    kernel = kernels.product(job.dtype, job.epilogue.activation, config)
     plan.launch(kernel, groups, config.threads, *arguments, *map(np.int32, chosen.right_layout))
-    if not is_whole:
-        parts.add_total(kernels.total, plan, job, partials)
 
 
 def _lasting_groups(tasks: int, room: int, products: int) -> int:

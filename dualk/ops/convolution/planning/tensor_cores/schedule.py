@@ -39,11 +39,13 @@ _PIPED_READS = {"split": [], "tf32": ["terms"], "f16": ["terms", "rows"], "bf16"
 """Operands in shared memory cannot be split, and only those of 16 bits can be transposed."""
 LONGEST_PART = 32768
 """The terms of one part, where operands of 11 bits or fewer hide the rounding of their sum."""
-_FEWEST_OUTPUTS, _FEWEST_TERMS, _FEWEST_FILTERS = 1000, 32, 3
+_FEWEST_TERMS, _FEWEST_FILTERS = 8, 3
+_FEWEST_OUTPUTS, _FEWEST_SPLIT_TERMS = 1000, 32
 """A split product is good to 1e-5 at worst. Only many of them keep the accuracy rule."""
 _REGISTERS, _MOST_REGISTERS = 65536, 255
 _MOST_STAGES = 6
 _HOPPERS_SHARED_WORDS = 226 << 8
+_PACKED: tuple[Axis | None, RightLayout] = None, RightLayout()
 
 
 class Schedule(NamedTuple):
@@ -53,6 +55,7 @@ class Schedule(NamedTuple):
     config: TensorConfig
     parts: int
     right_layout: RightLayout
+    packed_bytes: int
 
 
 def oriented(job: Correlation) -> Correlation:
@@ -85,33 +88,42 @@ def products_of(job: Correlation) -> list[Product]:
 
 
 @lru_cache(maxsize=64)
-def best(job: Correlation, device: Device) -> dict[str, Schedule]:
+def best(job: Correlation, device: Device, must_pack: bool = False) -> dict[str, Schedule]:
     """The fastest schedule of each instruction that supports the job."""
-    if not architectures.of(device) or not _is_supported(job := oriented(job)):
-        return {}
-    products = products_of(job)
-    sizes = [each.extent for each in products]
-    cache_lines = timing.cache_lines(job, max(products, key=lambda each: each.extent.terms))
     found: dict[str, Schedule] = {}
-    for copies, right_layout in _right_layouts(job, products[0]):
-        for config in _configs(job, device, products, copies):
-            name = "mma" if config.kernel == "mma" else "wgmma"
-            for cost, count in _choices(config, job, device, sizes, cache_lines):
-                if name not in found or cost < found[name].cost:
-                    found[name] = Schedule(cost, config, count, right_layout)
+    for each in schedules(job, device, must_pack):
+        name = "mma" if each.config.kernel == "mma" else "wgmma"
+        if name not in found or each.cost < found[name].cost:
+            found[name] = each
     return found
 
 
-def _right_layouts(job: Correlation, first: Product) -> list[tuple[Axis | None, RightLayout]]:
+def schedules(job: Correlation, device: Device, must_pack: bool) -> Iterator[Schedule]:
+    """That of each config that supports the job, with its best number of parts."""
+    if not architectures.of(device) or not _is_supported(job := oriented(job)):
+        return
+    products = products_of(job)
+    sizes = [each.extent for each in products]
+    cache_lines = timing.cache_lines(job, max(products, key=lambda each: each.extent.terms))
+    for copies, right_layout in [_PACKED] if must_pack else _right_layouts(job, products):
+        for config in _configs(job, device, products, copies):
+            for cost, count, packed in _choices(config, job, device, sizes, cache_lines):
+                yield Schedule(cost, config, count, right_layout, packed)
+
+
+def _right_layouts(
+    job: Correlation, products: Sequence[Product]
+) -> list[tuple[Axis | None, RightLayout]]:
     """The ways to bring the right operand that are worth pricing: packed, or copied as it lies.
 
-    Weights are small, and better packed. The upstream gradient may be large. A matmul has either.
+    The upstream gradient may be large, and is never packed if it need not be.
     """
-    packed = None, RightLayout()
-    if job.direction not in ("w", "matmul") or _arithmetic(job) == "split":
-        return [packed]
-    in_place = vectors.copies(job, first)
-    return [in_place, packed] if job.direction == "matmul" and in_place != packed else [in_place]
+    is_weights = job.direction in ("y", "x")
+    has_one_layout = not any(each.extent.terms for each in products[1:])
+    if _arithmetic(job) == "split" or not has_one_layout or (is_weights and job.dtype.itemsize > 2):
+        return [_PACKED]
+    in_place = vectors.copies(job, products[0])
+    return [in_place] if job.direction == "w" or in_place == _PACKED else [in_place, _PACKED]
 
 
 def _is_supported(job: Correlation) -> bool:
@@ -123,7 +135,7 @@ def _is_supported(job: Correlation) -> bool:
     terms = max(extent(phases, transposed=False).terms for phases in phases_of(job))
     return (
         math.prod(job.out_shape) >= _FEWEST_OUTPUTS
-        and terms >= _FEWEST_TERMS
+        and terms >= (_FEWEST_SPLIT_TERMS if _arithmetic(job) == "split" else _FEWEST_TERMS)
         and job.filters >= _FEWEST_FILTERS
         and job.index_type == np.int32
         and gemm.can_tabulate(job)
@@ -144,6 +156,9 @@ def _configs(
     can_write = cache(partial(vectors.writes, job, products))
     is_matmul = job.direction == "matmul"
     for kernel, data in architectures.of(device).items():
+        # Elsewhere, only packing lets a thread store runs of columns.
+        if copies and job.direction in ("y", "x") and kernel != "piped":
+            continue
         for tile in map(Tile._make, [*data.tiles, *(data.matmul_tiles if is_matmul else ())]):
             config = TensorConfig(kernel, _arithmetic(job), tile, None, copies)
             chunk = CHUNK * config.per_word
@@ -191,8 +206,8 @@ def _choices(
     device: Device,
     sizes: Sequence[Extent],
     cache_lines: float,
-) -> Iterator[tuple[float, int]]:
-    """A config's least cost and its number of parts, or nothing if the scratch space is short."""
+) -> Iterator[tuple[float, int, int]]:
+    """A config's least cost, its parts and its packed bytes; nothing if scratch space is short."""
     all_counts = [counts(config, size) for size in sizes]
     tiles = job.groups * sum(down * across for down, across, _ in all_counts)
     steps = job.groups * sum(map(math.prod, all_counts)) / tiles
@@ -210,4 +225,4 @@ def _choices(
         work = timing.Work(tiles, steps, packed, cache_lines, len(sizes))
         model = matmul_timing if job.direction == "matmul" else timing
         costs = model.costs(config, job, device, work, choices)
-        yield costs.min(), int(choices[costs.argmin()])
+        yield costs.min(), int(choices[costs.argmin()]), packed

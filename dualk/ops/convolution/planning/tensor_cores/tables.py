@@ -120,6 +120,15 @@ def tabulate(config: TensorConfig, partials: Parts, products: Sequence[Product])
     )
 
 
+def balanced(tasks: Task, groups: int) -> Task:
+    """The tasks for groups that take turns: the longest first, and every other round backward."""
+    order = np.argsort(-tasks.steps, kind="stable")
+    # The last round may be short, and goes to the groups that have had the least so far.
+    for start in range(0, len(order), groups)[-2::-2]:
+        order[start : start + groups] = order[start : start + groups][::-1]
+    return mapped(lambda field: field[order], tasks)
+
+
 def _filled(lines: Lines, size: int) -> Lines:
     """Rows or columns for whole tiles. The extra ones read as the first do, and write nothing."""
     count = len(lines.out)

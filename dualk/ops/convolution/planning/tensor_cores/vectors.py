@@ -71,7 +71,8 @@ def copies(job: Correlation, product: Product) -> tuple[Axis | None, RightLayout
     run = int(np.argmax(terms != k * step)) or len(terms)
     gap = terms[run] - run * step if run < len(terms) else 0
     right_layout = RightLayout(len(columns), len(terms), columns[1], step, run, gap)
-    if np.array_equal(terms, k * step + k // run * gap):
+    is_even = np.array_equal(columns, np.arange(len(columns)) * columns[1])
+    if is_even and np.array_equal(terms, k * step + k // run * gap):
         if _are_vectors(terms, columns, width):
             return "terms", right_layout
         # Tensor cores transpose only 16-bit elements.

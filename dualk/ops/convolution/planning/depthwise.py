@@ -1,0 +1,313 @@
+"""The method for depthwise layers whose channels are neighbours in memory.
+
+A thread has a few channels, its *lanes*, of a few columns, and sweeps down a *stretch* of rows.
+It keeps a filter for each lane in registers, or the sums of that filter's gradient. In each *step*
+it takes some rows of pixels, and those of the next step are on their way. The rows of outputs that
+these pixels meet are its *slots*, of which the oldest are finished after the step.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dualk.arrays.dtypes import accumulator
+from dualk.dispatch.plans import Plan
+from dualk.ops.convolution.planning import parts
+from dualk.ops.convolution.planning.correlation import Correlation, Epilogue, Tensor, Window
+from dualk.ops.convolution.planning.methods import THREADS, MakeKernel, Method
+from dualk.ops.sizes import REGISTER_FILE
+from dualk.runtime.device import Device
+
+_MOST_TAPS, _MOST_STRIDE = 7, 2
+_FEWEST_CHANNELS = 8
+_MOST_SCATTERED_TAPS = 9
+_SPARE_REGISTERS, _MOST_REGISTERS = 20, 255
+_SECTOR, _WIDEST_SLAB = 32, 32
+
+
+class Slide(NamedTuple):
+    """One axis of a thread's step. Pixel i meets output o by tap t if their positions are equal:
+
+    `i * spread == phase + o * stride + t`
+    """
+
+    taps: int
+    stride: int
+    spread: int
+    outputs: int
+    phase: int = 0
+
+    @property
+    def pixels(self) -> int:
+        """Those that its outputs need."""
+        return (self.phase + (self.outputs - 1) * self.stride + self.taps - 1) // self.spread + 1
+
+    @property
+    def advance(self) -> int:
+        """The pixels from one step to the next."""
+        return self.outputs * self.stride // self.spread
+
+    @property
+    def lag(self) -> int:
+        """The earlier outputs that a step's first pixel still meets."""
+        return (self.taps - 1) // self.stride
+
+    @property
+    def slots(self) -> int:
+        return max(self.lag + (self.advance - 1) * self.spread // self.stride + 1, self.outputs)
+
+
+class DepthwiseConfig(NamedTuple):
+    """The constants that the kernels are compiled for."""
+
+    is_gradient: bool
+    """Whether it gives the gradient of the filters."""
+    lanes: int
+    down: Slide
+    across: Slide
+    is_ragged: bool
+    """Whether a gradient's thread may lack some columns."""
+    words: int
+    """The 32-bit words that hold a pixel's lanes."""
+
+    @property
+    def has_turned_filters(self) -> bool:
+        """Whether they are first copied so that their channels are neighbours too."""
+        return self.down.taps * self.across.taps > _MOST_SCATTERED_TAPS
+
+    @property
+    def resident(self) -> int:
+        """The groups that should fit on a compute unit, by an estimate of their registers."""
+        down, across = self.down, self.across
+        values = down.taps * across.taps + down.slots * across.outputs
+        loaded = down.advance * across.pixels * (self.lanes + self.words)
+        loaded += self.is_gradient * down.outputs * across.outputs * self.words
+        registers = min(max(values * self.lanes + loaded + _SPARE_REGISTERS, 64), _MOST_REGISTERS)
+        return REGISTER_FILE // (THREADS * registers)
+
+
+class DepthwiseArguments(NamedTuple):
+    """The kernels' scalar arguments. The last ten are strides.
+
+    The *grid* is the array of the layer's outputs, or that of their gradient. A *place* is some
+    columns of a stretch of one image. Each place has `vectors` threads, which take its channels.
+    """
+
+    vectors: int
+    slab: int
+    """In a gradient, the vectors that one group takes, for as many places as it has room for."""
+    places: int
+    places_across: int
+    stretches: int
+    stretch: int
+    height: int
+    width: int
+    rows: int
+    columns: int
+    top: int
+    left: int
+    """The position of the first tap for the first output."""
+    image_n: int
+    image_row: int
+    image_column: int
+    grid_n: int
+    grid_row: int
+    grid_column: int
+    filter_channel: int
+    filter_r: int
+    filter_s: int
+    bias_channel: int
+
+
+class _Layer(NamedTuple):
+    """A correlation in the layer's own terms, with taps that run forward."""
+
+    images: int
+    down: Window
+    across: Window
+    image: Tensor
+    grid: Tensor
+    filters: Tensor
+
+
+class Sweep(NamedTuple):
+    """A way to run a correlation."""
+
+    config: DepthwiseConfig
+    stretch: int
+    slab: int
+
+
+def method(make_kernel: MakeKernel, total_kernel: MakeKernel) -> Method:
+    """The method "depthwise"."""
+    return Method("depthwise", partial(_add, make_kernel, total_kernel), _supports)
+
+
+def _supports(job: Correlation, device: Device) -> bool:
+    is_gradient = job.direction == "w"
+    if job.direction not in ("y", "x", "w") or job.is_empty or job.dtype == np.float64:
+        return False
+    if (
+        job.groups < _FEWEST_CHANNELS
+        or job.filters * (job.batch if is_gradient else job.channels) > 1
+    ):
+        return False
+    layer = _layer(job)
+    fits = layer.image.strides[0] == layer.grid.strides[0] == 1 and job.index_type == np.int32
+    if not (fits and device.max_threads >= THREADS and all(map(_is_plain, layer[1:3]))):
+        return False
+    if not is_gradient:
+        return 4 * math.prod(job.weights_shape) <= job.scratch_allowance
+    sweep = best(job, device)
+    exchanged = 4 * THREADS * sweep.config.lanes * layer.across.taps
+    return _parts(layer, sweep) < parts.most_parts(job) and exchanged <= device.local_memory
+
+
+def _is_plain(window: Window) -> bool:
+    is_dense = window.dilation == 1 and window.taps <= _MOST_TAPS
+    return is_dense and max(window.stride, window.spread) <= _MOST_STRIDE
+
+
+def _layer(job: Correlation) -> _Layer:
+    if job.direction == "w":
+        down, across = job.down.exchanged(), job.across.exchanged()
+        return _Layer(
+            job.channels, down, across, job.image.exchanged(), job.weights.exchanged(), job.out
+        )
+    down, across, filters = job.down, job.across, job.weights
+    if job.direction == "x":
+        *outer, r, s = filters.strides
+        last = filters.moved((down.taps - 1) * r + (across.taps - 1) * s)
+        filters = last._replace(strides=(*outer, -r, -s))
+        down, across = (
+            each._replace(dilation=-each.dilation, start=each.position(0, each.taps - 1))
+            for each in (down, across)
+        )
+    return _Layer(job.batch, down, across, job.image, job.out, filters)
+
+
+def config_of(job: Correlation, lanes: int, rows: int, columns: int) -> DepthwiseConfig:
+    """The config for so many outputs in a step, with fewer lanes if the operands need that."""
+    layer, is_gradient = _layer(job), job.direction == "w"
+    down, across = layer.down, layer.across
+    edges = (
+        each
+        for t in (layer.image, layer.grid)
+        for each in (t.misalignment, *t.strides[1::2], t.strides[4])
+    )
+    lanes = math.gcd(lanes, job.groups, *edges)
+    rows, columns = rows + -rows % down.spread, columns + -columns % across.spread
+    return DepthwiseConfig(
+        is_gradient,
+        lanes,
+        Slide(down.taps, down.stride, down.spread, rows),
+        Slide(across.taps, across.stride, across.spread, columns, across.start % across.spread),
+        is_gradient and across.outputs % columns > 0,
+        max(lanes * job.dtype.itemsize // 4, 1),
+    )
+
+
+@lru_cache(maxsize=16)
+def best(job: Correlation, device: Device) -> Sweep:
+    layer = _layer(job)
+    config = config_of(job, 2, 1, 4)
+    return sweep_of(
+        job,
+        config,
+        -(
+            -device.compute_units
+            * 384
+            * config.lanes
+            * config.across.outputs
+            // (job.groups * layer.images * layer.across.outputs)
+        ),
+    )
+
+
+def sweep_of(job: Correlation, config: DepthwiseConfig, stretches: int) -> Sweep:
+    """The sweep in about so many stretches, or in more if a gradient's sums would be too long."""
+    stretch = -(-_rows(_layer(job).down) // stretches)
+    if config.is_gradient:
+        longest = parts.LONGEST_CHAIN if job.needs_short_chains else parts.LONGEST_PART
+        stretch = min(stretch, longest // config.across.outputs)
+    stretch += -stretch % config.down.spread
+    return Sweep(
+        config, stretch, _slab(job.groups // config.lanes, config.lanes * job.dtype.itemsize)
+    )
+
+
+def _slab(vectors: int, vector_bytes: int) -> int:
+    """The one that leaves the fewest threads idle, and the least of each sector unread."""
+
+    def use(slab: int) -> float:
+        busy = THREADS // slab * slab / THREADS * vectors / (vectors + -vectors % slab)
+        nbytes = slab * vector_bytes
+        is_whole = nbytes % _SECTOR == 0 or slab == vectors
+        return busy * nbytes / (nbytes + (_SECTOR // 8 if is_whole else _SECTOR))
+
+    return max(range(1, min(vectors, _WIDEST_SLAB) + 1), key=use)
+
+
+def _rows(down: Window) -> int:
+    """Those that the stretches cover. They start at an output whose first tap meets a pixel."""
+    return down.outputs + down.start % down.spread
+
+
+def _places(layer: _Layer, sweep: Sweep) -> tuple[int, int, int]:
+    """Their number in all, across an image, and down it."""
+    across = -(-layer.across.outputs // sweep.config.across.outputs)
+    down = -(-_rows(layer.down) // sweep.stretch)
+    return layer.images * across * down, across, down
+
+
+def _parts(layer: _Layer, sweep: Sweep) -> int:
+    """The groups that share each sum of a gradient."""
+    return -(-_places(layer, sweep)[0] // (THREADS // sweep.slab))
+
+
+def _add(make_kernel: MakeKernel, total_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
+    layer, sweep = _layer(job), best(job, plan.device)
+    down, across, config = layer.down, layer.across, sweep.config
+    vectors, places, taps = (
+        job.groups // config.lanes,
+        _places(layer, sweep),
+        down.taps * across.taps,
+    )
+    turned = 1, 0, 0, across.taps * job.groups, job.groups
+    if config.is_gradient:
+        count, size = _parts(layer, sweep), taps * job.groups
+        filters = Tensor(plan.scratch(count * size, accumulator(job.dtype)), turned)
+        target, groups = (
+            job._replace(out=filters, epilogue=Epilogue()),
+            count * -(-vectors // sweep.slab),
+        )
+    else:
+        filters, groups = layer.filters, -(-vectors * places[0] // THREADS)
+        if config.has_turned_filters:
+            filters = Tensor(plan.scratch(taps * job.groups, job.dtype), turned)
+            copy = job._replace(
+                batch=1, down=down.exchanged(), across=across.exchanged(), epilogue=Epilogue()
+            )
+            source = parts.Parts(copy._replace(out=layer.filters))
+            parts.add_total(total_kernel, plan, copy._replace(out=filters), source)
+        target = job._replace(weights=filters)
+    arguments = DepthwiseArguments(
+        vectors,
+        sweep.slab,
+        *places,
+        sweep.stretch,
+        *(getattr(each, name) for name in ("size", "outputs", "start") for each in (down, across)),
+        *(each.strides[axis] for each in (layer.image, layer.grid) for axis in (1, 3, 4)),
+        *(filters.strides[axis] for axis in (0, 3, 4)),
+        job.epilogue.bias_stride,
+    )
+    kernel = make_kernel(
+        job.dtype, job.epilogue.activation, config, plan.device.capability >= (8, 0)
+    )
+    plan.launch(kernel, groups, THREADS, *target.arguments(plan), *map(np.int32, arguments))
+    if config.is_gradient:
+        parts.add_total(total_kernel, plan, job, parts.Parts(target, count, size))
