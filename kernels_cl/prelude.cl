@@ -38,8 +38,14 @@
 
 #define LOAD_1(p, i) vload_half(0, (p) + (i))
 #define STORE_1(p, i, value) vstore_half(value, 0, (p) + (i))
-#define LOAD_VECTOR_1(T, n, p) JOIN(vloada_half, n)(0, p)
-#define STORE_VECTOR_1(T, n, p, value) JOIN(vstorea_half, n)(value, 0, p)
+// As integers, a vector's halves are sure to move in one piece.
+#define LOAD_VECTOR_1(T, n, p) WIDENED_1(n, LOAD_VECTOR_0(ushort, n, p))
+#define STORE_VECTOR_1(T, n, p, value)                             \
+    do {                                                           \
+        JOIN(ushort, n) narrow;                                    \
+        JOIN(vstore_half, n)(value, 0, (__private half *)&narrow); \
+        STORE_VECTOR_0(ushort, n, p, narrow);                      \
+    } while (0)
 #define LOAD_UNALIGNED_1(n, p) JOIN(vload_half, n)(0, p)
 #define STORE_UNALIGNED_1(n, p, value) JOIN(vstore_half, n)(value, 0, p)
 
@@ -50,6 +56,14 @@ typedef ushort bfloat;
 #define STORE_VECTOR_2(T, n, p, value) STORE_VECTOR_0(ushort, n, p, TO_BFLOAT(n, value))
 #define LOAD_UNALIGNED_2(n, p) FROM_BFLOAT(n, LOAD_UNALIGNED_0(n, p))
 #define STORE_UNALIGNED_2(n, p, value) STORE_UNALIGNED_0(n, p, TO_BFLOAT(n, value))
+
+// The floats of the bits of n halves or bfloats.
+#define WIDENED(T, n, bits) JOIN(WIDENED_, FORMAT(T))(n, bits)
+#define WIDENED_1(n, bits) JOIN(widened_halves, n)(bits)
+#define WIDENED_2(n, bits) FROM_BFLOAT(n, bits)
+#define WIDENING(n) \
+    INLINE float##n widened_halves##n(const ushort##n bits) { return vload_half##n(0, (const __private half *)&bits); }
+WIDENING(2) WIDENING(4) WIDENING(8) WIDENING(16)
 
 // A bfloat is the upper half of a float. A wider value is first cut to a float whose last bit says
 // if anything was lost, so as to round only once. For a scalar, n is empty.

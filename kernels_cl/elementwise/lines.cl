@@ -76,6 +76,15 @@ KERNEL lines(
         const int kept = MASKED ? lanes & lanes_kept(at.x, x_step) : lanes;
         places[k] = at.dst;
         inside[k] = lanes;
+#if INC && SOURCES > 1 && WIDTH > 1
+        // Under branches of their own, narrow floats would be waited for one by one.
+        if (lanes == ALL_LANES && a_step == 1 && x_step == 1 && ((at.a | at.x) & (WIDTH - 1)) == 0) {
+            READ_SLOT(DST, sums[k], dst + at.dst);
+            READ_SLOT(A, a_values[k], a + at.a);
+            READ_SLOT(X, x_values[k], x + at.x);
+            continue;
+        }
+#endif
 #if INC
         FETCH(DST, sums[k], dst, at.dst, 1, lanes);
 #else

@@ -26,29 +26,9 @@ RECORD(Piece, INDEX);
 #if THREADS == 1
 #define LOAD_SLOT(T, p) LOAD_UNALIGNED(T, WIDTH, p)
 #define STORE_SLOT(T, p, values) STORE_UNALIGNED(T, WIDTH, p, values)
-#elif WIDTH > 1
-#define LOAD_SLOT(T, p) JOIN(LOAD_SLOT_, FORMAT(T))(T, p)
-#define STORE_SLOT(T, p, values) JOIN(STORE_SLOT_, FORMAT(T))(T, p, values)
-#define LOAD_SLOT_0(T, p) LOAD_VECTOR(T, WIDTH, p)
-#define STORE_SLOT_0(T, p, values) STORE_VECTOR(T, WIDTH, p, values)
-#define LOAD_SLOT_1(T, p) load_halves(p)
-#define STORE_SLOT_1(T, p, values) store_halves(p, values)
-#define LOAD_SLOT_2 LOAD_SLOT_0
-#define STORE_SLOT_2 STORE_SLOT_0
-
-// As integers, halves are sure to move in one piece.
-INLINE VALUES(float) load_halves(__global const half *source)
-{
-    const VALUES(ushort) bits = LOAD_VECTOR(ushort, WIDTH, source);
-    return JOIN(vload_half, WIDTH)(0, (const __private half *)&bits);
-}
-
-INLINE void store_halves(__global half *target, const VALUES(float) values)
-{
-    VALUES(ushort) bits;
-    JOIN(vstore_half, WIDTH)(values, 0, (__private half *)&bits);
-    STORE_VECTOR(ushort, WIDTH, target, bits);
-}
+#else
+#define LOAD_SLOT(T, p) LOAD_VECTOR(T, WIDTH, p)
+#define STORE_SLOT(T, p, values) STORE_VECTOR(T, WIDTH, p, values)
 #endif
 
 // Each of these is `text` for operands of some accesses, and nothing for the others.

@@ -14,9 +14,17 @@ INLINE void load(LOADED *into, __global const ELEMENT *source, bool is_there, LO
         JOIN(LOADED, WIDTH) vector;
         LOADED each[WIDTH];
     } loaded;
+#if FORMAT(ELEMENT)
+    // Widened under the condition, each vector would be waited for before the next is asked for.
+    JOIN(ushort, WIDTH) bits = 0;
+    if (is_there)
+        bits = LOAD_VECTOR(ushort, WIDTH, source);
+    loaded.vector = is_there ? WIDENED(ELEMENT, WIDTH, bits) : neutral;
+#else
     loaded.vector = neutral;
     if (is_there)
         loaded.vector = LOAD_VECTOR(ELEMENT, WIDTH, source);
+#endif
     UNROLL for (int index = 0; index < WIDTH; index++)
         into[index] = loaded.each[index];
 #else
@@ -134,31 +142,39 @@ KERNEL reduce_columns(POINTER(ELEMENT, x), PARAMETERS)
 }
 
 #elif defined(KERNEL_packed)
-// A group copies many short, adjacent rows to local memory, where a work-item reduces each.
+// A group copies many short, adjacent slabs to local memory, where a work-item reduces each run.
 KERNEL reduce_packed(POINTER(ELEMENT, x), PARAMETERS)
 {
     OPEN(const ELEMENT, x);
     OPEN_PARAMETERS;
-    __local LOADED staged[THREADS * DEPTH + THREADS * DEPTH / 32];
-    const INTEGER first_row = (INTEGER)get_group_id(0) * job->tile;
-    const INTEGER out_stride = kept->out, terms = job->terms;
-    const int me = get_local_id(0), length = job->length;
-    const int count = min(job->tile, job->outputs - first_row), left = count * length - me;
-    // Rows of even length would meet in a few banks, so they get a gap after every 32 elements.
-    const int gap_shift = length & 1 ? 30 : 5;
+    __local LOADED staged[THREADS * CHUNK + THREADS * CHUNK / 32];
+    const INTEGER first = (INTEGER)get_group_id(0) * job->tile, terms = job->terms;
+    const int me = get_local_id(0), length = job->length, inner = job->stride, slab = length * inner;
+    const int count = min(job->tile, job->outputs - first), size = count * length;
+    // A gap after every 32 elements spreads slabs over the banks, unless it makes them 32 long.
+    const int gap_shift = slab % 32 == 31 ? 30 : 5;
 #define STAGED(at) staged[(at) + ((at) >> gap_shift)]
-    __global const ELEMENT *source = x + (first_row * length + me);
-    LOADED elements[DEPTH];
-    UNROLL for (int each = 0; each < DEPTH; each++)
-        load(elements + each, source + each * THREADS, each * THREADS < left, neutral);
-    UNROLL for (int each = 0; each < DEPTH; each++)
-        STAGED(each * THREADS + me) = elements[each];
+    __global const ELEMENT *const source = x + first * length;
+    LOADED elements[CHUNK];
+    UNROLL for (int each = 0, at = me * WIDTH; each < DEPTH; each++, at += THREADS * WIDTH)
+        load(elements + each * WIDTH, source + at, at + WIDTH <= size, neutral);
+    UNROLL for (int each = 0, at = me * WIDTH; each < DEPTH; each++, at += THREADS * WIDTH) {
+        UNROLL for (int lane = 0; lane < WIDTH; lane++)
+            (&STAGED(at))[lane] = elements[each * WIDTH + lane];
+        if (AS_VECTOR && at + WIDTH > size)
+            for (int rest = at; rest < size; rest++)
+                STAGED(rest) = LOAD(ELEMENT, source, rest);
+    }
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int row = me; row < count; row += THREADS) {
-        State state = lift(STAGED(row * length), 0);
-        for (int index = 1; index < length; index++)
-            state = follow(state, lift(STAGED(row * length + index), index));
-        STORE(RESULT, out, (first_row + row) * out_stride, FINISH(state.value, state.tag, terms));
+    const INTEGER inner_step = kept->out, slab_step = kept[job->kept_rank - 1].out;
+    const INTEGER first_row = (INTEGER)get_group_id(0) * ((uint)job->tile / inner);
+    for (int output = me; output < count; output += THREADS) {
+        const int row = inner == 1 ? output : (uint)output / inner, within = output - row * inner;
+        State state = lift(STAGED(row * slab + within), 0);
+        for (int index = 1, at = row * slab + within + inner; index < length; index++, at += inner)
+            state = follow(state, lift(STAGED(at), index));
+        const INTEGER place = (first_row + row) * slab_step + within * inner_step;
+        STORE(RESULT, out, place, FINISH(state.value, state.tag, terms));
     }
 }
 

@@ -93,6 +93,13 @@ def lines(config: KernelConfig) -> Callable[..., None]:
             at_x = cast(index, at_x + outermost * x_pitch + column * x_step)
             lanes = lanes_within(column, length) if slot < total else int32(0)
             places[k], inside[k] = at_dst, lanes
+            is_whole = width > 1 and lanes == all_lanes and a_step == 1 and x_step == 1
+            if inc and sources > 1 and is_whole and (at_a | at_x) & (width - 1) == 0:
+                # Under branches of their own, narrow floats would be waited for one by one.
+                load(olds + k * width, dst + at_dst, width)
+                load(a_values + k * width, a + at_a, width)
+                load(x_values + k * width, x + at_x, width)
+                continue
             if inc:
                 fetch(olds + k * width, dst, at_dst, cast(index, 1), lanes)
             elif has_gaps and lanes:

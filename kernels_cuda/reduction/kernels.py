@@ -167,39 +167,54 @@ def columns(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
 
 
 def packed(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
-    """The kernel for short, adjacent rows: a group stages them, and a thread reduces each."""
-    depth, element_type = loads.depth, accumulator(fold.element)
-    room = threads * depth + threads * depth // 32
+    """The kernel for short, adjacent slabs: a group stages them, and a thread reduces each run."""
+    (depth, width, as_vector), element_type = loads, accumulator(fold.element)
+    chunk, integer = depth * width, fold.integer
+    room = threads * chunk + threads * chunk // 32
     lift, merge, finish = lifter(fold), merger(fold, in_order=True), finisher(fold)
 
     def kernel(
         x: Pointer, table: Pointer, neutral: Any, out: Pointer, values: Pointer, tags: Pointer
     ) -> None:
         job = record(Job, table)
-        first_row, length = group(0) * job.tile, int32(job.length)
-        count = int32(min(job.tile, job.outputs - first_row))
-        out_stride, terms = record(Axis, job + JOB_SIZE).out, job.terms
-        # Rows of even length would meet in a few banks, so they get a gap after every 32 elements.
-        gap_shift = int32(30 if length & 1 else 5)
-        staged, elements = shared(element_type, room), registers(element_type, depth)
-        source, left = x + (first_row * length + thread()), int32(count * length - thread())
+        first, length, inner = group(0) * job.tile, int32(job.length), int32(job.stride)
+        count, slab = int32(min(job.tile, job.outputs - first)), int32(length * inner)
+        # A gap after every 32 elements spreads slabs over the banks, unless it makes them 32 long.
+        gap_shift = int32(30 if slab % 32 == 31 else 5)
+        staged, elements = shared(element_type, room), registers(element_type, chunk)
+        x, size = x + first * length, int32(count * length)
         for each in unrolled(depth):
-            elements[each] = source[each * threads] if each * threads < left else neutral
+            at = int32((each * threads + thread()) * width)
+            if as_vector:
+                load_or(elements + each * width, x + at, width, at + width <= size, neutral)
+            else:
+                elements[each] = x[at] if at < size else neutral
         for each in unrolled(depth):
-            at = int32(each * threads + thread())
-            staged[int32(at + int32(at >> gap_shift))] = elements[each]
+            at = int32((each * threads + thread()) * width)
+            own = staged + int32(at + int32(at >> gap_shift))
+            for lane in unrolled(width):
+                own[lane] = elements[each * width + lane]
+            if as_vector and at < size < at + width:
+                for lane in range(size - at):
+                    own[lane] = x[at + lane]
         barrier()
-        row = thread()
-        while row < count:
-            at, index = int32(row * length), int32(1)
+        inner_step = record(Axis, job + JOB_SIZE).out
+        slab_step = record(Axis, job + JOB_SIZE + (job.kept_rank - 1) * AXIS_SIZE).out
+        out += group(0) * quotient(int32(job.tile), inner) * slab_step
+        output, terms = thread(), job.terms
+        while output < count:
+            row = output if inner == 1 else quotient(output, inner)
+            within = int32(output - row * inner)
+            at = int32(row * slab + within)
             value, tag = lift(staged[int32(at + int32(at >> gap_shift))], int32(0))
+            index = int32(1)
             while index < length:
-                at = int32(at + 1)
+                at = int32(at + inner)
                 found, found_tag = lift(staged[int32(at + int32(at >> gap_shift))], index)
                 value, tag = merge(value, tag, found, found_tag)
                 index = int32(index + 1)
-            out[(first_row + row) * out_stride] = finish(value, tag, terms)
-            row = int32(row + threads)
+            out[cast(integer, row * slab_step + within * inner_step)] = finish(value, tag, terms)
+            output = int32(output + threads)
 
     return kernel
 

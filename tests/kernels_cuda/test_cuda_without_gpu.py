@@ -70,8 +70,7 @@ def test_every_variant_compiles(op, pytestconfig):
     device = CompileOnly(thorough=thorough)
     planned = set()
     for _, sample, dtype in (case for case in every_sample() if case[0] == op):
-        if dtype.name in QUICKLY_LEFT_OUT.get(op, ()) and not thorough:
-            continue
+        is_left_out = dtype.name in QUICKLY_LEFT_OUT.get(op, ()) and not thorough
         sampler = Sampler(dtype)
         arguments = sample.arguments(sampler)
         call = (
@@ -80,7 +79,7 @@ def test_every_variant_compiles(op, pytestconfig):
         if call.problem is not None:
             for variant in Op.named(op).ranked_variants(call.problem, device):
                 # The tests of tensor cores choose which of their many kernels to compile.
-                if "mma" not in variant.name:
+                if not is_left_out and variant.name not in ("mma", "wgmma", "diagonal"):
                     variant.plan(call.problem, device).load()
                 planned.add(variant.name)
     assert planned == {variant.name for variant in Op.named(op).variants(device)}

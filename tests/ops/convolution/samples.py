@@ -87,8 +87,22 @@ _DEEP = Case("deep", (2, 24, 8, 10), (24, 24, 3, 3), padding=1, layout=channels_
 """Enough channels for tensor cores to move vectors."""
 _TF32 = {"precision": "tf32"}
 _SWEPT = Case("swept", (1, 8, 3, 5), (8, 1, 3, 2), (2, 1), 1, groups=8, layout=channels_last)
+_SMALL_GROUPS = Case(
+    "small groups",
+    (6, 48, 11, 12),
+    (48, 8, 3, 3),
+    1,
+    1,
+    1,
+    6,
+    None,
+    channels_last,
+    True,
+    [np.dtype(np.float16)],
+)
 _CASES = [
     _SWEPT,
+    _SMALL_GROUPS,
     _PLAIN,
     Case("strided", (1, 2, 6, 5), (2, 2, 3, 2), 2, ((1, 0), (0, 2)), layout=channels_last),
     Case("dilated groups", (1, 4, 5, 5), (4, 2, 3, 2), 1, "same", (1, 3), 2, layout=scattered),
@@ -167,9 +181,11 @@ BACKWARD.append(Sample("tf32", lambda s: _DEEP.backward(s) | _TF32, large=True, 
 
 # The backward samples have the same correlations, so these are for the bias and the activation.
 _TRANSPOSED_CASES = [
-    *(case for case in _CASES if case.name in ("strided", "spectra")),
+    *(case for case in _CASES if case.name in ("strided", "spectra", "swept", "small groups")),
     _WIDE._replace(x=(1, 33, 10, 10), w=(1, 33, 3, 3)),
     _DEEP._replace(large=True),
     Case("pointwise", (1, 3, 4, 4), (2, 3, 1, 1), activation="relu", layout=channels_last),
 ]
-TRANSPOSED = [Sample(case.name, case.transposed, case.large) for case in _TRANSPOSED_CASES]
+TRANSPOSED = [
+    Sample(case.name, case.transposed, case.large, case.dtypes) for case in _TRANSPOSED_CASES
+]

@@ -59,6 +59,7 @@ _LAYOUTS: list[tuple[str, Maker, Any]] = [
     ("rows of odd length", lambda s: _coarse(s, 11, 75), 1),
     ("short rows", lambda s: _coarse(s, 45, 7), -1),
     ("short even rows", lambda s: _coarse(s, 37, 12, offset=3), 1),
+    ("a short middle axis", lambda s: _coarse(s, 43, 5, 3), 1),
     ("aligned columns", lambda s: _coarse(s, 70, 24), 0),
     ("a few long columns", lambda s: _coarse(s, 900, 3), 0),
     ("the middle axis", lambda s: _coarse(s, 3, 21, 19), 1),
@@ -73,6 +74,7 @@ _LARGE_LAYOUTS: list[tuple[str, Maker, Any]] = [
     ("a vector that is merged twice", lambda s: _coarse(s, 1_500_001, offset=2), None),
     ("many rows", lambda s: _coarse(s, 1031, 517), 1),
     ("many short rows", lambda s: _coarse(s, 70_001, 5), 1),
+    ("many short slabs", lambda s: _coarse(s, 9001, 3, 7, offset=1), 1),
     ("long aligned columns", lambda s: _coarse(s, 2050, 520), 0),
     ("many columns", lambda s: _coarse(s, 7, 301, 403), 1),
 ]
@@ -100,6 +102,7 @@ SAMPLES = [
     ),
     _sample("NaNs", "argmax", "f4", lambda s: _sprinkled(s, s.random(4, 99), *[np.nan] * 6), 1),
     _sample("the least value", "argmax", "f4", lambda s: s.exactly(np.full((3, 70), -np.inf)).T),
+    _sample("short rows", "max", "f2", lambda s: s.random(301, 31), 1),
     _sample("rows", "mean", "f2", lambda s: s.random(3, 70, offset=3), 1),
     _sample("rows of every size", "norm", "f8", lambda s: _spread(s, 13, 40), 1),
     _sample("rows of every size", "norm", "bfloat16", lambda s: _spread(s, 13, 40), 1),

@@ -16,7 +16,7 @@ from dualk.runtime.device import Device
 _GROUPS_FOR_A_UNIT = 32
 """The groups that a compute unit should get: enough that its last round is a small share."""
 _USUAL_STEPS = 8
-_LONGEST_PACKED = 32
+_LONGEST_PACKED, _LARGEST_SLAB = 32, 64
 
 
 def shared_variants(backend: Backend) -> list[Variant]:
@@ -44,18 +44,23 @@ def _single_loads(problem: Problem) -> Loads:
 
 
 def _supports_packed(problem: Problem, device: Device) -> bool:
+    """Whether x is a row of short, dense slabs: of a run, or of some runs that interleave."""
     loops = arrange(problem)
-    run, row = loops.run, loops.kept[0]
-    return loops.is_matrix and run.x == 1 and 1 < row.x == run.length <= _LONGEST_PACKED
+    run, (*inner, row) = loops.run, loops.kept
+    is_dense = [(axis.length, axis.x) for axis in inner] == [(run.x, 1)] * (run.x != 1)
+    is_short = 1 < run.length <= _LONGEST_PACKED and row.x == run.length * run.x <= _LARGEST_SLAB
+    return is_dense and is_short and not loops.outer and loops.deferred == 1
 
 
 def _plan_packed(backend: Backend, problem: Problem, device: Device) -> Plan:
     launches, loads = Launches(backend, problem, device), _single_loads(problem)
-    loops = launches.loops
-    tile = launches.threads("packed") * loads.depth // loops.run.length
-    if tile > WARP:
-        tile -= tile % WARP
-    job = launches.cut(tile, lanes=1, reach=loops.run.length, wanted_groups=1)
+    loops, width = launches.loops, VECTOR_BYTES // problem.x.dtype.itemsize
+    slabs = launches.threads("packed") * loads.depth // loops.kept[-1].x
+    if slabs > WARP:
+        slabs -= slabs % WARP
+    if not loops.misalignment and slabs * loops.kept[-1].x % width == 0:
+        loads = Loads(loads.depth // width, width, as_vector=True)
+    job = launches.cut(slabs * loops.run.x, lanes=1, reach=loops.run.length, wanted_groups=1)
     return launches.plan("packed", loads, job)
 
 
