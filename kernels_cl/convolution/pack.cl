@@ -23,16 +23,22 @@ KERNEL pack(POINTER(Bits, right), POINTER(uint, packed), POINTER(PackTask, tasks
         return;
     const PackTask task = tasks[get_group_id(0)];
     uint loaded[TURNS][COUNT];
+    int lines[TURNS], offsets[TURNS][COUNT];
     UNROLL for (int turn = 0; turn < TURNS; turn++) {
         const int start = columns[task.column + turn * THREADS / 8 + me / 8].offset;
-        const int line = task.right + (HAS_LOOKUP ? 0 : start);
+        lines[turn] = task.right + (HAS_LOOKUP ? 0 : start);
         UNROLL for (int k = 0; k < COUNT; k++) {
             int offset = terms[(task.step * 8 + me % 8) * COUNT + k];
-            if (HAS_LOOKUP && offset != NOTHING)
-                offset = lookup[start + offset];
-            load_words(&loaded[turn][k], right, line + (uint)offset, 1, offset == NOTHING);
+            if (HAS_LOOKUP) {
+                const int found = lookup[start + (offset == NOTHING ? 0 : offset)];
+                offset = offset == NOTHING ? NOTHING : found;
+            }
+            offsets[turn][k] = offset;
         }
     }
+    UNROLL for (int turn = 0; turn < TURNS; turn++)
+        UNROLL for (int k = 0; k < COUNT; k++)
+            load_words(&loaded[turn][k], right, lines[turn] + (uint)offsets[turn][k], 1, offsets[turn][k] == NOTHING);
     __global uint *const tile = packed + get_group_id(0) * COMPONENTS * COLUMNS * LINE;
     UNROLL for (int turn = 0; turn < TURNS; turn++) {
         uint words[COMPONENTS][CHUNK];

@@ -66,6 +66,13 @@ def copier(config: TensorConfig) -> tuple[Callable[..., None], int]:
     tile_words, depth, per_chunk = config.tile_words, config.depth, CHUNK * config.per_word
     chunks, is_transposed = tile_words // CHUNK, config.copies == "columns"
     turns, is_packed = -(-chunks // threads), config.copies is None
+    pairs = config.column_run // 2 if config.deals_copies else 1
+
+    @device_function
+    def column_of(line: int) -> int:
+        """Four threads take turns at pairs of lines, and each wants `pairs` pairs of neighbours."""
+        block = 8 * pairs
+        return line // block * block + line // 2 % 4 * 2 * pairs + line // 8 % pairs * 2 + line % 2
 
     def in_bulk(
         tile: Pointer,
@@ -92,15 +99,15 @@ def copier(config: TensorConfig) -> tuple[Callable[..., None], int]:
         along = me % 8 * per_chunk
         tile += me * CHUNK if is_packed else chunk_at(me // 8, me % 8)
         first = int32((start + step) * depth + (0 if is_transposed else along))
-        skipped = 0 if is_transposed else first + quotient(first, layout.run) * layout.gap
+        skipped = int32(quotient(first, layout.run) * layout.gap if layout.gap else 0)
         for turn in unrolled(turns):
             line = me // 8 + turn * (threads // 8)
             if is_transposed:
                 k, j = int32(first + line % 64), int32(column + line // 64 * 64 + along)
-                offset = cast(INDEX, k * layout.term_step + j)
+                offset = cast(INDEX, k * layout.term_step + j + skipped)
             else:
-                k, j = first, int32(column + line)
-                offset = cast(INDEX, j * layout.column_step + skipped)
+                k, j = first, int32(column + column_of(line))
+                offset = cast(INDEX, j * layout.column_step + first + skipped)
             if (turn + 1) * threads <= chunks or turn * threads + me < chunks:
                 target = tile + turn * threads * CHUNK
                 if is_packed:
@@ -152,8 +159,11 @@ def pack(arithmetic: Arithmetic, columns: int, has_lookup: bool) -> Callable[...
             starts[turn] = task.right if has_lookup else task.right + start
             for k in unrolled(count):
                 offsets[turn * count + k] = own_terms[k]
-                if has_lookup and own_terms[k] != NOTHING:
-                    offsets[turn * count + k] = lookup[start + own_terms[k]]
+                if has_lookup:
+                    # With no branch, all of a thread's lookups are on their way at once.
+                    is_nothing = own_terms[k] == NOTHING
+                    found = lookup[int32(start + (0 if is_nothing else own_terms[k]))]
+                    offsets[turn * count + k] = NOTHING if is_nothing else found
         wait_for_previous()
         for i in unrolled(total):
             load_words(loaded + i, right + starts[i // count], offsets[i], 1, offsets[i] == NOTHING)

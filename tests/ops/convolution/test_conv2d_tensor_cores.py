@@ -36,7 +36,7 @@ def only_tile(kernel, tile):
 
     def narrowed(device):
         data = whole(device).get(kernel)
-        return {kernel: data._replace(tiles=[tile], matmul_tiles=[])} if data else {}
+        return {kernel: data._replace(tiles=[tile], more_tiles=[])} if data else {}
 
     schedule.best.cache_clear()
     try:
@@ -96,6 +96,7 @@ WEIGHTS = Case("", (3, 8, 6, 4), (16, 8, 3, 3), padding=1, layout=channels_last)
 TWO_TASKS = Case("", (3, 16, 7, 7), (32, 16, 2, 2), layout=channels_last)
 TWO_PARTS = WEIGHTS._replace(x=(5, 8, 8, 8))
 AS_THEY_LIE = Case("", (1, 32, 7, 6), (32, 32, 1, 1), layout=channels_last)
+TURNED = Case("", (1, 32, 6, 6), (64, 32, 1, 2), layout=channels_last)
 STRIDED = Case("", (1, 16, 8, 8), (8, 16, 3, 3), 2, 1, layout=scattered)
 PATHS = [
     Path("wgmma", "split", "y", PADDED, (None, None, None)),
@@ -116,6 +117,8 @@ PATHS = [
         ("terms", "columns", "columns"),
         (1, 1, 32),
     ),
+    Path("piped", "bf16", "y", TWO_TASKS, ("terms", "terms", "columns"), (1, 1, 32)),
+    Path("piped", "f16", "x", TURNED, ("terms", "columns", "columns"), (1, 1, 32)),
     Path("wgmma", "tf32", "w", WEIGHTS._replace(layout=channels_first), (None, "terms", None)),
     Path("mma", "split", "y", POINTWISE, ("rows", None, "rows")),
     Path("mma", "tf32", "y", LAST, ("terms", None, "columns")),
@@ -152,7 +155,7 @@ def test_paths_in_the_simulator():
     run_tests(
         f"{__file__}::test_path",
         f"{__file__}::test_special_values_are_kept",
-        f"{__file__}::test_a_block_and_the_groups_that_are_left",
+        f"{__file__}::test_small_blocks",
         device="cuda",
         NUMBA_ENABLE_CUDASIM=1,
     )
@@ -205,10 +208,19 @@ def test_layer(accelerator, layer, mode, layout):
         run(*path.call(), accelerator, variant)
 
 
+def run_on_the_diagonal(path, device):
+    op, sampler, arguments = path.call()
+    # Folded pixels take no bias.
+    if path.case.groups == 1:
+        arguments.pop("bias", None)
+    run(op, sampler, arguments, device, "diagonal")
+
+
 SMALL_GROUPS = {
-    "fours": Case("", (8, 128, 15, 14), (128, 4, 3, 3), 1, 1, 1, 32, "relu"),
+    "fours": Case("", (24, 128, 15, 14), (128, 4, 3, 3), 1, 1, 1, 32, "relu"),
     "strided": Case("", (8, 256, 15, 14), (512, 8, 3, 3), 2, 1, 1, 32),
-    "some left": Case("", (6, 104, 14, 14), (104, 8, 3, 3), 1, 1, 1, 13),
+    "some left": Case("", (24, 104, 14, 14), (104, 8, 3, 3), 1, 1, 1, 13),
+    "folded": Case("", (5, 16, 30, 28), (40, 16, 1, 1)),
     "odd": Case("", (8, 30, 20, 20), (18, 5, 2, 3), 1, 2, (2, 1), 6),
 }
 
@@ -218,18 +230,25 @@ def test_small_groups_on_the_diagonal(accelerator, layer):
     variants_of(accelerator)
     for direction in "yxw":
         case = SMALL_GROUPS[layer]._replace(layout=channels_last)
-        run(*Path("", "f16", direction, case).call(), accelerator, "diagonal")
+        run_on_the_diagonal(Path("", "f16", direction, case), accelerator)
 
 
 @pytest.mark.parametrize("direction", "yxw")
-def test_a_block_and_the_groups_that_are_left(accelerator, direction, monkeypatch):
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("left", (4, 24, 9, 9), (24, 8, 1, 2), groups=3),
+        Case("folded", (3, 8, 9, 6), (12, 8, 1, 1)),
+    ],
+    ids=lambda case: case.name,
+)
+def test_small_blocks(accelerator, case, direction, monkeypatch):
     variants_of(accelerator, monkeypatch)
     monkeypatch.setattr(diagonal, "_WIDTH", 16)
     monkeypatch.setattr(schedule, "_FEWEST_OUTPUTS", 1)
-    case = Case("", (4, 24, 9, 9), (24, 8, 1, 2), groups=3, layout=channels_last)
-    path = Path("mma", "bf16", direction, case, tile=(2, 2, 16))
-    with only_tile(path.kernel, path.tile):
-        run(*path.call(), accelerator, "diagonal")
+    path = Path("mma", "bf16", direction, case._replace(layout=channels_last), tile=(2, 2, 16))
+    with path.forced():
+        run_on_the_diagonal(path, accelerator)
 
 
 @pytest.mark.parametrize("mean", [0, 1])

@@ -198,6 +198,16 @@ class Correlation(NamedTuple):
         return *(self.filters * step * n for n in dense_strides(self.group_shape)), 0, step, 0, 0
 
     @property
+    def image_channels(self) -> int:
+        """The layer's channels, or its filters, in one group of the image."""
+        return self.batch if self.direction == "w" else self.channels
+
+    @property
+    def has_neighbouring_channels(self) -> bool:
+        """Whether there are several of those, and they lie next to each other."""
+        return self.image_channels > 1 and self.image.strides[1 + (self.direction != "w")] == 1
+
+    @property
     def is_empty(self) -> bool:
         """Whether every sum is of nothing."""
         return 0 in self.image_shape or 0 in self.weights_shape

@@ -19,12 +19,17 @@ from dualk.dispatch.plans import Plan
 from dualk.ops.convolution.planning import parts
 from dualk.ops.convolution.planning.correlation import Correlation, Epilogue, Tensor, Window
 from dualk.ops.convolution.planning.methods import THREADS, MakeKernel, Method
-from dualk.ops.sizes import REGISTER_FILE
+from dualk.ops.sizes import REGISTER_FILE, ceil_div
 from dualk.runtime.device import Device
 
 _MOST_TAPS, _MOST_STRIDE = 7, 2
 _FEWEST_CHANNELS = 8
-_MOST_SCATTERED_TAPS = 9
+_FEW_TAPS, _MOST_PAIRED_TAPS = 9, 25
+_STRETCHES = [*range(1, 8), *(7 << n for n in range(1, 12))]
+_LEAD, _SHARE_OF_LAG = {False: 2, True: 10}, 0.6
+"""What a thread spends besides its own rows, in the time of one. A gradient's has sums to add."""
+_WAVE = 2
+"""What the groups that are resident together spend waiting, in the time that one of them works."""
 _SPARE_REGISTERS, _MOST_REGISTERS = 20, 255
 _SECTOR, _WIDEST_SLAB = 32, 32
 
@@ -77,7 +82,7 @@ class DepthwiseConfig(NamedTuple):
     @property
     def has_turned_filters(self) -> bool:
         """Whether they are first copied so that their channels are neighbours too."""
-        return self.down.taps * self.across.taps > _MOST_SCATTERED_TAPS
+        return self.down.taps * self.across.taps > _FEW_TAPS
 
     @property
     def resident(self) -> int:
@@ -164,7 +169,7 @@ def _supports(job: Correlation, device: Device) -> bool:
         return 4 * math.prod(job.weights_shape) <= job.scratch_allowance
     sweep = best(job, device)
     exchanged = 4 * THREADS * sweep.config.lanes * layer.across.taps
-    return _parts(layer, sweep) < parts.most_parts(job) and exchanged <= device.local_memory
+    return _parts(layer, sweep) <= parts.most_parts(job) and exchanged <= device.local_memory
 
 
 def _is_plain(window: Window) -> bool:
@@ -213,19 +218,36 @@ def config_of(job: Correlation, lanes: int, rows: int, columns: int) -> Depthwis
 
 @lru_cache(maxsize=16)
 def best(job: Correlation, device: Device) -> Sweep:
+    """The sweep that a model of time likes best. It was fitted on an H200."""
     layer = _layer(job)
-    config = config_of(job, 2, 1, 4)
-    return sweep_of(
-        job,
-        config,
-        -(
-            -device.compute_units
-            * 384
-            * config.lanes
-            * config.across.outputs
-            // (job.groups * layer.images * layer.across.outputs)
-        ),
+    config = config_of(job, *_step(layer, job.direction == "w"))
+    lead = _LEAD[config.is_gradient] + _SHARE_OF_LAG * config.down.lag
+
+    def time(sweep: Sweep) -> float:
+        turns = ceil_div(_groups(job, layer, sweep), device.compute_units)
+        return (lead + sweep.stretch) * (turns + _WAVE * ceil_div(turns, config.resident))
+
+    sweeps = [sweep_of(job, config, count) for count in _STRETCHES]
+    most_parts = parts.most_parts(job) if config.is_gradient else math.inf
+    return min(
+        (each for each in sweeps if _parts(layer, each) <= most_parts), key=time, default=sweeps[0]
     )
+
+
+def _step(layer: _Layer, is_gradient: bool) -> tuple[int, int, int]:
+    """The lanes, rows and columns of a step.
+
+    Large filters are bound by arithmetic, and want wide steps. Small ones want loads in flight.
+    """
+    down, across = layer.down, layer.across
+    taps = down.taps * across.taps
+    lanes = 1 if taps > (_FEW_TAPS if is_gradient else _MOST_PAIRED_TAPS) else 2
+    if across.spread > 1:
+        return 2, 2, 4
+    if across.outputs % 7 == 0 and (lanes == 1 or across.outputs <= 28):
+        return lanes, 1, 7
+    is_wide = lanes == 1 and across.outputs > 4 and (across.outputs % 8 == 0 or across.outputs % 4)
+    return lanes, 2 if taps <= _FEW_TAPS and down.stride == 1 else 1, 8 if is_wide else 4
 
 
 def sweep_of(job: Correlation, config: DepthwiseConfig, stretches: int) -> Sweep:
@@ -269,36 +291,31 @@ def _parts(layer: _Layer, sweep: Sweep) -> int:
     return -(-_places(layer, sweep)[0] // (THREADS // sweep.slab))
 
 
+def _groups(job: Correlation, layer: _Layer, sweep: Sweep) -> int:
+    vectors = job.groups // sweep.config.lanes
+    if sweep.config.is_gradient:
+        return _parts(layer, sweep) * -(-vectors // sweep.slab)
+    return -(-vectors * _places(layer, sweep)[0] // THREADS)
+
+
 def _add(make_kernel: MakeKernel, total_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
     layer, sweep = _layer(job), best(job, plan.device)
     down, across, config = layer.down, layer.across, sweep.config
-    vectors, places, taps = (
-        job.groups // config.lanes,
-        _places(layer, sweep),
-        down.taps * across.taps,
-    )
-    turned = 1, 0, 0, across.taps * job.groups, job.groups
+    taps, turned = down.taps * across.taps, (1, 0, 0, across.taps * job.groups, job.groups)
+    count, size = _parts(layer, sweep), taps * job.groups
     if config.is_gradient:
-        count, size = _parts(layer, sweep), taps * job.groups
         filters = Tensor(plan.scratch(count * size, accumulator(job.dtype)), turned)
-        target, groups = (
-            job._replace(out=filters, epilogue=Epilogue()),
-            count * -(-vectors // sweep.slab),
-        )
+        target = job._replace(out=filters, epilogue=Epilogue())
     else:
-        filters, groups = layer.filters, -(-vectors * places[0] // THREADS)
+        filters = layer.filters
         if config.has_turned_filters:
-            filters = Tensor(plan.scratch(taps * job.groups, job.dtype), turned)
-            copy = job._replace(
-                batch=1, down=down.exchanged(), across=across.exchanged(), epilogue=Epilogue()
-            )
-            source = parts.Parts(copy._replace(out=layer.filters))
-            parts.add_total(total_kernel, plan, copy._replace(out=filters), source)
+            filters = Tensor(plan.scratch(size, job.dtype), turned)
+            _add_copy(total_kernel, plan, job, layer.filters, filters)
         target = job._replace(weights=filters)
     arguments = DepthwiseArguments(
-        vectors,
+        job.groups // config.lanes,
         sweep.slab,
-        *places,
+        *_places(layer, sweep),
         sweep.stretch,
         *(getattr(each, name) for name in ("size", "outputs", "start") for each in (down, across)),
         *(each.strides[axis] for each in (layer.image, layer.grid) for axis in (1, 3, 4)),
@@ -308,6 +325,18 @@ def _add(make_kernel: MakeKernel, total_kernel: MakeKernel, plan: Plan, job: Cor
     kernel = make_kernel(
         job.dtype, job.epilogue.activation, config, plan.device.capability >= (8, 0)
     )
+    groups = _groups(job, layer, sweep)
     plan.launch(kernel, groups, THREADS, *target.arguments(plan), *map(np.int32, arguments))
     if config.is_gradient:
         parts.add_total(total_kernel, plan, job, parts.Parts(target, count, size))
+
+
+def _add_copy(
+    total_kernel: MakeKernel, plan: Plan, job: Correlation, filters: Tensor, copy: Tensor
+) -> None:
+    """A copy of the filters is the total of one part."""
+    down, across = job.down.exchanged(), job.across.exchanged()
+    job = job._replace(batch=1, down=down, across=across, epilogue=Epilogue())
+    parts.add_total(
+        total_kernel, plan, job._replace(out=copy), parts.Parts(job._replace(out=filters))
+    )

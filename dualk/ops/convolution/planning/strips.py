@@ -24,6 +24,8 @@ from dualk.runtime.device import Device
 
 SPEED = 0.3
 """The kernel's share of a GPU's peak."""
+_SLOWDOWN_ACROSS_CHANNELS = 3
+"""Where a group's channels are neighbours, its threads' pixels are not."""
 _LONGEST = 8
 _MOST_FILTERS, _MOST_COLUMNS = 16, 64
 _MOST_SUMS = 64
@@ -171,6 +173,7 @@ def cost(job: Correlation, device: Device) -> float:
     if not (_supports(job, device) and _prefers(job, device)):
         return math.inf
     terms = math.prod(job.weights_shape[2:]) / (job.down.spread * job.across.spread)
+    terms *= _SLOWDOWN_ACROSS_CHANNELS if job.has_neighbouring_channels else 1
     return math.prod(job.out_shape) * terms / (SPEED * device.compute_units)
 
 

@@ -149,14 +149,15 @@ def plan_lines(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
 def _slots(nest: Nest, itemsize: int) -> tuple[int, int]:
     """The elements in a slot, and the slots that are sure to cover a line."""
     line, *outer = nest.axes
-    width = min(VECTOR_BYTES // itemsize, _WIDEST)
-    spacing = math.gcd(width, *(axis.dst for axis in outer))
-    # The most that any line starts past an aligned vector.
-    misalignment = width - spacing + nest.starts[0] % spacing
-    is_aligned = misalignment == 0 and line.length % width == 0
-    is_long = line.length >= _SHORTEST_IN_VECTORS * width or not outer
-    if line.dst == 1 and (is_aligned or is_long):
-        return width, ceil_div(misalignment + line.length, width)
+    # Where vectors are too wide, narrow elements still go a word at a time.
+    for width in min(VECTOR_BYTES // itemsize, _WIDEST), max(4 // itemsize, 1):
+        spacing = math.gcd(width, *(axis.dst for axis in outer))
+        # The most that any line starts past an aligned vector.
+        misalignment = width - spacing + nest.starts[0] % spacing
+        is_aligned = misalignment == 0 and line.length % width == 0
+        is_long = line.length >= _SHORTEST_IN_VECTORS * width or not outer
+        if line.dst == 1 and (is_aligned or is_long):
+            return width, ceil_div(misalignment + line.length, width)
     return 1, line.length
 
 

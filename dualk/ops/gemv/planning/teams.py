@@ -35,6 +35,8 @@ _LONGEST_SHARE = 256
 _THREADS_TO_FILL_A_UNIT = 512
 _VECTOR_LANES = 8
 """Vectors side by side that fill a line of the cache."""
+_NARROW_VECTOR_LANES = 4
+"""Narrow floats are bound by instructions, of which fewer lanes take fewer to add up."""
 
 
 class _Caps(NamedTuple):
@@ -47,7 +49,7 @@ class _Caps(NamedTuple):
 _REGISTERS = {
     (0, 0): _Caps({2: 128, 4: 128, 8: 168}, {2: 168, 4: 255, 8: 255}),
     (8, 6): _Caps({2: 96, 4: 96, 8: 168}, {2: 168, 4: 255, 8: 255}),
-    (9, 0): _Caps({2: 96, 4: 64, 8: 96}, {2: 128, 4: 128, 8: 168}),
+    (9, 0): _Caps({2: 80, 4: 64, 8: 96}, {2: 128, 4: 128, 8: 168}),
     (10, 0): _Caps({2: 96, 4: 80, 8: 128}, {2: 128, 4: 128, 8: 168}),
 }
 """The caps from each compute capability on, found from the assembler's reports of spills."""
@@ -192,8 +194,9 @@ class Teams(NamedTuple):
             depth = np.where(is_long, ceil_div(depth, QUAD), depth)
             batch_bits, row_bits = self._reserve(depth, np.minimum(height, row_lanes))
         spare_bits = ceil_log2(self.threads) - batch_bits
+        vector_lanes = _NARROW_VECTOR_LANES if config.factor.itemsize == 2 else _VECTOR_LANES
         neighbours = np.where(
-            np.isin(style, (SCALARS, SCALAR_DOT)), INTERLEAVED_LANES, _VECTOR_LANES
+            np.isin(style, (SCALARS, SCALAR_DOT)), INTERLEAVED_LANES, vector_lanes
         )
         neighbours[sums.down | (config.batch > 0)] = 1
         column_lanes = np.minimum(np.maximum(ceil_div(width, wanted_steps), neighbours), widest)

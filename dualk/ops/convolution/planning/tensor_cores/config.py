@@ -135,6 +135,11 @@ class TensorConfig(NamedTuple):
         return 2 if self.writes == "pairs" else 1
 
     @property
+    def deals_copies(self) -> bool:
+        """Whether columns are copied in the order that gives each thread runs of them."""
+        return self.kernel == "piped" and self.copies == "terms" and self.writes == "columns"
+
+    @property
     def exchanges_sums(self) -> bool:
-        """Whether threads trade sums to get runs of columns, which packing has not dealt out."""
-        return self.kernel == "piped" and self.copies is not None and self.column_run == 8
+        """Whether threads trade sums to get runs of columns, which a copy cannot deal out."""
+        return self.kernel == "piped" and self.copies == "columns" and self.column_run == 8

@@ -20,8 +20,8 @@ from dualk.runtime.device import Device
 
 _SINGLE_STORES, _CROWDED_STORES = 3, 54
 """The cycles to store 64 sums one by one; and where a thread of `piped` has more than 64."""
-_LINE, _MISALIGNED_LINE, _REPEATED_LINE = 1.9, 2.5, 7.8
-"""The cycles to bring a line from L2. More if it straddles pairs of sectors, or all want it."""
+_LINE, _MISALIGNED_LINE = 1.9, 2.5
+"""The cycles to bring a line from L2, and more if it straddles pairs of sectors."""
 _PAIR_OF_SECTORS = 64
 _SHARE_OF_MEMORY_TIME = 0.88
 _BYTE_TO_PACK, _SUM_TO_ADD = 0.046, 0.21
@@ -58,8 +58,5 @@ def _cache_cycles(config: TensorConfig, job: Correlation) -> float:
         steps = (step * job.dtype.itemsize for step in tensor.strides[1:] if abs(step) > 1)
         return _LINE + _MISALIGNED_LINE * any(step % _PAIR_OF_SECTORS for step in steps)
 
-    # The rows that only fill up a tile read what its first ones do.
-    is_repeated = config.kernel == "piped" and math.prod(job.out_shape) < 8 * job.filters
-    left = line(job.image) + _REPEATED_LINE * is_repeated
     right = line(job.weights) if config.copies else _LINE
-    return config.tile.rows * left + config.tile_words // LINE * right
+    return config.tile.rows * line(job.image) + config.tile_words // LINE * right

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache, partial
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from dualk.ops.convolution.planning.product import Extent, Product, extent, prod
 from dualk.ops.convolution.planning.tensor_cores import (
     architectures,
     matmul_timing,
+    narrow_timing,
     timing,
     vectors,
 )
@@ -44,6 +46,8 @@ _FEWEST_OUTPUTS, _FEWEST_SPLIT_TERMS = 1000, 32
 """A split product is good to 1e-5 at worst. Only many of them keep the accuracy rule."""
 _REGISTERS, _MOST_REGISTERS = 65536, 255
 _MOST_STAGES = 6
+_FEWEST_PIPED = 32
+"""Channels in a group."""
 _HOPPERS_SHARED_WORDS = 226 << 8
 _PACKED: tuple[Axis | None, RightLayout] = None, RightLayout()
 
@@ -154,12 +158,17 @@ def _configs(
     """Every config that the operands and the device allow."""
     can_read = cache(partial(vectors.reads, job, products))
     can_write = cache(partial(vectors.writes, job, products))
-    is_matmul = job.direction == "matmul"
+    is_grouped = job.groups > 1 and job.direction != "matmul"
+    has_small_groups = is_grouped and job.image_channels < _FEWEST_PIPED
+    has_more_tiles = _model(job, device) is not timing
     for kernel, data in architectures.of(device).items():
         # Elsewhere, only packing lets a thread store runs of columns.
         if copies and job.direction in ("y", "x") and kernel != "piped":
             continue
-        for tile in map(Tile._make, [*data.tiles, *(data.matmul_tiles if is_matmul else ())]):
+        # Its copies bypass the L1 cache, where the taps of a small group would find each other's.
+        if kernel == "piped" and has_small_groups:
+            continue
+        for tile in map(Tile._make, [*data.tiles, *(data.more_tiles if has_more_tiles else ())]):
             config = TensorConfig(kernel, _arithmetic(job), tile, None, copies)
             chunk = CHUNK * config.per_word
             # In registers, vectors of terms come in an order that only packing can match.
@@ -170,7 +179,7 @@ def _configs(
             if kernel == "piped" and config.reads not in _PIPED_READS[config.arithmetic]:
                 continue
             if (fitted := _fitted(config, device)).resident:
-                yield vectors.with_writes(fitted, job, can_write) if is_matmul else fitted
+                yield vectors.with_writes(fitted, job, can_write) if has_more_tiles else fitted
 
 
 def _fitted(config: TensorConfig, device: Device) -> TensorConfig:
@@ -222,7 +231,14 @@ def _choices(
     useful = min(4 * device.compute_units * config.resident // tiles, longest)
     choices = np.arange(fewest, max(min(max(useful, fewest), fitting), 1) + 1)
     if room >= 0 and len(choices):
-        work = timing.Work(tiles, steps, packed, cache_lines, len(sizes))
-        model = matmul_timing if job.direction == "matmul" else timing
-        costs = model.costs(config, job, device, work, choices)
+        work = timing.Work(tiles, steps, longest, packed, cache_lines, len(sizes))
+        costs = _model(job, device).costs(config, job, device, work, choices)
         yield costs.min(), int(choices[costs.argmin()]), packed
+
+
+def _model(job: Correlation, device: Device) -> ModuleType:
+    """The model of time that was fitted to such jobs."""
+    if job.direction == "matmul":
+        return matmul_timing
+    is_narrow_on_hopper = job.dtype.itemsize == 2 and "piped" in architectures.of(device)
+    return narrow_timing if is_narrow_on_hopper else timing

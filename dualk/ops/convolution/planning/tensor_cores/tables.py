@@ -14,7 +14,15 @@ import numpy as np
 
 from dualk.ops.convolution.planning.correlation import Correlation
 from dualk.ops.convolution.planning.parts import Parts
-from dualk.ops.convolution.planning.product import Column, Entry, Extent, Product, Row, Term
+from dualk.ops.convolution.planning.product import (
+    REAL_TERM,
+    Column,
+    Entry,
+    Extent,
+    Product,
+    Row,
+    Term,
+)
 from dualk.ops.convolution.planning.records import (
     Field,
     joined,
@@ -79,7 +87,7 @@ def tabulate(config: TensorConfig, partials: Parts, products: Sequence[Product])
         grid = partials.number, job.groups, down, across
         part, group, row, column = np.indices(grid, sparse=True)
         start, end = part * steps // partials.number, (part + 1) * steps // partials.number
-        right = rights[group]
+        right = rights[group] + each.columns.offset[0]
         if config.copies is None:
             right = (packed + (group * across + column) * steps + start) * config.tile_words
         tasks = Task(
@@ -102,6 +110,8 @@ def tabulate(config: TensorConfig, partials: Parts, products: Sequence[Product])
             right=rights[group],
         )
         rows, columns = _filled(each.rows, tile.rows), _dealt_columns(config, each.columns)
+        # The rows that fill up a tile cancel every term's bit, and so load nothing.
+        rows.code[len(each.rows.code) :] -= REAL_TERM
         entries, pack_terms = _terms(config, job, each.terms)
         pieces.append(HostTables(tasks, rows, columns, entries, pack_tasks, pack_terms))
         sizes = len(rows.out), len(columns.out), steps
@@ -130,7 +140,7 @@ def balanced(tasks: Task, groups: int) -> Task:
 
 
 def _filled(lines: Lines, size: int) -> Lines:
-    """Rows or columns for whole tiles. The extra ones read as the first do, and write nothing."""
+    """Rows or columns for whole tiles. The extra ones lie where the first do, and write nothing."""
     count = len(lines.out)
     filled = mapped(lambda field: np.append(field, np.resize(field[:size], -count % size)), lines)
     filled.out[count:] = NOTHING

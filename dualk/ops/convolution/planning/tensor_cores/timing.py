@@ -31,6 +31,7 @@ class Work(NamedTuple):
     tiles: int
     steps: float
     """Those of an average tile."""
+    longest: int
     packed_bytes: int
     cache_lines: float
     """Those that a warp touches when it reads single elements."""

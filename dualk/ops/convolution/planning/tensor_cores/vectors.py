@@ -13,7 +13,7 @@ import numpy as np
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.ops.convolution.planning.correlation import Correlation, Tensor
 from dualk.ops.convolution.planning.product import Product
-from dualk.ops.convolution.planning.tensor_cores.config import Axis, RightLayout, TensorConfig
+from dualk.ops.convolution.planning.tensor_cores.config import LINE, Axis, RightLayout, TensorConfig
 
 
 def reads(job: Correlation, products: Sequence[Product], axis: Axis, width: int) -> bool:
@@ -45,7 +45,7 @@ def with_writes(
     """The config with the output's type, and with stores of vectors where they are possible.
 
     They need a thread's rows to be neighbours, or its columns. Those come in pairs, and can be
-    dealt out into longer runs: by packing, or in `piped` by exchanging the sums. `can_write`
+    dealt out into longer runs: by packing, or in `piped` by copying or exchanging. `can_write`
     is `writes`, for the job and its products.
     """
     config = config._replace(out=job.out.pointer.dtype, writes=None)
@@ -53,7 +53,7 @@ def with_writes(
     if config.row_gap == 1 and can_write("rows", by_rows.row_run):
         return by_rows
     run = by_columns.column_run
-    is_dealt = config.copies is None or by_columns.exchanges_sums
+    is_dealt = config.copies is None or by_columns.deals_copies or by_columns.exchanges_sums
     can_deal = is_dealt and config.tile.columns % (4 * run) == 0
     if can_deal and can_write("columns", run):
         return by_columns
@@ -70,13 +70,15 @@ def copies(job: Correlation, product: Product) -> tuple[Axis | None, RightLayout
     k, step = np.arange(len(terms)), terms[1]
     run = int(np.argmax(terms != k * step)) or len(terms)
     gap = terms[run] - run * step if run < len(terms) else 0
-    right_layout = RightLayout(len(columns), len(terms), columns[1], step, run, gap)
-    is_even = np.array_equal(columns, np.arange(len(columns)) * columns[1])
+    column_step = columns[1] - columns[0]
+    right_layout = RightLayout(len(columns), len(terms), column_step, step, run, gap)
+    is_even = np.array_equal(columns, columns[0] + np.arange(len(columns)) * column_step)
     if is_even and np.array_equal(terms, k * step + k // run * gap):
         if _are_vectors(terms, columns, width):
             return "terms", right_layout
-        # Tensor cores transpose only 16-bit elements.
-        if job.dtype.itemsize == 2 and not gap and _are_vectors(columns, terms, width):
+        # Tensor cores transpose only 16-bit elements. A gap must fall between two steps.
+        is_steady = not gap or (job.direction == "x" and run % (2 * LINE) == 0)
+        if job.dtype.itemsize == 2 and is_steady and _are_vectors(columns, terms, width):
             return "columns", right_layout
     return None, RightLayout()
 
