@@ -41,6 +41,7 @@ from kernels_cuda.primitives import (
     group,
     int32,
     load,
+    load_unless,
     pinned,
     prefetch,
     record,
@@ -60,7 +61,7 @@ TILE_SIZE = len(Tile._fields)
 def multiplier(config: KernelConfig, style: Style) -> Callable[..., None]:
     """The function that adds a thread's share of one product to its sums, `[row][batch]`."""
     factor, index = config.factor, config.index_type
-    rows, columns, row_vector, column_vector, interleave = style
+    rows, columns, row_vector, column_vector, _ = style
     batched, batch = config.batch > 0, max(config.batch, 1)
     row_loads, column_loads = rows // row_vector, columns // column_vector
     a_vector, a_count, x_count = row_vector * column_vector, rows * columns, columns * batch
@@ -86,9 +87,6 @@ def multiplier(config: KernelConfig, style: Style) -> Callable[..., None]:
         start, spacing = cast(index, lane * column_vector), cast(index, lanes * column_vector)
         if column_vector > 1:
             a_column = cast(index, 1)
-        if interleave:
-            start = cast(index, (lane & -interleave) * columns + (lane & (interleave - 1)))
-            spacing, a_column, x_column = cast(index, interleave), cast(index, 1), cast(index, 1)
         a, v = registers(factor, a_count), registers(factor, x_count)
         while start < length:
             for i in unrolled(a_count):
@@ -98,13 +96,11 @@ def multiplier(config: KernelConfig, style: Style) -> Callable[..., None]:
             for c in unrolled(column_loads):
                 column = cast(index, start + c * spacing)
                 if column < length:
-                    # Interleaved columns lie constant distances apart, which cost no registers.
-                    column, skip = (start, c * interleave) if interleave else (column, 0)
                     for r in unrolled(row_loads):
-                        source = A + cast(index, my_rows[r] * a_row + column * a_column) + skip
+                        source = A + cast(index, my_rows[r] * a_row + column * a_column)
                         load(a + (c * row_loads + r) * a_vector, source, a_vector)
                     for k in unrolled(x_loads):
-                        source = x + cast(index, (column + k) * x_column) + skip
+                        source = x + cast(index, (column + k) * x_column)
                         load(v + (c * x_loads + k) * x_vector, source, x_vector)
             # No branch here, or the compiler moves loads into it and they no longer overlap.
             for c in unrolled(column_loads):
@@ -118,6 +114,40 @@ def multiplier(config: KernelConfig, style: Style) -> Callable[..., None]:
     return multiply
 
 
+def interleaved_multiplier(config: KernelConfig, style: Style) -> Callable[..., None]:
+    """The same where lanes take contiguous columns in turn. A row's loads share one address."""
+    factor, index = config.factor, config.index_type
+    rows, columns, _, _, interleave = style
+    count = rows * columns
+
+    @device_function
+    def multiply(
+        sums: Pointer, A: Pointer, x: Pointer, product: Any, place: Any, lane: int, lanes: int
+    ) -> None:
+        my_rows, length = place[0], product.columns
+        start = cast(index, (lane & -interleave) * columns + (lane & (interleave - 1)))
+        a, v, starts = registers(factor, count), registers(factor, columns), registers(index, rows)
+        for r in unrolled(rows):
+            starts[r] = product.a + my_rows[r] * product.a_row
+        while start < length:
+            left = cast(index, length - start)
+            for r in unrolled(rows):
+                row = pinned(A + cast(index, starts[r] + start))
+                for c in unrolled(columns):
+                    a[r * columns + c] = load_unless(
+                        left <= c * interleave, row, int32(c * interleave)
+                    )
+            vector = pinned(x + cast(index, product.x + start))
+            for c in unrolled(columns):
+                v[c] = load_unless(left <= c * interleave, vector, int32(c * interleave))
+            for c in unrolled(columns):
+                for r in unrolled(rows):
+                    sums[r] += a[r * columns + c] * v[c]
+            start = cast(index, start + lanes * columns)
+
+    return multiply
+
+
 @cache
 def tile_runner(config: KernelConfig, style: Style) -> Callable[..., None]:
     """The function that does a thread's part of a tile, in one style. Kernels share it."""
@@ -126,7 +156,7 @@ def tile_runner(config: KernelConfig, style: Style) -> Callable[..., None]:
     row_vector, row_loads = style.row_vector, style.rows // style.row_vector
     count, y_vector = style.rows * batch, row_vector * batch
     width = record_width(batched)
-    multiply = multiplier(config, style)
+    multiply = (interleaved_multiplier if style.interleave else multiplier)(config, style)
 
     @device_function
     def run_tile(

@@ -85,10 +85,8 @@ INLINE void store_lanes(__global T *target, const float *values)
 {
 #if LANES == 1
     STORE(T, target, 0, values[0]);
-#elif defined(NARROWED) && LANES == 2 && PER_WORD == 2
-    *(__global uint *)target = NARROWED(values[0], values[1]);
 #elif defined(NARROWED) && PER_WORD == 2
-    *(__global uint2 *)target = (uint2)(NARROWED(values[0], values[1]), NARROWED(values[2], values[3]));
+    *(__global uint *)target = NARROWED(values[0], values[1]);
 #else
     STORE_VECTOR(T, LANES, target, JOIN(vload, LANES)(0, values));
 #endif

@@ -20,6 +20,8 @@ THREADS = 128
 _MOST_REGISTERS = 255
 _EXTRA_REGISTERS = 16
 """NVIDIA's OpenCL compiler needs more than its CUDA compiler does."""
+_NARROW_STEPS = 4
+"""Those of a task in 16 bits, where shorter ones measure quicker."""
 
 
 @cache
@@ -58,7 +60,8 @@ def plan_teams(problem: Problem, device: OpenCLDevice, is_masked: bool = False) 
         options = (f"-cl-nv-maxrregcount={min(cap, _MOST_REGISTERS)}",)
         return plain._replace(options=options) if is_nvidia else plain
 
-    scheduler = teams.Teams(threads, device.compute_units)
+    steps = _NARROW_STEPS if problem.dtype.itemsize == 2 else teams.STEPS
+    scheduler = teams.Teams(threads, device.compute_units, steps)
     return plan_launches(problem, device, scheduler, kernel, sparse_kernels(device, is_masked))
 
 

@@ -16,6 +16,7 @@ from dualk.ops.convolution.planning.depthwise import DepthwiseArguments, Depthwi
 from dualk.ops.convolution.planning.methods import THREADS
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, activator, alpha_and_beta
+from kernels_cuda.early_starts import share_spare_units
 from kernels_cuda.primitives import (
     Pointer,
     barrier,
@@ -24,7 +25,6 @@ from kernels_cuda.primitives import (
     from_words,
     group,
     int32,
-    let_next_start,
     load,
     load_words,
     paired,
@@ -223,7 +223,6 @@ def depthwise(
     ) -> None:
         me = int32(group(0) * THREADS + thread())
         place = quotient(me, args.vectors)
-        let_next_start()
         if place >= args.places:
             return
         channel = int32((me - place * args.vectors) * lanes)
@@ -235,6 +234,7 @@ def depthwise(
         filters, sums = registers(_REAL, filter_size), registers(_REAL, sum_count)
         shifts, count = registers(_REAL, lanes), pinned(args.columns - column)
         wait_for_previous()
+        share_spare_units()
         fetch(loaded, image, steps, row, limits, outside)
         load_filters(filters, weights + int32(channel * args.filter_channel), args)
         for lane in unrolled(lanes):
@@ -348,7 +348,7 @@ def filter_gradient(dtype: np.dtype, config: DepthwiseConfig) -> Callable[..., N
                     low, high = int32(max(first - oldest, 0)), int32(min(end - oldest, slots))
                     multiply(sums, held, values, pinned((1 << high) - (1 << low)), count)
                 oldest = int32(oldest + rows)
-        let_next_start()
+        share_spare_units()
         parts += part * taps * args.filter_r + channel
         add_places(parts, sums, shared(_REAL, exchange_size), is_there, args)
 

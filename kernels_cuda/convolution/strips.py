@@ -16,13 +16,13 @@ from dualk.ops.convolution.planning.strips import Origin, StripsArguments, Strip
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, column_finisher
 from kernels_cuda.convolution.summation import subtotal_functions
+from kernels_cuda.early_starts import share_spare_units
 from kernels_cuda.primitives import (
     Pointer,
     cast,
     group,
     inline,
     int32,
-    let_next_start,
     load,
     load_unless,
     pinned,
@@ -88,7 +88,6 @@ def strips(
         args: StripsArguments,
     ) -> None:
         me = cast(index, group(0) * THREADS + thread())
-        let_next_start()
         if me >= args.threads:
             return
         high = quotient(me, args.inner_origins)
@@ -109,6 +108,7 @@ def strips(
             save(subtotals, sums)
 
         wait_for_previous()
+        share_spare_units()
         pitch = cast(index, args.row_gap * args.image_row)
         r = cast(index, 0)
         while r < origin.taps_down:

@@ -16,11 +16,11 @@ from dualk.ops.convolution.planning.parts import TotalAxis
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, finisher
 from kernels_cuda.convolution.summation import add_compensated
+from kernels_cuda.early_starts import take_turn
 from kernels_cuda.primitives import (
     Pointer,
     barrier,
     group,
-    let_next_start,
     load,
     quotient,
     record,
@@ -28,7 +28,6 @@ from kernels_cuda.primitives import (
     shared,
     thread,
     unrolled,
-    wait_for_previous,
 )
 
 AXIS_SIZE = len(TotalAxis._fields)
@@ -64,7 +63,6 @@ def total(
         sharer = quotient(thread(), width)
         rest = ((group(0) - sharer) * width + thread()) * run
         is_there = rest < size * run
-        let_next_start()
         for number in range(rank):
             axis = record(TotalAxis, axes + AXIS_SIZE * number)
             outer = quotient(rest, axis.length) if number + 1 < rank else 0
@@ -75,7 +73,7 @@ def total(
             rest = outer
         for i in unrolled(run):
             sums[i] = lost[i] = 0
-        wait_for_previous()
+        take_turn()
         alpha, beta = alpha_and_beta(factors)
         if is_there:
             parts += sharer * step

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dualk.ops.elementwise.planning.config import KernelConfig
+from kernels_cuda.early_starts import take_turn
 from kernels_cuda.elementwise.terms import scale_function, term_function, walk_function
 from kernels_cuda.primitives import (
     Pointer,
@@ -19,7 +20,6 @@ from kernels_cuda.primitives import (
     device_function,
     group,
     int32,
-    let_next_start,
     load,
     prefetch_if_cut,
     quotient,
@@ -27,7 +27,6 @@ from kernels_cuda.primitives import (
     store,
     thread,
     unrolled,
-    wait_for_previous,
 )
 
 
@@ -80,8 +79,7 @@ def lines(config: KernelConfig) -> Callable[..., None]:
         sums, a_values = registers(value, count), registers(a_type, count)
         olds, x_values = registers(dst_type, count), registers(x_type, count)
         places, inside = registers(index, depth), registers(index, depth)
-        let_next_start()
-        wait_for_previous()
+        take_turn()
         for k in unrolled(depth):
             slot = cast(index, (group(0) * depth + k) * threads + thread())
             line = quotient(slot, slots)

@@ -19,12 +19,14 @@ from kernels_cuda.primitives import (
     group,
     int32,
     load_or,
+    pinned,
     quotient,
     record,
     registers,
     shared,
     shuffle_xor,
     thread,
+    times_inverse,
     unrolled,
 )
 from kernels_cuda.reduction.states import finisher, lifter, merger
@@ -180,7 +182,7 @@ def packed(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
         first, length, inner = group(0) * job.tile, int32(job.length), int32(job.stride)
         count, slab = int32(min(job.tile, job.outputs - first)), int32(length * inner)
         # A gap after every 32 elements spreads slabs over the banks, unless it makes them 32 long.
-        gap_shift = int32(30 if slab % 32 == 31 else 5)
+        gaps = pinned(0 if slab % 32 == 31 else -1)
         staged, elements = shared(element_type, room), registers(element_type, chunk)
         x, size = x + first * length, int32(count * length)
         for each in unrolled(depth):
@@ -191,7 +193,7 @@ def packed(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
                 elements[each] = x[at] if at < size else neutral
         for each in unrolled(depth):
             at = int32((each * threads + thread()) * width)
-            own = staged + int32(at + int32(at >> gap_shift))
+            own = staged + int32(at + (int32(at >> 5) & gaps))
             for lane in unrolled(width):
                 own[lane] = elements[each * width + lane]
             if as_vector and at < size < at + width:
@@ -202,15 +204,16 @@ def packed(fold: Fold, loads: Loads, threads: int) -> Callable[..., None]:
         slab_step = record(Axis, job + JOB_SIZE + (job.kept_rank - 1) * AXIS_SIZE).out
         out += group(0) * quotient(int32(job.tile), inner) * slab_step
         output, terms = thread(), job.terms
+        inverse = int32(quotient(int32(2**31 - 1), int32(max(inner, 2))) + 1)
         while output < count:
-            row = output if inner == 1 else quotient(output, inner)
+            row = output if inner == 1 else times_inverse(output, inverse)
             within = int32(output - row * inner)
             at = int32(row * slab + within)
-            value, tag = lift(staged[int32(at + int32(at >> gap_shift))], int32(0))
+            value, tag = lift(staged[int32(at + (int32(at >> 5) & gaps))], int32(0))
             index = int32(1)
             while index < length:
                 at = int32(at + inner)
-                found, found_tag = lift(staged[int32(at + int32(at >> gap_shift))], index)
+                found, found_tag = lift(staged[int32(at + (int32(at >> 5) & gaps))], index)
                 value, tag = merge(value, tag, found, found_tag)
                 index = int32(index + 1)
             out[cast(integer, row * slab_step + within * inner_step)] = finish(value, tag, terms)

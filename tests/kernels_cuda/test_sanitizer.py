@@ -51,10 +51,18 @@ def test_samples(cuda, ops, tool):
 
 
 @pytest.mark.parametrize("tool", TOOLS)
-@pytest.mark.parametrize("file", ["convolution/test_conv2d", "linalg/test_matmul"])
-def test_kernels_that_only_large_calls_choose(cuda, tool, file):
-    paths = f"tests/ops/{file}_tensor_cores.py::test_path"
-    run_clean(tool, "pytest", "-q", "-p", "no:cacheprovider", paths, DUALK_TEST_DEVICES=cuda.name)
+@pytest.mark.parametrize(
+    "test",
+    [
+        "convolution/test_conv2d_depthwise.py::test_layer",
+        "convolution/test_conv2d_tensor_cores.py::test_path",
+        "convolution/test_conv2d_tensor_cores.py::test_small_groups_on_the_diagonal",
+        "linalg/test_matmul_tensor_cores.py::test_path",
+    ],
+)
+def test_kernels_that_only_some_calls_choose(cuda, tool, test):
+    command = "pytest", "-q", "-p", "no:cacheprovider", f"tests/ops/{test}"
+    run_clean(tool, *command, DUALK_TEST_DEVICES=cuda.name)
 
 
 @pytest.mark.parametrize("tool", TOOLS)

@@ -27,6 +27,7 @@ from kernels_cuda.convolution.tensor_cores.left import arranger, gatherer, loade
 from kernels_cuda.convolution.tensor_cores.multiply import by_warpgroups, by_warps
 from kernels_cuda.convolution.tensor_cores.results import writer
 from kernels_cuda.convolution.tensor_cores.right import copier
+from kernels_cuda.early_starts import share_spare_units
 from kernels_cuda.primitives import (
     Pointer,
     arrive_after_copies,
@@ -39,7 +40,6 @@ from kernels_cuda.primitives import (
     dynamic_shared,
     group,
     int32,
-    let_next_start,
     new_signal,
     pinned,
     record,
@@ -157,7 +157,7 @@ def gathered(dtype: np.dtype, activation: str | None, config: TensorConfig) -> C
             stage, free = int32(stage + 1 if stage + 1 < stages else 0), stage
             parity = int32(parity ^ (stage == 0))
 
-        let_next_start()
+        share_spare_units()
         # The columns' places and shifts must be there.
         if steps == 0:
             barrier()

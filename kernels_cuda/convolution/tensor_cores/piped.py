@@ -33,6 +33,7 @@ from kernels_cuda.convolution.tensor_cores.fields import (
 )
 from kernels_cuda.convolution.tensor_cores.results import writer
 from kernels_cuda.convolution.tensor_cores.right import chunk_at, copier
+from kernels_cuda.early_starts import share_spare_units
 from kernels_cuda.primitives import (
     Pointer,
     arrive,
@@ -50,7 +51,6 @@ from kernels_cuda.primitives import (
     group,
     groups,
     int32,
-    let_next_start,
     load,
     new_signal,
     pinned,
@@ -173,7 +173,7 @@ def producer(config: TensorConfig) -> Callable[..., None]:
                 for i in unrolled(batch_fields):
                     entries[i] = pinned(next_entries[i])
                 start = int32(start + BATCH)
-        let_next_start()
+        share_spare_units()
 
     return produce
 

@@ -26,6 +26,7 @@ from kernels_cuda.convolution.tensor_cores.fields import (
     PACK_TASK_SIZE,
     WORD,
 )
+from kernels_cuda.early_starts import take_turn
 from kernels_cuda.primitives import (
     Pointer,
     cast,
@@ -34,7 +35,6 @@ from kernels_cuda.primitives import (
     device_function,
     group,
     int32,
-    let_next_start,
     load,
     load_words,
     paired,
@@ -46,7 +46,6 @@ from kernels_cuda.primitives import (
     thread,
     to_tf32,
     unrolled,
-    wait_for_previous,
 )
 
 
@@ -146,7 +145,6 @@ def pack(arithmetic: Arithmetic, columns: int, has_lookup: bool) -> Callable[...
         lookup: Pointer,
     ) -> None:
         me = thread() & 1023
-        let_next_start()
         if me // 8 >= columns:
             return
         task = record(PackTask, tasks + group(0) * PACK_TASK_SIZE)
@@ -164,7 +162,7 @@ def pack(arithmetic: Arithmetic, columns: int, has_lookup: bool) -> Callable[...
                     is_nothing = own_terms[k] == NOTHING
                     found = lookup[int32(start + (0 if is_nothing else own_terms[k]))]
                     offsets[turn * count + k] = NOTHING if is_nothing else found
-        wait_for_previous()
+        take_turn()
         for i in unrolled(total):
             load_words(loaded + i, right + starts[i // count], offsets[i], 1, offsets[i] == NOTHING)
         packed += group(0) * (2 * component if is_split else component) + chunk_at(me // 8, me % 8)

@@ -219,3 +219,15 @@ def test_a_recording_reads_device_scalars_at_each_replay(device):
     rate[...] = 0.5
     descend()
     assert_array_equal(w.numpy(), np.full(w.shape, 1 - 6 + 3))
+
+
+def test_recorded_gradients_have_the_bits_of_a_plain_call(accelerator):
+    """In a CUDA graph they run side by side, and their kernels start early."""
+    x, w, _ = random_layer((8, 16, 28, 28), (16, 16, 5, 5), np.float32)
+    grad_y, x, w = (dualk.asarray(each, device=accelerator) for each in (noise_like(x), x, w))
+    expected = ops.conv2d_backward(grad_y, x, w, padding=2)
+    with dualk.record(accelerator) as step:
+        actual = ops.conv2d_backward(grad_y, x, w, padding=2)
+    step(times=3)
+    for recorded, plain in zip(actual, expected, strict=True):
+        assert_array_equal(recorded.numpy(), plain.numpy())

@@ -2,14 +2,16 @@
 
 import math
 import tracemalloc
+from collections import defaultdict
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from asv_bench.benchmarks.conv2d import LAYERS, shapes
-from dualk import Op, dispatch
+from dualk import Op, dispatch, ops
 from dualk.arrays.array import Array
+from dualk.dispatch.plans import Scratch
 from dualk.ops.convolution.layer import checked_layer
 from dualk.ops.convolution.planning.butterflies import fourier_program
 from dualk.ops.convolution.planning.fourier import SIZES
@@ -142,6 +144,43 @@ def test_tensor_cores_are_the_default_where_they_are_fast(backend, capability, p
     device = Imagined(backend, capability)
     for op, problem in problems(device, shapes("resnet_1x1", 16), precision=precision):
         assert Op.named(op).ranked_variants(problem, device)[0].name.startswith(expected)
+
+
+@pytest.mark.parametrize("activation", [None, "relu"])
+def test_gradients_that_run_side_by_side_share_no_scratch_space(activation):
+    device = imagined("H100")
+    x, w, y = (
+        Array.allocate(device, shape, np.dtype(np.float32))
+        for shape in shapes_of((32, 64, 14, 14), (64, 64, 3, 3))
+    )
+    op = Op.named("conv2d_backward")
+    plan = op.plan(op.prepare_call(y, x, w, activation=activation, y=y).call.problem, device)
+    offsets = defaultdict(set)
+    for launch in plan.launches:
+        offsets[launch.strand] |= {
+            each.offset for each in launch.arguments if type(each) is Scratch
+        }
+    sloped = offsets.pop("", set())
+    assert [*offsets] == ["x", "w", "bias"]
+    own = [offset for each in offsets.values() for offset in sorted(each - sloped)]
+    assert len(own) >= 3 and own == sorted(set(own)) and own[-1] < plan.scratch_bytes
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "groups", "expected"),
+    [
+        ((32, 120, 20, 20), (120, 1, 5, 5), 120, "depthwise"),
+        ((48, 192, 40, 40), (192, 4, 3, 3), 48, "diagonal"),
+        ((48, 192, 40, 40), (192, 192, 3, 3), 1, "wgmma"),
+    ],
+)
+def test_the_default_for_narrow_floats_in_channels_last(x, w, groups, expected):
+    device = imagined("H100")
+    x, w = (
+        Array.allocate(device, (n, *size, c), np.dtype(np.float16)).transpose(0, 3, 1, 2)
+        for n, c, *size in (x, w)
+    )
+    assert ops.variants("conv2d", x, w, groups=groups)[0] == expected
 
 
 @pytest.mark.parametrize("size", SIZES)

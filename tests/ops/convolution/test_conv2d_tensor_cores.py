@@ -95,7 +95,7 @@ LAST = Case("", (1, 8, 8, 8), (16, 8, 2, 2), padding="same", layout=channels_las
 WEIGHTS = Case("", (3, 8, 6, 4), (16, 8, 3, 3), padding=1, layout=channels_last)
 TWO_TASKS = Case("", (3, 16, 7, 7), (32, 16, 2, 2), layout=channels_last)
 TWO_PARTS = WEIGHTS._replace(x=(5, 8, 8, 8))
-AS_THEY_LIE = Case("", (1, 32, 7, 6), (32, 32, 1, 1), layout=channels_last)
+AS_THEY_LIE = Case("", (1, 32, 7, 6), (64, 32, 1, 1), layout=channels_last)
 TURNED = Case("", (1, 32, 6, 6), (64, 32, 1, 2), layout=channels_last)
 STRIDED = Case("", (1, 16, 8, 8), (8, 16, 3, 3), 2, 1, layout=scattered)
 PATHS = [

@@ -1,9 +1,9 @@
 """The method for depthwise layers whose channels are neighbours in memory.
 
-A thread has a few channels, its *lanes*, of a few columns, and sweeps down a *stretch* of rows.
-It keeps a filter for each lane in registers, or the sums of that filter's gradient. In each *step*
-it takes some rows of pixels, and those of the next step are on their way. The rows of outputs that
-these pixels meet are its *slots*, of which the oldest are finished after the step.
+A thread has one or two channels, its *lanes*, of a few columns, and sweeps down a *stretch* of
+rows. It keeps a filter for each lane in registers, or the sums of that filter's gradient. In each
+*step* it takes some rows of pixels, and those of the next step are on their way. The rows of
+outputs that these pixels meet are its *slots*, of which the oldest are finished after the step.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from dualk.dispatch.plans import Plan
 from dualk.ops.convolution.planning import parts
 from dualk.ops.convolution.planning.correlation import Correlation, Epilogue, Tensor, Window
 from dualk.ops.convolution.planning.methods import THREADS, MakeKernel, Method
-from dualk.ops.sizes import REGISTER_FILE, ceil_div
+from dualk.ops.sizes import REGISTER_FILE
 from dualk.runtime.device import Device
 
 _MOST_TAPS, _MOST_STRIDE = 7, 2
@@ -139,7 +139,7 @@ class _Layer(NamedTuple):
     filters: Tensor
 
 
-class Sweep(NamedTuple):
+class _Sweep(NamedTuple):
     """A way to run a correlation."""
 
     config: DepthwiseConfig
@@ -153,23 +153,25 @@ def method(make_kernel: MakeKernel, total_kernel: MakeKernel) -> Method:
 
 
 def _supports(job: Correlation, device: Device) -> bool:
-    is_gradient = job.direction == "w"
     if job.direction not in ("y", "x", "w") or job.is_empty or job.dtype == np.float64:
         return False
-    if (
-        job.groups < _FEWEST_CHANNELS
-        or job.filters * (job.batch if is_gradient else job.channels) > 1
-    ):
+    if job.groups < _FEWEST_CHANNELS or job.filters * job.image_channels > 1:
         return False
     layer = _layer(job)
     fits = layer.image.strides[0] == layer.grid.strides[0] == 1 and job.index_type == np.int32
-    if not (fits and device.max_threads >= THREADS and all(map(_is_plain, layer[1:3]))):
+    if not (fits and _is_plain(layer.down) and _is_plain(layer.across)):
         return False
-    if not is_gradient:
-        return 4 * math.prod(job.weights_shape) <= job.scratch_allowance
-    sweep = best(job, device)
+    if device.max_threads < THREADS or not parts.can_add_parts(job, device):
+        return False
+    if job.direction != "w":
+        return math.prod(job.weights_shape) * job.dtype.itemsize <= job.scratch_allowance
+    sweep = _best(job, device)
     exchanged = 4 * THREADS * sweep.config.lanes * layer.across.taps
-    return _parts(layer, sweep) <= parts.most_parts(job) and exchanged <= device.local_memory
+    room = job.scratch_allowance // (4 * math.prod(job.out_shape))
+    return (
+        _parts(layer, sweep) <= min(room, parts.most_parts(job))
+        and exchanged <= device.local_memory
+    )
 
 
 def _is_plain(window: Window) -> bool:
@@ -180,9 +182,8 @@ def _is_plain(window: Window) -> bool:
 def _layer(job: Correlation) -> _Layer:
     if job.direction == "w":
         down, across = job.down.exchanged(), job.across.exchanged()
-        return _Layer(
-            job.channels, down, across, job.image.exchanged(), job.weights.exchanged(), job.out
-        )
+        image, grid = job.image.exchanged(), job.weights.exchanged()
+        return _Layer(job.channels, down, across, image, grid, job.out)
     down, across, filters = job.down, job.across, job.weights
     if job.direction == "x":
         *outer, r, s = filters.strides
@@ -195,71 +196,58 @@ def _layer(job: Correlation) -> _Layer:
     return _Layer(job.batch, down, across, job.image, job.out, filters)
 
 
-def config_of(job: Correlation, lanes: int, rows: int, columns: int) -> DepthwiseConfig:
-    """The config for so many outputs in a step, with fewer lanes if the operands need that."""
+@lru_cache(maxsize=16)
+def _best(job: Correlation, device: Device) -> _Sweep:
+    """The sweep that a model of time likes best. It was fitted on an H200."""
+    layer, config = _layer(job), _config(job)
+    slab = _slab(job.groups // config.lanes, config.lanes * job.dtype.itemsize)
+    lead = _LEAD[config.is_gradient] + _SHARE_OF_LAG * config.down.lag
+    longest, most_parts = _rows(layer.down), math.inf
+    if config.is_gradient:
+        terms = parts.LONGEST_CHAIN if job.needs_short_chains else parts.LONGEST_PART
+        longest, most_parts = terms // config.across.outputs, parts.most_parts(job)
+
+    def time(sweep: _Sweep) -> tuple[bool, float]:
+        turns = -(-_groups(job, layer, sweep) // device.compute_units)
+        waves = -(-turns // config.resident)
+        return _parts(layer, sweep) > most_parts, (lead + sweep.stretch) * (turns + _WAVE * waves)
+
+    lengths = (min(-(-_rows(layer.down) // count), longest) for count in _STRETCHES)
+    return min((_Sweep(config, n + -n % config.down.spread, slab) for n in lengths), key=time)
+
+
+def _config(job: Correlation) -> DepthwiseConfig:
     layer, is_gradient = _layer(job), job.direction == "w"
     down, across = layer.down, layer.across
-    edges = (
-        each
-        for t in (layer.image, layer.grid)
-        for each in (t.misalignment, *t.strides[1::2], t.strides[4])
-    )
-    lanes = math.gcd(lanes, job.groups, *edges)
-    rows, columns = rows + -rows % down.spread, columns + -columns % across.spread
+    lanes, rows, columns = _step(layer, is_gradient)
+    for each in layer.image, layer.grid:
+        _, image, _, row, column = each.strides
+        lanes = math.gcd(lanes, job.groups, each.misalignment, image, row, column)
     return DepthwiseConfig(
         is_gradient,
         lanes,
-        Slide(down.taps, down.stride, down.spread, rows),
+        Slide(down.taps, down.stride, down.spread, max(rows, down.spread)),
         Slide(across.taps, across.stride, across.spread, columns, across.start % across.spread),
         is_gradient and across.outputs % columns > 0,
         max(lanes * job.dtype.itemsize // 4, 1),
     )
 
 
-@lru_cache(maxsize=16)
-def best(job: Correlation, device: Device) -> Sweep:
-    """The sweep that a model of time likes best. It was fitted on an H200."""
-    layer = _layer(job)
-    config = config_of(job, *_step(layer, job.direction == "w"))
-    lead = _LEAD[config.is_gradient] + _SHARE_OF_LAG * config.down.lag
-
-    def time(sweep: Sweep) -> float:
-        turns = ceil_div(_groups(job, layer, sweep), device.compute_units)
-        return (lead + sweep.stretch) * (turns + _WAVE * ceil_div(turns, config.resident))
-
-    sweeps = [sweep_of(job, config, count) for count in _STRETCHES]
-    most_parts = parts.most_parts(job) if config.is_gradient else math.inf
-    return min(
-        (each for each in sweeps if _parts(layer, each) <= most_parts), key=time, default=sweeps[0]
-    )
-
-
 def _step(layer: _Layer, is_gradient: bool) -> tuple[int, int, int]:
-    """The lanes, rows and columns of a step.
+    """The lanes, rows and columns of a step. The columns divide the layer's if they can.
 
     Large filters are bound by arithmetic, and want wide steps. Small ones want loads in flight.
     """
     down, across = layer.down, layer.across
-    taps = down.taps * across.taps
-    lanes = 1 if taps > (_FEW_TAPS if is_gradient else _MOST_PAIRED_TAPS) else 2
     if across.spread > 1:
         return 2, 2, 4
-    if across.outputs % 7 == 0 and (lanes == 1 or across.outputs <= 28):
-        return lanes, 1, 7
-    is_wide = lanes == 1 and across.outputs > 4 and (across.outputs % 8 == 0 or across.outputs % 4)
-    return lanes, 2 if taps <= _FEW_TAPS and down.stride == 1 else 1, 8 if is_wide else 4
-
-
-def sweep_of(job: Correlation, config: DepthwiseConfig, stretches: int) -> Sweep:
-    """The sweep in about so many stretches, or in more if a gradient's sums would be too long."""
-    stretch = -(-_rows(_layer(job).down) // stretches)
-    if config.is_gradient:
-        longest = parts.LONGEST_CHAIN if job.needs_short_chains else parts.LONGEST_PART
-        stretch = min(stretch, longest // config.across.outputs)
-    stretch += -stretch % config.down.spread
-    return Sweep(
-        config, stretch, _slab(job.groups // config.lanes, config.lanes * job.dtype.itemsize)
+    taps = down.taps * across.taps
+    lanes = 1 if taps > (_FEW_TAPS if is_gradient else _MOST_PAIRED_TAPS) else 2
+    widths = (
+        (7, 8, 6, 5, 4) if lanes == 1 else (7, 4, 5, 6) if across.outputs <= 28 else (4, 7, 5, 6)
     )
+    columns = next((n for n in widths if across.outputs % n == 0), 4)
+    return lanes, 2 if taps <= _FEW_TAPS and (down.stride, columns) == (1, 4) else 1, columns
 
 
 def _slab(vectors: int, vector_bytes: int) -> int:
@@ -279,19 +267,19 @@ def _rows(down: Window) -> int:
     return down.outputs + down.start % down.spread
 
 
-def _places(layer: _Layer, sweep: Sweep) -> tuple[int, int, int]:
+def _places(layer: _Layer, sweep: _Sweep) -> tuple[int, int, int]:
     """Their number in all, across an image, and down it."""
     across = -(-layer.across.outputs // sweep.config.across.outputs)
     down = -(-_rows(layer.down) // sweep.stretch)
     return layer.images * across * down, across, down
 
 
-def _parts(layer: _Layer, sweep: Sweep) -> int:
+def _parts(layer: _Layer, sweep: _Sweep) -> int:
     """The groups that share each sum of a gradient."""
     return -(-_places(layer, sweep)[0] // (THREADS // sweep.slab))
 
 
-def _groups(job: Correlation, layer: _Layer, sweep: Sweep) -> int:
+def _groups(job: Correlation, layer: _Layer, sweep: _Sweep) -> int:
     vectors = job.groups // sweep.config.lanes
     if sweep.config.is_gradient:
         return _parts(layer, sweep) * -(-vectors // sweep.slab)
@@ -299,7 +287,7 @@ def _groups(job: Correlation, layer: _Layer, sweep: Sweep) -> int:
 
 
 def _add(make_kernel: MakeKernel, total_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
-    layer, sweep = _layer(job), best(job, plan.device)
+    layer, sweep = _layer(job), _best(job, plan.device)
     down, across, config = layer.down, layer.across, sweep.config
     taps, turned = down.taps * across.taps, (1, 0, 0, across.taps * job.groups, job.groups)
     count, size = _parts(layer, sweep), taps * job.groups
@@ -312,16 +300,19 @@ def _add(make_kernel: MakeKernel, total_kernel: MakeKernel, plan: Plan, job: Cor
             filters = Tensor(plan.scratch(size, job.dtype), turned)
             _add_copy(total_kernel, plan, job, layer.filters, filters)
         target = job._replace(weights=filters)
-    arguments = DepthwiseArguments(
+    places, places_across, stretches = _places(layer, sweep)
+    sizes = [
         job.groups // config.lanes,
         sweep.slab,
-        *_places(layer, sweep),
+        places,
+        places_across,
+        stretches,
         sweep.stretch,
-        *(getattr(each, name) for name in ("size", "outputs", "start") for each in (down, across)),
-        *(each.strides[axis] for each in (layer.image, layer.grid) for axis in (1, 3, 4)),
-        *(filters.strides[axis] for axis in (0, 3, 4)),
-        job.epilogue.bias_stride,
-    )
+    ]
+    sizes += down.size, across.size, down.outputs, across.outputs, down.start, across.start
+    strides = [each.strides[axis] for each in (layer.image, layer.grid) for axis in (1, 3, 4)]
+    strides += *(filters.strides[axis] for axis in (0, 3, 4)), job.epilogue.bias_stride
+    arguments = DepthwiseArguments(*sizes, *strides)
     kernel = make_kernel(
         job.dtype, job.epilogue.activation, config, plan.device.capability >= (8, 0)
     )

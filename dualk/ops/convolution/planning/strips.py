@@ -26,6 +26,8 @@ SPEED = 0.3
 """The kernel's share of a GPU's peak."""
 _SLOWDOWN_ACROSS_CHANNELS = 3
 """Where a group's channels are neighbours, its threads' pixels are not."""
+_SLOWDOWN_WITH_FILTERS = {True: 1.3, False: 2}
+"""For several filters in a group. More in a weight gradient, or with phases."""
 _LONGEST = 8
 _MOST_FILTERS, _MOST_COLUMNS = 16, 64
 _MOST_SUMS = 64
@@ -35,7 +37,7 @@ _BYTES_TO_MAKE_AN_ORIGIN = 96
 _WORTH_PAIRS = 9
 """The weights in a block from which two strips pay. With fewer, memory is the limit."""
 _THREADS_TO_FILL_A_UNIT = 1024
-_MATMUL_LOAD, _MATMUL_STORE, _MATMUL_WAIT, _MATMUL_TERM_ON_A_CPU = 32, 140, 52_000, 30
+_MATMUL_LOAD, _MATMUL_STORE, _WAIT, _MATMUL_TERM_ON_A_CPU = 32, 140, 52_000, 30
 """Times in the unit of `gemm`'s model."""
 
 
@@ -165,7 +167,16 @@ def _prefers(job: Correlation, device: Device) -> bool:
     largest = _largest(job)
     rows = job.batch * largest.down.outputs * largest.across.outputs
     columns = job.filters * max(phases.number for phases in phases_of(job))
-    return columns <= 8 or rows <= 16
+    return columns <= 8 or (rows <= 16 and _waiting(job, device) <= gemm.cost(job, device))
+
+
+def _waiting(job: Correlation, device: Device) -> float:
+    """The least time of a GPU's thread, which waits for each block of taps in turn."""
+    if device.kind == "cpu" or _is_over_pixels(job):
+        return 0
+    config = _config(job)
+    chain = _chain(job, config, _shares(job, config, device))
+    return _WAIT * chain / (config.taps * config.taps_across)
 
 
 def cost(job: Correlation, device: Device) -> float:
@@ -173,6 +184,9 @@ def cost(job: Correlation, device: Device) -> float:
     if not (_supports(job, device) and _prefers(job, device)):
         return math.inf
     terms = math.prod(job.weights_shape[2:]) / (job.down.spread * job.across.spread)
+    if job.filters > 1:
+        is_plain = job.direction != "w" and job.down.spread * job.across.spread == 1
+        terms *= _SLOWDOWN_WITH_FILTERS[is_plain]
     terms *= _SLOWDOWN_ACROSS_CHANNELS if job.has_neighbouring_channels else 1
     return math.prod(job.out_shape) * terms / (SPEED * device.compute_units)
 
@@ -187,7 +201,7 @@ def _matmul_cost(job: Correlation, device: Device) -> float:
     loads = threads * job.channels * (config.outputs + config.filters)
     stores = outputs * (1 if job.out.strides[2] == 1 else 1.3)
     moving = (_MATMUL_LOAD * loads + _MATMUL_STORE * stores) / device.compute_units
-    return gemm.MATMUL_START + max(moving, _MATMUL_WAIT * min(job.channels, parts.LONGEST_PART))
+    return gemm.MATMUL_START + max(moving, _WAIT * min(job.channels, parts.LONGEST_PART))
 
 
 @lru_cache(maxsize=16)

@@ -26,7 +26,7 @@ QUAD = 4
 MOST_SUMS = 8 * QUAD
 """The most elements of an output that one thread adds up at a time, in any config."""
 INTERLEAVED_LANES = 16
-_STEPS = 8
+STEPS = 8
 """The steps of a task in a large problem: enough to hide reading its record, and no more."""
 _MINIBATCH_STEPS = 32
 """The same for a minibatch, which has fewer threads resident, and more to add across lanes."""
@@ -90,9 +90,9 @@ def styles(config: KernelConfig) -> list[Style]:
     """The styles by number. Each loads about 64 bytes, with which 1,000 threads fill the bus."""
     vector = VECTOR_BYTES // config.factor.itemsize
     if config.batch:
-        # More rows share each load of x, but only float32 leaves the registers for them.
-        rows = 8 if config.factor == np.float32 else 4
-        return [Style(4, 4), Style(rows, vector, column_vector=vector)]
+        # More rows share each load of x, but float64 leaves no registers for them.
+        rows, columns = (4, vector) if config.factor == np.float64 else (8, QUAD)
+        return [Style(4, 4), Style(rows, columns, column_vector=columns)]
     return [
         Style(4, 3),
         Style(4, vector, column_vector=vector),
@@ -126,6 +126,7 @@ class Teams(NamedTuple):
     threads: int
     """In a group: a power of two."""
     compute_units: int
+    steps: int = STEPS
 
     def step_width(
         self, factor: np.dtype, rows: np.ndarray, batch: np.ndarray, down: np.ndarray
@@ -182,7 +183,7 @@ class Teams(NamedTuple):
         width, widest = sums.total(widths), np.maximum.reduceat(widths, sums.first)
         # A small problem gets shorter tasks, until it fills the device.
         work = (height * depth * np.maximum(width, 1)).sum()
-        most = _MINIBATCH_STEPS if config.batch else _STEPS
+        most = _MINIBATCH_STEPS if config.batch else self.steps
         wanted_steps = np.clip(work // (self.compute_units * _THREADS_TO_FILL_A_UNIT), 1, most)
 
         row_lanes = _least_row_lanes(config.batch > 0, sums.down, style == COLUMN)
@@ -226,7 +227,7 @@ def _least_row_lanes(batched: ArrayLike, down: np.ndarray, is_column: ArrayLike)
 
 def _choose_styles(sums: Sums, config: KernelConfig, threads: int) -> np.ndarray:
     p, t = sums.products, sums.targets
-    vector = VECTOR_BYTES // config.factor.itemsize
+    vector = styles(config)[ACROSS].column_vector
     across = (p.a_column == 1) & _multiples(vector, p.columns, p.a, p.a_row, p.a_batch)
     if config.batch:
         return np.where(sums.all(across), ACROSS, SCALARS)

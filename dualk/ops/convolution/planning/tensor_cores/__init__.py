@@ -1,6 +1,6 @@
 """The methods "mma" and "wgmma": the implicit matrix product on NVIDIA's tensor cores.
 
-`schedule` picks a `config` by the model in `timing`, `narrow_timing` or `matmul_timing`,
+`schedule` picks a `config` by the model in `timing`, `hopper_timing` or `matmul_timing`,
 among those that the GPU
 has (`architectures`) and whose vectors the operands allow (`vectors`), and `tables` makes what
 the kernel reads. docs/tensor_cores.md draws the tiles.

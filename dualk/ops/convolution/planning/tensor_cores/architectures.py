@@ -47,8 +47,6 @@ class KernelData(NamedTuple):
     more_tiles: Sequence[tuple[int, int, int]]
     """For the models that can tell when a tile of many columns, or of few rows, pays."""
     matmul_rates: Rates
-    narrow_rates: Rates | None = None
-    """Those of convolutions in 16 bits, if they have their own."""
 
     def slowed(self, times: float) -> KernelData:
         """The same on tensor cores that take so many times as long."""
@@ -75,14 +73,12 @@ HOPPER: Architecture = {
         Rates(1.5, 96, 22, 83, 130, 0.4, 1.8, 380, 600, 5.2, 8),
         [(1, 1, 16), (1, 1, 32), (2, 1, 64), (1, 1, 96), (3, 1, 96)],
         Rates(0.71, 53, 32, 134, 90, 0.1, 0.07, 457, 45, 3.8, 0),
-        Rates(0.4, 57, 50, 92, 0, 0.13, 2.2, 660, 50, 2, 8),
     ),
     "piped": KernelData(
         [(1, 2, 64), (3, 1, 64), (2, 2, 64), *_WIDE, (2, 2, 128)],
         Rates(0.95, 0, 0, 160, 0, 0.7, 1, 0, 1200, 2.5, 8),
         [(1, 1, 32), (1, 1, 64), (1, 1, 128), *((2, 1, n) for n in range(160, 257, 32))],
         Rates(0.47, 0, 0, 187, 0, 1.58, 0.06, 0, 129, 3.6, 0),
-        Rates(1.66, 0, 0, 76, 0, 0, 0.3, 100, 750, 0.9, 8),
     ),
 }
 _DATA_CENTRE: Architecture = {"mma": _MMA}

@@ -53,7 +53,7 @@ def _supports(job: Correlation, device: Device) -> bool:
 
 def _prefers(job: Correlation, device: Device) -> bool:
     found = _schedules(job, device)
-    own = sum(chosen.cost + gemm.launch_cost(device) for _, chosen in found)
+    own = sum(chosen.cost for _, chosen in found) + (len(found) - 1) * gemm.launch_cost(device)
     plain = (each.cost for each in schedule.best(job, device).values())
     return own < min(gemm.cost(job, device), strips.cost(job, device), *plain)
 

@@ -20,13 +20,14 @@ from dualk.ops.convolution.planning.phases import has_few_phases, phases_of
 from dualk.ops.convolution.planning.product import Extent, Product, extent, product
 from dualk.ops.convolution.planning.tensor_cores import (
     architectures,
+    hopper_timing,
     matmul_timing,
-    narrow_timing,
     timing,
     vectors,
 )
 from dualk.ops.convolution.planning.tensor_cores.config import (
     CHUNK,
+    LINE,
     Arithmetic,
     Axis,
     RightLayout,
@@ -124,7 +125,11 @@ def _right_layouts(
     """
     is_weights = job.direction in ("y", "x")
     has_one_layout = not any(each.extent.terms for each in products[1:])
-    if _arithmetic(job) == "split" or not has_one_layout or (is_weights and job.dtype.itemsize > 2):
+    # Every group would ask for the same few short lines at once.
+    is_shallow = products[0].extent.terms < 2 * LINE
+    if _arithmetic(job) == "split" or not has_one_layout:
+        return [_PACKED]
+    if is_weights and (is_shallow or job.dtype.itemsize > 2):
         return [_PACKED]
     in_place = vectors.copies(job, products[0])
     return [in_place] if job.direction == "w" or in_place == _PACKED else [in_place, _PACKED]
@@ -240,5 +245,5 @@ def _model(job: Correlation, device: Device) -> ModuleType:
     """The model of time that was fitted to such jobs."""
     if job.direction == "matmul":
         return matmul_timing
-    is_narrow_on_hopper = job.dtype.itemsize == 2 and "piped" in architectures.of(device)
-    return narrow_timing if is_narrow_on_hopper else timing
+    is_on_hopper = architectures.of(device).keys() != {"mma"}
+    return hopper_timing if is_on_hopper and _arithmetic(job) != "split" else timing
