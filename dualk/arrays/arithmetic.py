@@ -13,10 +13,10 @@ from numpy.typing import DTypeLike
 from dualk import operators
 from dualk.arrays import dtypes
 from dualk.arrays.hints import ArrayLike
+from dualk.arrays.layout import Axes
 from dualk.arrays.strided import Strided
 
 Result = TypeVar("Result")
-Axes = int | tuple[int, ...] | None
 
 _PLAIN_OPERANDS = Strided, int, float, np.generic, np.ndarray, list, tuple
 _PROTOCOLS = "__array__", "__dlpack__", "__cuda_array_interface__", "base_data"

@@ -17,6 +17,8 @@ VECTOR_BYTES = 16
 """The widest load of a GPU thread, and so the most alignment that a problem tells apart."""
 
 Shape = tuple[int, ...]
+Axes = int | tuple[int, ...] | None
+"""Those that a reduction takes; None for all."""
 
 
 class ArrayLayout(NamedTuple):

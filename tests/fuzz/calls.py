@@ -339,16 +339,18 @@ def _convolution(draw):
     stride = draw.compiled("stride", (1, 1), (1, 1), (1, 1), (2, 2), (1, 2), (3, 1))
     dilation = draw.compiled("dilation", *[(1, 1)] * 6, (2, 2), (1, 3))
     if draw.chance(0.4) or draw.is_plain:
-        # This variant is compiled for each geometry.
-        draw.avoided |= {"strips"}
+        # These variants are compiled for each geometry.
+        draw.avoided |= {"depthwise", "strips"}
         taps = draw.between(1, 7), draw.between(1, 7)
         stride, dilation = (tuple(draw.pick(1, 1, 1, 2, 3, 4) for _ in "hw") for _ in "sd")
     if draw.special:
-        draw.avoided |= {"fft"}
+        draw.avoided |= {"diagonal", "fft"}
     padding = draw.pick(0, "same", tuple((draw.between(0, 4), draw.between(0, 4)) for _ in "hw"))
     groups = draw.pick(1, 1, 1, 2, 3, draw.length(40) or 1)
     most = 3 if groups > 3 else min(draw.budget**0.55 / groups, 200)
     channels, filters = draw.length(most), draw.length(most)
+    if draw.compiled("is depthwise", False, False, False, True):
+        groups, channels, filters = draw.length(40) or 1, 1, 1
     pixels = min(8 * draw.budget, 200_000) / (groups * max(channels, filters, 1))
     batch = draw.length(min(pixels**0.4, 20))
     image = [

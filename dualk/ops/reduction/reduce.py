@@ -8,6 +8,7 @@ import numpy as np
 
 from dualk.arrays.array import Array
 from dualk.arrays.hints import ArrayLike, ArraysLike, Outputs
+from dualk.arrays.layout import Axes
 from dualk.arrays.ragged import Ragged
 from dualk.dispatch.arguments import flag, is_many
 from dualk.dispatch.calls import Call, Cost
@@ -22,7 +23,6 @@ from dualk.ops.reduction.problem import Problem, check_op, prepare_one
 from dualk.runtime.discovery import DeviceLike
 
 Reduction = Literal["sum", "prod", "min", "max", "mean", "argmin", "argmax", "any", "all", "norm"]
-Axes = int | tuple[int, ...] | None
 
 
 class _Options(TypedDict, total=False):
