@@ -14,7 +14,7 @@ product, of a matrix of ones, which is stored as the next *level*.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +39,7 @@ _WINDOW = 8192
 _SHORTEST_PIECE = 1024
 _ALIGNMENT = 128
 _ENTRIES_IN_A_BATCH = 1 << 14
-"""Packing makes a dozen arrays of this length, which should stay in the cache."""
+"""Packing makes several arrays of this length, which should stay in the cache."""
 
 
 class Slice(NamedTuple):
@@ -133,16 +133,19 @@ def _pack_level(
     lanes = Lane(*np.full((2, LANES * len(leaders)), [[0], [NO_TARGET]], np.int32))
     lanes.target[first_lanes] = targets
     all_gaps, all_values = (np.zeros((slice_steps.sum(), STEP), a.dtype) for a in (columns, values))
-    for rows, numbers, entries in _in_batches(lengths):
-        bits, own_columns = team_bits[rows], columns[entries]
-        depths = numbers >> bits
-        members = numbers - (depths << bits)
-        places = row_places[rows] + members * QUAD + depths // QUAD * STEP + depths % QUAD
-        heads = np.flatnonzero(depths == 0)
-        gaps = own_columns - own_columns.take(np.arange(len(rows)) - (1 << bits), mode="clip")
-        gaps[heads] = 1
-        lanes.column[first_lanes[rows[heads]] + members[heads]] = own_columns[heads] - 1
-        all_gaps.ravel()[places], all_values.ravel()[places] = gaps, values[entries]
+    starts, teams = np.append(0, np.cumsum(lengths)), 1 << team_bits
+    rows, members = expand(np.minimum(teams, lengths))
+    lanes.column[first_lanes[rows] + members] = columns[starts[rows] + members] - 1
+    in_team = _places_in_a_team(lengths.max())
+    origins = team_bits * in_team.shape[1] - starts[:-1]
+    for batch in _batches(starts):
+        entries, counts = np.arange(starts[batch.start], starts[batch.stop]), lengths[batch]
+        own = slice(starts[batch.start], starts[batch.stop])
+        places = row_places[batch].repeat(counts)
+        places += in_team.take(entries + origins[batch].repeat(counts))
+        before = columns.take(entries - teams[batch].repeat(counts), mode="clip")
+        all_gaps.ravel()[places], all_values.ravel()[places] = columns[own] - before, values[own]
+    all_gaps.ravel()[row_places[rows] + members * QUAD] = 1
 
     slice_of_step = np.repeat(np.arange(len(leaders)), slice_steps)
     is_wide = np.zeros(len(leaders), bool)
@@ -158,13 +161,17 @@ def _pack_level(
     ]
 
 
-def _in_batches(lengths: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, slice]]:
-    """For a few whole rows at a time: each entry's row, its number in that, and their places."""
-    starts = np.append(0, np.cumsum(lengths))
+def _places_in_a_team(length: int) -> np.ndarray:
+    """Where each entry of a row lies, counted from its first: a line for each size of team."""
+    depths, members = np.divmod(np.arange(length), 1 << np.arange(LANES.bit_length())[:, None])
+    places: np.ndarray = members * QUAD + depths // QUAD * STEP + depths % QUAD
+    return places
+
+
+def _batches(starts: np.ndarray) -> Iterator[slice]:
+    """A few whole rows at a time."""
     cuts = np.searchsorted(starts, np.arange(0, starts[-1], _ENTRIES_IN_A_BATCH))
-    for first, stop in pairwise([*np.unique(cuts), len(lengths)]):
-        rows, numbers = expand(lengths[first:stop])
-        yield first + rows, numbers, slice(starts[first], starts[stop])
+    return starmap(slice, pairwise([*np.unique(cuts), len(starts) - 1]))
 
 
 def _first_lanes(teams: np.ndarray) -> np.ndarray:
