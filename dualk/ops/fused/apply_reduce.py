@@ -7,7 +7,7 @@ from typing import Any
 
 from dualk.arrays.array import Array
 from dualk.arrays.hints import ArraysLike
-from dualk.arrays.layout import tabulate
+from dualk.arrays.layout import Axes, tabulate
 from dualk.arrays.ragged import Ragged
 from dualk.dispatch.arguments import flag
 from dualk.dispatch.calls import Call
@@ -19,7 +19,7 @@ from dualk.ops.fused.broadcasting import common_shape, common_shapes
 from dualk.ops.reduction.items import Extents, cost, prepare_items, reference, tolerance
 from dualk.ops.reduction.merging import MERGING
 from dualk.ops.reduction.problem import check_op
-from dualk.ops.reduction.reduce import Axes, Reduction
+from dualk.ops.reduction.reduce import Reduction
 from dualk.runtime.discovery import DeviceLike
 
 
