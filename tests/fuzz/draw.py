@@ -101,7 +101,9 @@ class Draw:
             return self.pick(*values)
         if count and self.chance(0.5):
             return [self.pick(*values) for _ in range(count)]
-        return self.input((count,) if count and self.chance(0.7) else (), dtype)
+        # An infinite one would show the sign of a sum near zero, which rounding may change.
+        kind = "any" if self._whole else "finite"
+        return self.input((count,) if count and self.chance(0.7) else (), dtype, values=kind)
 
     def next_call(self):
         """The arrays that follow may be written even where the last call's outputs lie."""
