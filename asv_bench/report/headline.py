@@ -13,6 +13,7 @@ from asv_bench.report.tables import LOSS, in_order, markdown, name_of, paragraph
 
 _GEMV = "benchmark == 'multi_gemv.MultiGemv' and dtype == 'float32'"
 _CONV = "benchmark == 'conv2d.Conv2d'"
+_HELD_OUT = "benchmark == 'conv2d.HeldOutLayers'"
 _MATMUL = "benchmark == 'matmul.Matmul'"
 _MOVES = "benchmark.str.startswith('moves.') and dtype == 'float32'"
 _DENSE = "case not in ['go_fc500', 'mnist_final', 'depthwise_7x7']"
@@ -40,6 +41,10 @@ HEADLINES = {
     "conv2d, float32": f"{_CONV} and mode == 'float32'",
     **{
         f"conv2d, dense layers, {words}": f"{_CONV} and mode == '{mode}' and {_DENSE}"
+        for mode, words in _MODES.items()
+    },
+    **{
+        f"conv2d, networks' layers, {words}": f"{_HELD_OUT} and mode == '{mode}'"
         for mode, words in _MODES.items()
     },
     **{f"matmul, {dtype}": f"{_MATMUL} and dtype == '{dtype}'" for dtype in ("float32", "float16")},

@@ -55,7 +55,7 @@ def page(name: str, results: pd.DataFrame) -> Iterator[str]:
                 yield from simulations.sections(results)
             elif benchmark == "nengo_simulator.Minibatch":
                 yield from simulations.minibatches(results)
-            elif benchmark == "conv2d.Conv2d":
+            elif benchmark.startswith("conv2d."):
                 yield from _convolutions(some)
             else:
                 yield from _tables(benchmark, some, ceilings)
