@@ -9,13 +9,16 @@ from kernels_cuda.primitives import device_function, groups, let_next_start, wai
 
 _FEW_GROUPS = 64
 """About half the compute units of a GPU that can start kernels early."""
+_RESIDENT_GROUPS = 4096
+"""About the most that a GPU holds at once. A group's signal costs as much as its launch."""
 
 
 @device_function
 def take_turn() -> None:
     """For a short kernel: wait for the one before, and let the next one get ready."""
     wait_for_previous()
-    let_next_start()
+    if groups(0) <= _RESIDENT_GROUPS:
+        let_next_start()
 
 
 @device_function
