@@ -27,7 +27,7 @@ SPEED = 0.3
 _SLOWDOWN_ACROSS_CHANNELS = 3
 """Where a group's channels are neighbours, its threads' pixels are not."""
 _SLOWDOWN_WITH_FILTERS = {True: 1.3, False: 2}
-"""For several filters in a group. More in a weight gradient, or with phases."""
+"""For groups of several filters. More in a weight gradient, or with phases."""
 _LONGEST = 8
 _MOST_FILTERS, _MOST_COLUMNS = 16, 64
 _MOST_SUMS = 64
@@ -184,7 +184,7 @@ def cost(job: Correlation, device: Device) -> float:
     if not (_supports(job, device) and _prefers(job, device)):
         return math.inf
     terms = math.prod(job.weights_shape[2:]) / (job.down.spread * job.across.spread)
-    if job.filters > 1:
+    if job.groups > 1 and job.filters > 1:
         is_plain = job.direction != "w" and job.down.spread * job.across.spread == 1
         terms *= _SLOWDOWN_WITH_FILTERS[is_plain]
     terms *= _SLOWDOWN_ACROSS_CHANNELS if job.has_neighbouring_channels else 1

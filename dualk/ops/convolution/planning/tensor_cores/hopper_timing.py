@@ -30,6 +30,8 @@ _COPIED_LINE, _GATHERED_LINE = 1.9, {2: 6.3, 4: 4.2}
 _SHARE_OF_MEMORY_TIME = 1.25
 _PACKING, _BYTE_TO_PACK, _ADDING, _SUM_TO_ADD = 800, 0.17, 4500, 0.18
 """The cycles of the kernels before and after."""
+_FULL_SPEED_PACKING = 8000
+"""The cycles that packing loses before it runs at the speed of memory."""
 
 
 def costs(
@@ -53,7 +55,8 @@ def costs(
     step = line * tile.rows + _COPIED_LINE * config.tile_words / LINE
     cycles = (busy**4 + memory**4 + (step * work.tiles * work.steps / units) ** 4) ** 0.25
     if work.packed_bytes:
-        packed = math.prod(job.weights_shape) * itemsize + work.packed_bytes
-        cycles += _PACKING + _BYTE_TO_PACK * packed / units
+        share = (math.prod(job.weights_shape) * itemsize + work.packed_bytes) / units
+        at_full_speed = _FULL_SPEED_PACKING + share / timing.BYTES_A_CYCLE
+        cycles += _PACKING + min(_BYTE_TO_PACK * share, at_full_speed)
     adding = _ADDING + _SUM_TO_ADD * (parts + 1) * math.prod(job.out_shape) / units
     return np.asarray((cycles + (parts > 1) * adding) * timing.CYCLE)

@@ -21,7 +21,7 @@ from dualk.runtime.device import Device
 
 CYCLE = 150
 """One cycle, in the unit of `gemm`'s model."""
-_BYTES_A_CYCLE, _BYTES_A_CYCLE_ALONE = 18, 30
+BYTES_A_CYCLE, _BYTES_A_CYCLE_ALONE = 18, 30
 """A compute unit's bandwidth from memory when all are busy, and at most."""
 
 
@@ -85,7 +85,7 @@ def costs(
     is_packed, is_cut = bool(work.packed_bytes), parts > 1
     packing = math.prod(job.weights_shape) * job.dtype.itemsize + work.packed_bytes
     adding = 3 * (parts + 1) * math.prod(job.out_shape)
-    cycles += (is_packed * packing + is_cut * adding) / (_BYTES_A_CYCLE * units)
+    cycles += (is_packed * packing + is_cut * adding) / (BYTES_A_CYCLE * units)
     launches = int(is_packed) + is_cut
     return np.asarray(cycles * CYCLE + launches * gemm.launch_cost(device))
 
@@ -96,5 +96,5 @@ def memory_cycles(job: Correlation, units: int, work: Work, parts: np.ndarray) -
     right = work.packed_bytes or weights * job.dtype.itemsize
     nbytes, tasks = (image + out) * job.dtype.itemsize + right, work.tiles * parts
     share = -(-tasks // units) / tasks
-    cycles_a_byte = np.maximum(share / _BYTES_A_CYCLE_ALONE, 1 / (units * _BYTES_A_CYCLE))
+    cycles_a_byte = np.maximum(share / _BYTES_A_CYCLE_ALONE, 1 / (units * BYTES_A_CYCLE))
     return np.asarray(nbytes * cycles_a_byte)
