@@ -25,8 +25,9 @@ from typing import Any
 import numpy as np
 
 from dualk.arrays import dtypes
+from dualk.expressions.notes import MOST_STEPS, Trace
 from dualk.expressions.program import Node, Program
-from dualk.expressions.tracing import MOST_STEPS, Element, Trace
+from dualk.expressions.stand_ins import Element
 
 _SAME_IN_C = """cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor fmod hypot ldexp log log10
     log1p log2 rint sin sinh sqrt tan tanh trunc"""

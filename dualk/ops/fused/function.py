@@ -12,8 +12,9 @@ from typing import Any
 from dualk.arrays.hints import ArraysLike
 from dualk.arrays.layout import Axes
 from dualk.dispatch.op import PreparedCall
+from dualk.expressions.stand_ins import refuse
 from dualk.expressions.traceable import Traceable
-from dualk.expressions.tracing import is_tracing, refuse
+from dualk.expressions.tracing import is_tracing
 from dualk.ops.fused.apply import APPLY
 from dualk.ops.fused.apply_reduce import APPLY_REDUCE
 from dualk.ops.reduction.reduce import Reduction
