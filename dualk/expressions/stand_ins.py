@@ -17,6 +17,7 @@ from numpy._core import umath
 from numpy.typing import DTypeLike
 
 from dualk.arrays import dtypes
+from dualk.expressions.program import Node
 
 CLIP: np.ufunc = vars(umath)["clip"]
 """The ufunc behind `np.clip`."""
@@ -55,6 +56,8 @@ def can_assign(kind: Any, dtype: np.dtype) -> bool:
 
 class Notes(Protocol):
     """What a stand-in asks of its trace."""
+
+    nodes: dict[Node, int]
 
     def checked(self, value: Any) -> Any: ...
     def element(self, value: Any, dtype: np.dtype) -> Element: ...
