@@ -159,7 +159,8 @@ def _evaluate(
             sums[i] += A[a] @ x[j]
             continue
         matrix, vector = np.asarray(A[a], np.float64), np.asarray(x[j], np.float64)
-        sums[i] += np.einsum("mnb,nb->mb", matrix, vector) if matrix.ndim == 3 else matrix @ vector
+        # einsum would take a broadcast factor out of the sum, and so miss inf - inf.
+        sums[i] += np.vecdot(matrix.mT, vector.T) if matrix.ndim == 3 else matrix @ vector
     alpha, beta, gamma = (np.full(len(sums), each, np.float64) for each in (alpha, beta, gamma))
     return [
         gamma[i] + (beta[i] * y_in[i] if beta[i] else 0) + alpha[i] * sums[i]

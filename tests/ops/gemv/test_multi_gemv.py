@@ -312,3 +312,11 @@ def test_endless_broadcast_products_are_refused(device):
     one = dualk.zeros((), np.float32, device=device)
     with pytest.raises(ValueError, match=r"2\.2e\+12 elements; the limit is 2\^40"):
         ops.multi_gemv(one.broadcast_to((2, 2**40)), one.broadcast_to((2**40,)))
+
+
+def test_a_broadcast_infinity_meets_each_term_of_a_minibatch(device):
+    A = np.array([[[2.0], [-1.0]], [[2.0], [1.0]]])
+    x = np.broadcast_to(np.inf, (2, 1))
+    with np.errstate(invalid="ignore"):
+        (y,) = ops.multi_gemv([A], [x], device=device)
+    np.testing.assert_array_equal(y, [[np.nan], [np.inf]])
