@@ -44,6 +44,8 @@ class Sampler:
         arena, used = self._arenas[-1], self._used[-1]
         start = used + offset * dtype.itemsize
         end = start + math.prod(shape) * dtype.itemsize
+        if end + 2 * ALIGNMENT > len(arena):
+            raise MemoryError(f"a sampler's buffer holds {_ARENA_BYTES >> 20} MiB, and is full")
         self._used[-1] = (end // ALIGNMENT + 2) * ALIGNMENT
         arena[used : self._used[-1]] = POISON
         return np.ndarray(shape, dtype, arena.data, start)

@@ -38,7 +38,10 @@ def run_case(number, device, variant=None):
 
 def _run_call(draw, device, wanted):
     op = draw.subject
-    arguments = arguments_for(op, draw)
+    try:
+        arguments = arguments_for(op, draw)
+    except MemoryError as error:
+        raise Skipped("too large") from error
     on_host, times = draw.chance(0.15), draw.pick(1, 1, 1, 1, 1, 3)
     try:
         with guarded_pool(device):
