@@ -18,7 +18,7 @@ from dualk.dispatch.reference import reference_variant
 from dualk.dispatch.shortcuts import BoundCall, CheckedCall, Run
 from dualk.dispatch.staging import Stage
 from dualk.dispatch.tuning_keys import Describe, tuning_key
-from dualk.runtime import pool
+from dualk.runtime import garbage, pool
 from dualk.runtime.device import Device, KernelTooLarge
 from dualk.runtime.lru import LruCache
 from dualk.runtime.recorder import active
@@ -164,7 +164,7 @@ class Op:
         """
         if backend in self._loaders:
             raise ValueError(f"{self.name} has variants for {backend} already")
-        self._loaders[backend] = cache(load_variants)
+        self._loaders[backend] = cache(garbage.uncollected()(load_variants))
 
     def variants(self, device: Device) -> Sequence[Variant]:
         """All of its variants on a device."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import operator
 import threading
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ from dualk.recording.collecting import Collector
 from dualk.recording.entries import Entry, Loop, Step, Work, unrolled
 from dualk.recording.planning import Batch, plan_entries
 from dualk.recording.report import Report, describe, profile
-from dualk.runtime import discovery, forks, recorder
+from dualk.runtime import discovery, forks, garbage, recorder
 from dualk.runtime.device import Device
 from dualk.runtime.discovery import DeviceLike
 from dualk.runtime.memory import Block
@@ -220,11 +219,5 @@ def record(device: DeviceLike = None, *, merge: bool = True) -> Iterator[Recordi
     recording = Recording(discovery.device(device), merge)
     with recorder.diverted(recording._collector):
         yield recording
-    # Planning makes many lasting objects, which the collector would search again and again.
-    if not gc.isenabled():
-        return recording._finish()
-    try:
-        gc.disable()
+    with garbage.uncollected():
         recording._finish()
-    finally:
-        gc.enable()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import platformdirs
 
-from dualk.runtime import progress
+from dualk.runtime import garbage, progress
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -50,7 +50,7 @@ def compiled(key: str, compile_kernel: Callable[[], bytes], afresh: bool = False
     binary = None if afresh else read(key)
     if binary is None:
         start = time.perf_counter()
-        with progress.compiling():
+        with progress.compiling(), garbage.uncollected():
             binary = compile_kernel()
         compilations.count += 1
         compilations.seconds += time.perf_counter() - start
