@@ -34,7 +34,7 @@ from kernels_cuda.commands import (
     checked,
 )
 from kernels_cuda.compiler import Kernel, can_start_early, load_kernel
-from kernels_cuda.parallel import precompile
+from kernels_cuda.parallel import Backlog
 
 _UNTIMED = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
 
@@ -62,7 +62,7 @@ class CudaDevice(Device):
         self._read_current: Callable[[], object] = int
         """It puts the thread's context in `_current`, once this device has one to compare."""
         self._functions: dict[tuple[Kernel, Signature, int], Any] = {}
-        self._awaited: list[tuple[Kernel, Signature, int]] = []
+        self._backlog = Backlog()
         self._event: Any = None
         self._graphs = Graphs()
         exits.last_thing(self.shut_down)
@@ -131,7 +131,7 @@ class CudaDevice(Device):
     ) -> Binder:
         key = kernel, signature, kernel.most_threads or threads
         if key not in self._functions:
-            self._awaited.append(key)
+            self._backlog.add((*key, self.capability))
         shape = *(*grid, 1, 1)[:3], threads, 1, 1, kernel.shared_bytes
         get_function = partial(self._function, key)
         starts_early = kernel.starts_early and can_start_early(self.capability)
@@ -143,12 +143,14 @@ class CudaDevice(Device):
             return KernelSequence(kernels, self._graphs)
         return super().link(binders)
 
+    def compile_ahead(self) -> None:
+        self._backlog.offer()
+
     def _function(self, key: tuple[Kernel, Signature, int]) -> Any:
         """A kernel's function, compiled at its first use, when the rest of its plan is known."""
         if key not in self._functions:
             self.refuse_if_inherited()
-            awaited, self._awaited = dict.fromkeys(self._awaited), []
-            precompile([(*each, self.capability) for each in awaited])
+            self._backlog.claim((*key, self.capability))
             load = partial(self.pool.with_room, self._in_context, driver.cuModuleLoadData)
             module, entry = load_kernel(load, *key, self.capability)
             function = self.pool.with_room(

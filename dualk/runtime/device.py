@@ -219,6 +219,10 @@ class Device(ABC):
         """One binder for the launches of a plan, which run in order."""
         return lambda values: chain([binder(values) for binder in binders])
 
+    def compile_ahead(self) -> None:
+        """Begin to compile, in the background, the kernels of plans that have not yet run."""
+        return
+
     def capture(self, command: Command) -> Command:
         """A command that does the same, and starts sooner if it is run often: a CUDA graph."""
         return command

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """For work that makes many lasting objects, which the collector would search again and again."""
+    """For work that makes many lasting objects, which it would search again and again."""
     was_enabled = gc.isenabled()
     try:
         gc.disable()

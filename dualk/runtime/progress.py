@@ -40,7 +40,7 @@ _line = threading.Lock()
 
 
 @contextmanager
-def compiling(kernels: int = 1) -> Iterator[None]:
+def compiling() -> Iterator[None]:
     """Show progress on a terminal, once the block and those just before it have taken long."""
     global _wait
     if not (sys.stderr and sys.stderr.isatty() and _line.acquire(blocking=False)):
@@ -49,7 +49,7 @@ def compiling(kernels: int = 1) -> Iterator[None]:
     done = threading.Event()
     if time.monotonic() - _wait.end > _LONGEST_PAUSE:
         _wait = _Wait()
-    _wait.kernels += kernels
+    _wait.kernels += 1
     writer = threading.Thread(target=_wait.show, args=[done], daemon=True)
     try:
         # While Python exits, it refuses to start a thread.

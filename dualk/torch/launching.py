@@ -117,8 +117,16 @@ def run(describe: Callable[..., Steps], options: Hashable, *inputs: Tensor) -> l
     return runner(describe, options, inputs)(inputs)
 
 
-def runner(describe: Callable[..., Steps], options: Hashable, inputs: Sequence[Tensor]) -> Runner:
-    """The function that `run`s it on tensors of these shapes, strides, dtypes and devices."""
+def runner(
+    describe: Callable[..., Steps],
+    options: Hashable,
+    inputs: Sequence[Tensor],
+    when_new: Callable[..., None] | None = None,
+) -> Runner:
+    """The function that `run`s it on tensors of these shapes, strides, dtypes and devices.
+
+    If that takes a new plan, `when_new(describe, options, inputs)` is called next.
+    """
     if not _is_on_gpu(inputs[0]):
         return partial(_run_by_calls, describe, options)
     key: tuple[Any, ...] = describe, options
@@ -135,6 +143,8 @@ def runner(describe: Callable[..., Steps], options: Hashable, inputs: Sequence[T
                 )
             # One tensor may be given twice, and next time it may not.
             launcher = Launcher(describe, options, [each.detach() for each in inputs])
+            if when_new:
+                when_new(describe, options, inputs)
         _launchers.put(key, launcher, launcher.plan.table_bytes)
         shortcuts.clear()
     return launcher.run

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor
 
-from dualk.dispatch import Op
+from dualk.dispatch.op import Op, PreparedCall
 from dualk.dispatch.plans import Operand, Plan, Scalar, Scratch
 from dualk.runtime.memory import NULL, Block
+
+Result = TypeVar("Result")
 
 _BYTE = np.dtype(np.uint8)
 
@@ -46,9 +48,7 @@ def joined_plan(steps: Steps, inputs: Sequence[Tensor]) -> Plan:
 
     Each of its operands is named by its number among the inputs, followed by the outputs.
     """
-    prepared = [Op.call_of(step.function, **step.arguments) for step in steps.calls]
-    for each in prepared:
-        each.stage.write_back()
+    prepared = _prepared(steps)
     joined = Plan(prepared[0].stage.device)
     places: dict[int, Operand | Scratch] = {
         id(tensor): Operand(str(number), _BYTE)
@@ -57,27 +57,40 @@ def joined_plan(steps: Steps, inputs: Sequence[Tensor]) -> Plan:
     for tensor in (each for step in steps.calls for each in step.tensors.values()):
         if tensor is not None and id(tensor) not in places:
             places[id(tensor)] = joined.scratch(tensor.nbytes, _BYTE)
-    # Numba holds on to the frames that call it, and these hold the user's autograd graph.
-    with ThreadPoolExecutor(1) as elsewhere:
-        plans = [
-            elsewhere.submit(op.plan, call.problem, stage.device, None, tuned).result()
-            for op, stage, call, tuned in prepared
-        ]
-        for step, each, plan in zip(steps.calls, prepared, plans, strict=True):
-            workspace = (
-                joined.scratch(plan.scratch_bytes, _BYTE).offset if plan.scratch_bytes else 0
-            )
-            named = {name: places.get(id(tensor)) for name, tensor in step.tensors.items()}
-            moved = partial(_moved, named, workspace, each.call.arguments)
-            for launch in plan.launches:
-                arguments, strand = (
-                    tuple(map(moved, launch.arguments)),
-                    step.strand or launch.strand,
-                )
-                joined.launches.append(launch._replace(arguments=arguments, strand=strand))
-            joined.table_bytes += plan.table_bytes
-        elsewhere.submit(_load, joined).result()
+    for step, each, plan in zip(steps.calls, prepared, map(_plan, prepared), strict=True):
+        workspace = joined.scratch(plan.scratch_bytes, _BYTE).offset if plan.scratch_bytes else 0
+        named = {name: places.get(id(tensor)) for name, tensor in step.tensors.items()}
+        moved = partial(_moved, named, workspace, each.call.arguments)
+        for launch in plan.launches:
+            arguments, strand = tuple(map(moved, launch.arguments)), step.strand or launch.strand
+            joined.launches.append(launch._replace(arguments=arguments, strand=strand))
+        joined.table_bytes += plan.table_bytes
+    _off_this_stack(_load, joined)
     return joined
+
+
+def plan_ahead(steps: Steps) -> None:
+    """Plan steps that are likely to come, and let their kernels compile in the meantime."""
+    plans = [*map(_plan, _prepared(steps))]
+    _off_this_stack(plans[0].device.compile_ahead)
+
+
+def _prepared(steps: Steps) -> list[PreparedCall]:
+    prepared = [Op.call_of(step.function, **step.arguments) for step in steps.calls]
+    for each in prepared:
+        each.stage.write_back()
+    return prepared
+
+
+def _plan(prepared: PreparedCall) -> Plan:
+    op, stage, call, tuned = prepared
+    return _off_this_stack(op.plan, call.problem, stage.device, None, tuned)
+
+
+def _off_this_stack(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Numba holds on to the frames that call it, and these hold the user's autograd graph."""
+    with ThreadPoolExecutor(1) as elsewhere:
+        return elsewhere.submit(function, *arguments).result()
 
 
 def _moved(

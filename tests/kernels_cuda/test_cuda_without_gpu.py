@@ -5,8 +5,6 @@ import pytest
 
 import dualk
 from dualk import Op, ops
-from dualk.runtime import kernel_cache
-from dualk.runtime.device import Parameter
 from dualk.runtime.host import HostMemoryDevice
 from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
@@ -114,19 +112,3 @@ def test_fused_recordings_in_the_simulator(pytestconfig):
 
 def test_primitives_in_the_simulator():
     run_tests("tests/kernels_cuda/test_cuda_primitives.py", device="cuda", NUMBA_ENABLE_CUDASIM=1)
-
-
-def test_other_processes_fill_the_cache(tmp_path, monkeypatch):
-    from kernels_cuda import parallel
-    from kernels_cuda.compiler import compile_kernel
-    from kernels_cuda.convolution.slope import slope_kernel
-
-    monkeypatch.setenv("DUALK_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(parallel, "_cores", lambda: 3)
-    real, index = np.dtype(np.float32), np.dtype(np.int64)
-    signature = (*[Parameter(real, True)] * 3, Parameter(index, True), Parameter(index, False))
-    recipes = [(slope_kernel(real, f), signature, 128, (9, 0)) for f in ("relu", "tanh", "sigmoid")]
-    before = kernel_cache.compilations.count
-    parallel.precompile(recipes)
-    assert len({compile_kernel(*recipe).cubin for recipe in recipes}) == 3
-    assert kernel_cache.compilations.count == before + 1

@@ -4,6 +4,7 @@ import sys
 import weakref
 from contextlib import nullcontext
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,9 +17,9 @@ import dualk.torch
 from dualk import Op, ops
 from dualk.arrays.layout import view_of_address
 from dualk.dispatch import Operand, Plan, Variant, forget_plans
-from dualk.runtime import discovery
+from dualk.runtime import discovery, kernel_cache
 from dualk.runtime.host import NumpyDevice
-from dualk.torch import eager, launching
+from dualk.torch import eager, kernels, launching
 from tests.torch.helpers import assert_stands_in, converted, down_and_up, output_and_gradients
 
 SHAPE = 2, 4, 5, 6
@@ -33,6 +34,10 @@ class StandIn(NumpyDevice):
     def __init__(self):
         super().__init__()
         self.plans, self.frames, self.graphs, self.is_captured = [], [], 0, False
+        self.plans_ahead = 0
+
+    def compile_ahead(self):
+        self.plans_ahead = len(self.plans)
 
     def submit_unordered(self, command, stream, is_captured):
         command(stream)
@@ -83,6 +88,7 @@ def stand_in(monkeypatch):
     monkeypatch.setattr(launching, "_is_on_gpu", lambda tensor: True)
     monkeypatch.setattr(launching, "_empty", torch._C._dynamo.guards._empty_strided_cpu)
     monkeypatch.setattr(launching, "_captured", set())
+    monkeypatch.setattr(kernel_cache, "compilations", kernel_cache.Compilations(count=1))
     monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: -1, raising=False)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: 7, raising=False)
     monkeypatch.setattr(torch.cuda, "device", lambda gpu: nullcontext())
@@ -100,6 +106,32 @@ def test_a_plan_serves_all_tensors_of_its_layouts(stand_in):
         assert len(stand_in.plans) == 6
     for x in memory[1:241].view(SHAPE), memory[:240].view(2, 4, 6, 5).mT:
         assert_stands_in(model, x, ours=ours)
+
+
+@pytest.mark.parametrize("is_autocast", [False, True])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_cold_forward_pass_plans_the_backward_one(stand_in, layout, is_autocast):
+    model, x = converted(down_and_up()), torch.randn(SHAPE).to(memory_format=layout)
+    with torch.autocast("cpu", torch.bfloat16, enabled=is_autocast):
+        y = model(x)
+    foreseen = stand_in.plans_ahead
+    y.sin().sum().backward()
+    assert foreseen == len(stand_in.plans)
+
+
+@pytest.mark.parametrize("reason", ["no_grad", "frozen", "warm"])
+def test_no_backward_pass_is_planned_in_vain(stand_in, reason):
+    kernel_cache.compilations.count = reason != "warm"
+    with torch.set_grad_enabled(reason != "no_grad"):
+        converted(down_and_up()).requires_grad_(reason != "frozen")(torch.randn(SHAPE))
+    assert (len(stand_in.plans), stand_in.plans_ahead) == (2, 0)
+
+
+def test_a_forward_pass_needs_no_room_for_the_backward_one(stand_in, monkeypatch):
+    layer, x = torch.nn.Conv2d(4, 4, 3), torch.randn(SHAPE)
+    monkeypatch.setattr(kernels, "backward", mock.Mock(side_effect=torch.OutOfMemoryError))
+    torch.testing.assert_close(converted(layer)(x), layer(x))
+    kernels.backward.assert_called_once()
 
 
 def test_a_tensor_that_was_given_twice(stand_in):
@@ -218,7 +250,7 @@ def test_no_tensor_is_kept_though_a_compiler_keeps_its_frames(stand_in, monkeypa
 
 
 def test_only_captured_plans_outlive_the_caches(stand_in):
-    (first, _, second), x = converted(down_and_up()), torch.randn(SHAPE)
+    (first, _, second), x = converted(down_and_up()).requires_grad_(False), torch.randn(SHAPE)
     second(first(x))
     stand_in.is_captured = True
     y = first(x)
