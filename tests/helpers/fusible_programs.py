@@ -43,7 +43,7 @@ class Program:
 
     def __init__(self, seed, dtype=np.float32, longest=70, temporaries=False):
         rng = self._rng = np.random.default_rng(seed)
-        self._dtype, self._has_temporaries = np.dtype(dtype), temporaries
+        self._dtype = np.dtype(dtype)
         self._batch = self._pick((), (), (), (1,), (3,), (20,))
         self._lengths = [*rng.integers(1, [4, 12, longest]), 4 * rng.integers(1, longest // 4)]
         self._values, self._signals, self._calls = [], [], []
