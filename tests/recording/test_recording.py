@@ -122,9 +122,10 @@ def test_ctrl_c_stops_a_long_replay_and_the_recording_runs_again(device):
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
         step(times=10**9)
-    stopped_at = float(count)
+    # A fast machine has by now reached 2^24, where a float32 stops counting.
+    ops.reset(count, 0)
     step(times=10)
-    assert float(count) == stopped_at + 10
+    assert float(count) == 10
 
 
 def test_profile_times_each_launch_and_counts_as_one_replay(device):
