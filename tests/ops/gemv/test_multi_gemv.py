@@ -320,3 +320,11 @@ def test_a_broadcast_infinity_meets_each_term_of_a_minibatch(device):
     with np.errstate(invalid="ignore"):
         (y,) = ops.multi_gemv([A], [x], device=device)
     np.testing.assert_array_equal(y, [[np.nan], [np.inf]])
+
+
+def test_the_tolerance_covers_the_references_own_rounding(accelerator):
+    def equal_terms(s):
+        A, x = np.broadcast_to(s.random(64, 1), (64, 1500)), np.broadcast_to(s.random(1), (1500,))
+        return {"A": A, "x": x, "y": s.poisoned(64)}
+
+    check("multi_gemv", equal_terms, np.float64, accelerator)
