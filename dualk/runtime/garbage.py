@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """For work that makes many lasting objects, which it would search again and again."""
+    """A block with the collector off, for work that makes many lasting objects to search."""
     was_enabled = gc.isenabled()
     try:
         gc.disable()

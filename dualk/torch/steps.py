@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from dualk.dispatch.op import Op, PreparedCall
 from dualk.dispatch.plans import Operand, Plan, Scalar, Scratch
+from dualk.runtime.device import Result
 from dualk.runtime.memory import NULL, Block
-
-Result = TypeVar("Result")
 
 _BYTE = np.dtype(np.uint8)
 
