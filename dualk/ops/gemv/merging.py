@@ -227,7 +227,8 @@ def _recognise(
     coefficients = tuple([plain_scalar(given[name], device, dtype) for name in COEFFICIENTS])
     if None in coefficients:
         return None
-    if y is None and (y_in is not None or given["beta"] == 0):
+    beta = given["beta"]
+    if y is None and (y_in is not None or (type(beta) is not Array and beta == 0)):
         y = Array.allocate(device, shape, dtype)
     if not (is_output(y, device) and y.shape == shape and y.dtype == dtype):
         return None

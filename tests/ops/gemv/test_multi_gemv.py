@@ -11,6 +11,7 @@ from dualk.arrays import dtypes
 from dualk.runtime import kernel_cache
 from dualk.testing import check
 from dualk.testing.sampler import Sampler
+from tests.helpers.devices import skip_simulators
 from tests.ops.gemv import samples
 
 f32 = np.float32
@@ -148,8 +149,7 @@ def test_accuracy_at_any_scale(accelerator, scale, transposed):
 )
 def test_large_values_first_and_constant_rows(accelerator, order, batch, columns, allowed):
     """Added one by one, all the small values would be lost, and all roundings lean one way."""
-    if accelerator.kind == "simulator":
-        pytest.skip("too large for a simulator")
+    skip_simulators(accelerator)
     A = np.full((64, columns), 5e-8, f32, order)
     A[0::4, :1], A[1::4, :16], A[2::4], A[3::4] = 1, 1, 0.1, 0.7
     x = np.ones((columns, *batch), f32)
@@ -161,6 +161,12 @@ def test_a_very_long_positive_sum_stays_accurate(accelerator):
     A, x = np.random.default_rng(0).random((2, 1, 1 << 23), f32)
     for y in each_variant(accelerator, A, x[0]):
         np.testing.assert_allclose(y, A @ x[0].astype(np.float64), rtol=2e-6)
+
+
+def test_a_recording_refuses_a_beta_on_the_device_with_nothing_to_scale(device):
+    A, x, beta = (dualk.zeros(shape, device=device) for shape in ((2, 3), 3, ()))
+    with pytest.raises(ValueError, match="beta must be 0"), dualk.record(device):
+        ops.multi_gemv(A, x, beta=beta)
 
 
 def test_wide_indices(accelerator, monkeypatch):
