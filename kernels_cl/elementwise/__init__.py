@@ -1,14 +1,17 @@
 """reset, copy and elementwise_inc on OpenCL. `dualk.ops.elementwise.planning` makes the plans."""
 
+from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 from dualk.arrays import dtypes
-from dualk.dispatch.plans import Variant
+from dualk.dispatch.plans import Plan, Variant
 from dualk.ops.elementwise.planning import pieces, single
 from dualk.ops.elementwise.planning.config import Axis, KernelConfig
 from dualk.ops.elementwise.planning.items import may_sum_terms
 from dualk.ops.elementwise.planning.picks import Pick, PickedItem
 from dualk.ops.elementwise.problem import Problem
+from dualk.ops.rules import for_cpus
 from dualk.runtime.device import Device
 from kernels_cl.compiler import Kernel
 
@@ -39,39 +42,16 @@ def kernel_for(name: str, config: KernelConfig) -> Kernel:
 def _supports_chunks(problem: Problem, device: Device) -> bool:
     # A chunk's terms are added in memory one by one, which would round narrow floats often.
     is_narrow = problem.dtypes[0] in dtypes.NARROW_FLOATS
-    return device.kind != "gpu" and not (is_narrow and may_sum_terms(problem))
+    return not (is_narrow and may_sum_terms(problem))
 
 
-def _supports_blocks(problem: Problem, device: Device) -> bool:
-    return device.kind != "gpu" and single.supports_tiles(problem, device)
-
-
-def _prefers_chunks(problem: Problem, device: Device) -> bool:
-    return device.kind == "cpu"
-
-
-def _prefers_blocks(problem: Problem, device: Device) -> bool:
-    return device.kind == "cpu" and single.prefers_tiles(problem, device)
+def _variant(name: str, plan: Callable[..., Plan], *rules: Any) -> Variant:
+    return Variant(name, partial(plan, kernel_for=kernel_for), *rules)
 
 
 KERNELS = [
-    Variant(
-        "blocked",
-        partial(single.plan_blocks, kernel_for=kernel_for),
-        _supports_blocks,
-        _prefers_blocks,
-    ),
-    Variant(
-        "chunked",
-        partial(single.plan_chunked, kernel_for=kernel_for),
-        _supports_chunks,
-        _prefers_chunks,
-    ),
-    Variant(
-        "tiled",
-        partial(single.plan_tiles, kernel_for=kernel_for),
-        single.supports_tiles,
-        single.prefers_tiles,
-    ),
-    Variant("strided", partial(single.plan_strided, kernel_for=kernel_for)),
+    for_cpus(_variant("blocked", single.plan_blocks, single.supports_tiles, single.prefers_tiles)),
+    for_cpus(_variant("chunked", single.plan_chunked, _supports_chunks)),
+    _variant("tiled", single.plan_tiles, single.supports_tiles, single.prefers_tiles),
+    _variant("strided", single.plan_strided),
 ]

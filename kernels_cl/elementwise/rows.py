@@ -4,6 +4,7 @@ from dualk.dispatch.plans import Plan, Variant
 from dualk.ops.elementwise.planning.config import Axis
 from dualk.ops.elementwise.planning.rows import DEPTH, THREADS, RowChunk, RowConfig, plan_rows
 from dualk.ops.elementwise.problem import RowProblem
+from dualk.ops.rules import for_cpus
 from dualk.runtime.device import Device
 from kernels_cl.compiler import Kernel
 
@@ -35,12 +36,4 @@ def _plan_for_cpus(problem: RowProblem, device: Device) -> Plan:
     return plan_rows(problem, device, _kernel, 1)
 
 
-ROW_VARIANTS = [
-    Variant(
-        "chunked_row",
-        _plan_for_cpus,
-        supports=lambda problem, device: device.kind != "gpu",
-        prefers=lambda problem, device: device.kind == "cpu",
-    ),
-    Variant("row", _plan_for_gpus),
-]
+ROW_VARIANTS = [for_cpus(Variant("chunked_row", _plan_for_cpus)), Variant("row", _plan_for_gpus)]

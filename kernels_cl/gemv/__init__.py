@@ -11,6 +11,7 @@ from dualk.ops.gemv.planning.products import PARTIAL
 from dualk.ops.gemv.planning.sparse import can_mask
 from dualk.ops.gemv.planning.tasks import LAST, UNIT, Product, Task, record_width
 from dualk.ops.gemv.problem import Problem
+from dualk.ops.rules import for_cpus
 from dualk.ops.sizes import power_of_two_up_to
 from kernels_cl.compiler import Kernel
 from kernels_cl.gemv.sparse import WHOLE_SLICES, sparse_kernels
@@ -74,12 +75,7 @@ def plan_chunks(problem: Problem, device: OpenCLDevice) -> Plan:
 
 
 VARIANTS = [
-    Variant(
-        "strips",
-        plan_chunks,
-        supports=lambda problem, device: device.kind != "gpu",
-        prefers=lambda problem, device: device.kind == "cpu",
-    ),
+    for_cpus(Variant("strips", plan_chunks)),
     # A further launch costs OpenCL more than a mask saves, unless x is known to be sparse.
     Variant("masked", partial(plan_teams, is_masked=True), can_mask, lambda problem, device: False),
     Variant("teams", plan_teams),

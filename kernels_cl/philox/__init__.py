@@ -5,6 +5,7 @@ from dualk.dispatch import Plan, Variant
 from dualk.ops.philox import generator
 from dualk.ops.philox.planning import Axis, KernelConfig, plan_random
 from dualk.ops.philox.random import Problem
+from dualk.ops.rules import for_cpus
 from dualk.runtime.device import Device
 from kernels_cl.compiler import Kernel
 
@@ -42,12 +43,4 @@ def plan_vectors(problem: Problem, device: Device) -> Plan:
     return plan_random(problem, device, _kernel, 1, _CPU_WIDTH)
 
 
-VARIANTS = [
-    Variant(
-        "vectors",
-        plan_vectors,
-        supports=lambda problem, device: device.kind != "gpu",
-        prefers=lambda problem, device: device.kind == "cpu",
-    ),
-    Variant("blocks", plan_blocks),
-]
+VARIANTS = [for_cpus(Variant("vectors", plan_vectors)), Variant("blocks", plan_blocks)]

@@ -7,13 +7,8 @@ from typing import Any
 import numpy as np
 
 from dualk.arrays import dtypes
-from dualk.ops.reduction.planning.items import (
-    CPU_VECTOR,
-    ItemJob,
-    KernelConfig,
-    cpu_variant,
-    gpu_variant,
-)
+from dualk.ops.reduction.planning.contract import CPU_VECTOR
+from dualk.ops.reduction.planning.items import ItemJob, KernelConfig, cpu_variant, gpu_variant
 from kernels_cl.compiler import Kernel, spell
 from kernels_cl.expressions import build_options, render
 from kernels_cl.reduction.states import macros_of

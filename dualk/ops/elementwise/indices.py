@@ -14,8 +14,8 @@ from dualk.arrays.layout import Shape
 from dualk.arrays.ragged import Ragged
 from dualk.dispatch.arguments import host_array
 from dualk.dispatch.staging import Stage
+from dualk.ops.duplicates import duplicates_of
 from dualk.ops.elementwise.operands import Indices, Operand, check_count, check_shapes
-from dualk.ops.elementwise.planning.items import duplicates_of
 from dualk.ops.elementwise.problem import Selection
 
 

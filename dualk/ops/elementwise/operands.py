@@ -16,7 +16,8 @@ from dualk.arrays.ragged import Ragged
 from dualk.dispatch.arguments import is_many, real_numbers
 from dualk.dispatch.calls import Call
 from dualk.dispatch.staging import Stage
-from dualk.ops.elementwise.planning.items import duplicates_of, rounds, shares_outputs
+from dualk.ops.duplicates import duplicates_of, shares_outputs
+from dualk.ops.elementwise.planning.items import rounds
 from dualk.ops.elementwise.planning.picks import tabulate_picks
 from dualk.ops.elementwise.problem import SOURCES, Problem, Selection, Triangle
 

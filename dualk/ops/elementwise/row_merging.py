@@ -15,8 +15,8 @@ from dualk.dispatch.calls import Call
 from dualk.dispatch.merging import MOST_ITEMS, Merging, Part, is_input, is_output
 from dualk.dispatch.staging import Stage
 from dualk.fusion.statements import Picked, Statement
+from dualk.ops.duplicates import shares_outputs
 from dualk.ops.elementwise import merging
-from dualk.ops.elementwise.planning.items import shares_outputs
 from dualk.ops.elementwise.problem import RowProblem
 from dualk.ops.elementwise.rows import copy_rows
 from dualk.ops.elementwise.statements import move_statement

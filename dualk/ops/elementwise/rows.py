@@ -12,8 +12,8 @@ from dualk.arrays.overlap import overlaps, overlaps_elsewhere
 from dualk.arrays.ragged import Ragged
 from dualk.dispatch.calls import Call
 from dualk.dispatch.staging import Stage
+from dualk.ops.duplicates import shares_outputs
 from dualk.ops.elementwise.operands import Operand, check_broadcast, check_count, check_shapes
-from dualk.ops.elementwise.planning.items import shares_outputs
 from dualk.ops.elementwise.problem import Problem, RowProblem, Rows
 
 

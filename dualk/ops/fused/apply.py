@@ -18,8 +18,8 @@ from dualk.dispatch.op import Op
 from dualk.dispatch.staging import Stage
 from dualk.expressions.traceable import Traceable, is_scalar
 from dualk.expressions.tracing import Traced
+from dualk.ops.duplicates import shares_outputs
 from dualk.ops.elementwise.operands import target
-from dualk.ops.elementwise.planning.items import shares_outputs
 from dualk.ops.fused.broadcasting import common_shape, common_shapes
 from dualk.ops.fused.merging import MERGING
 from dualk.ops.fused.operands import (

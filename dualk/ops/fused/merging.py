@@ -14,8 +14,8 @@ from dualk.dispatch.merging import MOST_ITEMS, Merging, Part, gathered_inputs
 from dualk.dispatch.staging import Stage
 from dualk.expressions.program import Program
 from dualk.fusion.statements import Statement, map_of
+from dualk.ops.duplicates import shares_outputs
 from dualk.ops.elementwise.merging import is_better_alone, transposes
-from dualk.ops.elementwise.planning.items import shares_outputs
 from dualk.ops.fused.problem import argument_names, call_of
 
 

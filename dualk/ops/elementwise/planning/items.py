@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +10,8 @@ import numpy as np
 from dualk.arrays import dtypes
 from dualk.arrays.groups import starts_of_runs
 from dualk.arrays.layout import Layout, as_items, padded
-from dualk.arrays.overlap import Footprint, first_duplicates
 from dualk.ops.axes import simplify_items
+from dualk.ops.duplicates import duplicates_of, shares_outputs
 from dualk.ops.elementwise.planning.config import OPERANDS
 from dualk.ops.elementwise.problem import Problem, Triangle
 
@@ -82,18 +81,6 @@ class Items(NamedTuple):
         to_row = ((self.row_shapes - 1) * np.abs(self.row_strides)).sum(axis=2)
         largest = within_term.max(), to_row.max(), self.sizes.max(), self.counts.sum()
         return dtypes.index_type(max(largest))
-
-
-@lru_cache(maxsize=32)
-def duplicates_of(dst: Layout) -> np.ndarray:
-    """For each item, the first that has the same output."""
-    places = dst.offsets * (dst.buffers.max(initial=0) + 1) + dst.buffers
-    return first_duplicates(Footprint(places, dst.ranks, dst.shapes, dst.strides, 1))
-
-
-def shares_outputs(dst: Layout) -> bool:
-    """Whether two items that are not empty have the same output."""
-    return bool(((duplicates_of(dst) != np.arange(len(dst))) & (dst.sizes > 0)).any())
 
 
 def may_sum_terms(problem: Problem) -> bool:

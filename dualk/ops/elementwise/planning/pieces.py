@@ -24,14 +24,12 @@ from dualk.ops.elementwise.planning.config import KernelConfig, KernelFor, leadi
 from dualk.ops.elementwise.planning.items import Items
 from dualk.ops.elementwise.planning.picks import PickedItem, batches_of, pick_width
 from dualk.ops.elementwise.problem import Problem
-from dualk.ops.sizes import ceil_div, ceil_log2, power_of_two_up_to
+from dualk.ops.sharing import form_chunks, form_groups, group_size, largest_piece
+from dualk.ops.sizes import ceil_div, ceil_log2
 from dualk.runtime.device import Device
 
 THREADS = 128
 DEPTH = 8
-_MOST_PASSES = 4
-"""Of a group over one piece. More spread the cost of reading the tables, but leave fewer groups."""
-_GROUPS_FOR_A_UNIT = 32
 CHUNK = 1 << 16
 """Elements for a work-item on a CPU."""
 _TERM_COST = 64
@@ -87,26 +85,9 @@ def group_width(config: KernelConfig) -> int:
     return len(Group._fields) if config.pick_width else Group._fields.index("start")
 
 
-def group_size(device: Device, wanted: int) -> int:
-    """The threads of a group: `wanted`, or the largest power of two that the device allows."""
-    return min(wanted, power_of_two_up_to(device.max_threads))
-
-
 def is_streamed(elements: int, config: KernelConfig) -> bool:
     """Whether a CPU's stores of this many elements may pass its cache by."""
     return elements * config.dst.itemsize >= _STREAMED_BYTES
-
-
-def form_groups(team_shifts: np.ndarray, threads: int) -> tuple[np.ndarray, Group]:
-    """An order of some pieces that puts teams of one size together, and their groups."""
-    shifts = team_shifts.astype(np.int8)
-    shift = np.arange(shifts.max(), -1, -1, dtype=np.int64)
-    counts = np.bincount(shifts)[shift]
-    kinds, positions = expand(ceil_div(counts, threads >> shift))
-    teams, ends = threads >> shift[kinds], np.cumsum(counts)[kinds]
-    firsts = ends - counts[kinds] + positions * teams
-    groups = Group(firsts, np.minimum(ends, firsts + teams), shift[kinds])
-    return np.argsort(-shifts, kind="stable"), groups
 
 
 def plan_teams(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
@@ -115,16 +96,14 @@ def plan_teams(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan:
     config = KernelConfig.of(problem, items.index_type, threads)
     depth = 1 if problem.selection is not None and items.sizes.max() == 1 else DEPTH
     config = config._replace(depth=depth)
-    one_pass = threads * DEPTH
-    filling = one_pass * _GROUPS_FOR_A_UNIT * device.compute_units
-    piece_size = one_pass * min(max(items.elements // filling, 1), _MOST_PASSES)
+    piece_size = largest_piece(items.elements, threads * DEPTH, device)
 
     def team_shifts(sizes: np.ndarray) -> np.ndarray:
         return ceil_log2(np.minimum(ceil_div(sizes, DEPTH), threads))
 
     def share_pieces(pieces: Piece) -> tuple[Piece, Group]:
         order, groups = form_groups(team_shifts(pieces.stop - pieces.start), threads)
-        return Piece(*(column[order] for column in pieces)), groups
+        return Piece(*(column[order] for column in pieces)), Group(*groups)
 
     def share_rows(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return threads >> team_shifts(sizes), team_shifts(sizes)
@@ -141,8 +120,7 @@ def plan_chunks(problem: Problem, device: Device, kernel_for: KernelFor) -> Plan
 
     def share_pieces(pieces: Piece) -> tuple[Piece, Chunk]:
         costs = (pieces.end_term - pieces.first_term) * (pieces.stop - pieces.start + _TERM_COST)
-        firsts = np.flatnonzero(starts_of_runs((np.cumsum(costs) - costs) // CHUNK))
-        return pieces, Chunk(firsts, np.append(firsts[1:], len(costs)), streamed)
+        return pieces, Chunk(*form_chunks(costs, CHUNK), streamed)
 
     def share_rows(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return ceil_div(CHUNK, sizes + _TERM_COST), np.full(len(sizes), streamed)

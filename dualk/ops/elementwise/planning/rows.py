@@ -9,9 +9,11 @@ import numpy as np
 
 from dualk.arrays.groups import expand, group_by, starts_of_runs
 from dualk.dispatch.plans import Null, Operand, Plan, Variant
+from dualk.ops.duplicates import duplicates_of
 from dualk.ops.elementwise.planning.config import OPERANDS, KernelConfig
-from dualk.ops.elementwise.planning.items import Items, duplicates_of
+from dualk.ops.elementwise.planning.items import Items
 from dualk.ops.elementwise.problem import RowProblem
+from dualk.ops.rules import only_if
 from dualk.ops.sizes import ceil_div
 from dualk.runtime.device import Device
 
@@ -112,13 +114,7 @@ def _rounds(duplicates: np.ndarray) -> np.ndarray:
 
 def with_rows(rows: Sequence[Variant], others: Sequence[Variant]) -> list[Variant]:
     """The variants of copy, from those for a RowProblem and those for any other."""
-
-    def only_if(is_for_rows: bool, variant: Variant) -> Variant:
-        def supports(problem: Any, device: Device) -> bool:
-            return isinstance(problem, RowProblem) == is_for_rows and variant.supports(
-                problem, device
-            )
-
-        return variant._replace(supports=supports)
-
-    return [*(only_if(True, each) for each in rows), *(only_if(False, each) for each in others)]
+    return [
+        *(only_if(lambda problem: isinstance(problem, RowProblem), each) for each in rows),
+        *(only_if(lambda problem: not isinstance(problem, RowProblem), each) for each in others),
+    ]

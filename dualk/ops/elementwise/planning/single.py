@@ -24,14 +24,9 @@ from dualk.ops.elementwise.planning.config import (
     KernelFor,
     leading_arguments,
 )
-from dualk.ops.elementwise.planning.pieces import (
-    CHUNK,
-    group_size,
-    is_streamed,
-    plan_chunks,
-    plan_teams,
-)
+from dualk.ops.elementwise.planning.pieces import CHUNK, is_streamed, plan_chunks, plan_teams
 from dualk.ops.elementwise.problem import Problem
+from dualk.ops.sharing import group_size
 from dualk.ops.sizes import ceil_div
 from dualk.runtime.device import Device
 

@@ -6,7 +6,7 @@ stores, so an output may be an input too.
 
 The loops are a *nest*. For each axis, innermost first, it has a length and then a stride for each
 array. One array's nest is among the kernel's arguments. Many arrays are cut into pieces, each for a
-team of threads as in `dualk.ops.elementwise.planning.pieces`, and the kernel follows three tables:
+team of threads as in `dualk.ops.sharing`, and the kernel follows three tables:
 
 `Group` → `Piece` → the item's record, which is its start in each array and then its nest.
 

@@ -7,28 +7,20 @@ from functools import partial
 import numpy as np
 
 from dualk.arrays import dtypes
-from dualk.arrays.groups import expand, group_by, starts_of_runs
+from dualk.arrays.groups import expand, group_by
 from dualk.arrays.layout import VECTOR_BYTES, ArrayLayout
 from dualk.dispatch.plans import Argument, Operand, Plan, Scalar, Variant
 from dualk.expressions.lowering import lower
-from dualk.ops.elementwise.planning.pieces import form_groups, group_size
-from dualk.ops.fused.planning.config import (
-    Access,
-    Group,
-    KernelConfig,
-    KernelFor,
-    Piece,
-)
+from dualk.ops.fused.planning.config import Access, Group, KernelConfig, KernelFor, Piece
 from dualk.ops.fused.planning.loops import Loops, arrays_of
 from dualk.ops.fused.problem import Problem
+from dualk.ops.rules import for_cpus
+from dualk.ops.sharing import form_chunks, form_groups, group_size, largest_piece
 from dualk.ops.sizes import ceil_div, ceil_log2, power_of_two_from
 from dualk.runtime.device import Device
 
 _THREADS = 128
 _TILE_THREADS = 256
-_MOST_PASSES = 4
-"""Of a group over one piece. More spread the cost of reading the tables, but leave fewer groups."""
-_GROUPS_FOR_A_UNIT = 32
 _WIDEST = 8
 _MOST_UNROLLED_NODES = 2000
 """A GPU's kernel has the program once for each element of a slot, and takes as long to compile."""
@@ -59,18 +51,8 @@ def cpu_variants(kernel_for: KernelFor) -> list[Variant]:
     """A group is one work-item, which takes a long run of slots in wide vectors."""
     plan = partial(_plan, kernel_for=kernel_for, for_cpu=True)
     return [
-        Variant(
-            "blocked",
-            partial(plan, is_tiled=True),
-            lambda problem, device: device.kind != "gpu" and _has_transposed(problem, device),
-            lambda problem, device: device.kind == "cpu" and _prefers_tiles(problem, device),
-        ),
-        Variant(
-            "chunked",
-            partial(plan, is_tiled=False),
-            lambda problem, device: device.kind != "gpu",
-            lambda problem, device: device.kind == "cpu",
-        ),
+        for_cpus(Variant("blocked", partial(plan, is_tiled=True), _has_transposed, _prefers_tiles)),
+        for_cpus(Variant("chunked", partial(plan, is_tiled=False))),
     ]
 
 
@@ -195,10 +177,9 @@ def _operand_arguments(
             arguments.append(Scalar(name, dtypes.passed_as(dtype)))
         else:
             layout = arrays[column]
-            offset = starts[column] - (
-                layout.misalignment if isinstance(layout, ArrayLayout) else 0
-            )
-            arguments.append(Operand(name, dtype, buffers[column], offset * dtype.itemsize))
+            misalignment = layout.misalignment if isinstance(layout, ArrayLayout) else 0
+            offset = (starts[column] - misalignment) * dtype.itemsize
+            arguments.append(Operand(name, dtype, buffers[column], offset))
     return arguments
 
 
@@ -213,11 +194,10 @@ def _share_on_gpu(
 ) -> tuple[Piece, Group]:
     """Each piece gets a team of 1, 2, 4 or more threads, up to a whole group."""
     threads = config.threads
-    filling = threads * _GROUPS_FOR_A_UNIT * device.compute_units
-    pieces = _cut(items, totals, threads * min(max(totals.sum() // filling, 1), _MOST_PASSES))
+    pieces = _cut(items, totals, largest_piece(totals.sum(), threads, device))
     shifts = ceil_log2(np.minimum(pieces.stop - pieces.start, threads))
     order, groups = form_groups(shifts, threads)
-    return Piece(*(each[order] for each in pieces)), Group(*groups[: len(Group._fields)])
+    return Piece(*(each[order] for each in pieces)), Group(*groups)
 
 
 def _share_on_cpu(
@@ -227,5 +207,4 @@ def _share_on_cpu(
     chunk = _CPU_CHUNK // config.width
     pieces = _cut(items, totals, chunk)
     costs = pieces.stop - pieces.start + _PIECE_COST
-    firsts = np.flatnonzero(starts_of_runs((np.cumsum(costs) - costs) // chunk))
-    return pieces, Group(firsts, np.append(firsts[1:], len(costs)), 0)
+    return pieces, Group(*form_chunks(costs, chunk), team_shift=0)

@@ -10,7 +10,7 @@ import numpy as np
 from dualk.arrays import dtypes
 from dualk.arrays.layout import ArrayLayout, Layout, as_items, padded
 from dualk.ops.axes import simplify_items
-from dualk.ops.elementwise.planning.items import duplicates_of
+from dualk.ops.duplicates import duplicates_of
 from dualk.ops.fused.problem import Problem
 
 

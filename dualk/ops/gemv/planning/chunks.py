@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualk.arrays.groups import starts_of_runs
 from dualk.ops.gemv.planning.launches import KernelConfig
 from dualk.ops.gemv.planning.sums import Sums
 from dualk.ops.gemv.planning.tasks import Tasks, cut
+from dualk.ops.sharing import form_chunks
 from dualk.ops.sizes import ceil_div
 
 HELD_SUMS = 1024
@@ -34,9 +34,7 @@ class Chunks:
 
     threads = 1
 
-    def step_width(
-        self, factor: np.dtype, rows: np.ndarray, batch: np.ndarray, down: np.ndarray
-    ) -> np.ndarray:
+    def step_width(self, rows: np.ndarray, batch: np.ndarray, down: np.ndarray) -> np.ndarray:
         # The kernel adds up blocks of about this many columns on their own, to stay accurate.
         return np.where(down | (batch > 1), 64, 256)
 
@@ -52,5 +50,5 @@ class Chunks:
         rows = ceil_div(_WORK_OF_A_TILE, work_of_a_row * least_rows) * least_rows
         tasks = cut(sums, np.arange(len(rows)), rows, batch)
         work = (tasks.end_row - tasks.first_row) * work_of_a_row[tasks.sum] + _WORK_OF_A_TASK
-        first = np.flatnonzero(starts_of_runs((np.cumsum(work) - work) // _WORK_OF_A_TILE))
-        return tasks, Tile(first, np.diff(first, append=len(work)))
+        first, end = form_chunks(work, _WORK_OF_A_TILE)
+        return tasks, Tile(first, end - first)

@@ -7,7 +7,6 @@ partial sums is followed by one that adds them up, until none are left.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -44,9 +43,7 @@ class Scheduler(Protocol):
     @property
     def threads(self) -> int: ...
 
-    def step_width(
-        self, factor: np.dtype, rows: np.ndarray, batch: np.ndarray, down: np.ndarray
-    ) -> np.ndarray:
+    def step_width(self, rows: np.ndarray, batch: np.ndarray, down: np.ndarray) -> np.ndarray:
         """The most columns that one team takes in a step."""
 
     def batch_widths(self, sums: Sums) -> np.ndarray:
@@ -71,7 +68,7 @@ def plan_launches(
     gathered: Scratch | None = None
     while len(products.output):
         factor = dtype if gathered is None else accumulator
-        sums = bundle(outputs, products, partial(scheduler.step_width, factor))
+        sums = bundle(outputs, products, scheduler.step_width)
         sums, products, room = divert(sums, outputs, always=problem.aliased and gathered is None)
         partials = plan.scratch(room, accumulator) if room else None
         index = dtypes.index_type(max(reach, plan.scratch_bytes))

@@ -129,9 +129,7 @@ class Teams(NamedTuple):
     vector_steps: int = STEPS
     """Those of a task that loads vectors."""
 
-    def step_width(
-        self, factor: np.dtype, rows: np.ndarray, batch: np.ndarray, down: np.ndarray
-    ) -> np.ndarray:
+    def step_width(self, rows: np.ndarray, batch: np.ndarray, down: np.ndarray) -> np.ndarray:
         row_lanes = _least_row_lanes(batch > 1, down, is_column=False)
         batch_bits, row_bits = self._reserve(
             ceil_div(batch, QUAD), np.minimum(ceil_div(rows, 4), row_lanes)

@@ -15,6 +15,9 @@ from dualk.arrays import dtypes
 from dualk.arrays.layout import ArrayLayout
 from dualk.ops.reduction.problem import EXTREMES, POSITIONS, result_dtype
 
+CPU_VECTOR = 16
+"""The states in a vector on a CPU. Its kernels are written for this length."""
+
 
 class Fold(NamedTuple):
     """The part of a kernel's config that gives its arithmetic: the op, and the types of a state."""

@@ -25,13 +25,13 @@ from dualk.dispatch.plans import Argument, Null, Operand, Plan, Scalar, Variant
 from dualk.expressions.program import Program
 from dualk.ops.axes import simplify_items
 from dualk.ops.reduction.items import ItemsProblem, input_names
-from dualk.ops.reduction.planning.contract import Fold
+from dualk.ops.reduction.planning.contract import CPU_VECTOR, Fold
 from dualk.ops.reduction.planning.loops import SHORT_RUN
 from dualk.ops.reduction.problem import POSITIONS
+from dualk.ops.rules import for_cpus, only_if
 from dualk.ops.sizes import WARP, ceil_div, ceil_log2, power_of_two_up_to
 from dualk.runtime.device import Device
 
-CPU_VECTOR = 16
 _THREADS = 128
 _LOADS_IN_FLIGHT = 16
 _LOCAL_BYTES_FOR_A_THREAD = 16
@@ -100,29 +100,20 @@ class _Loops(NamedTuple):
 
 def gpu_variant(kernel_for: KernelFor) -> Variant:
     """The variant for any device."""
-    return Variant("items", partial(_plan, kernel_for, False), _is_general)
+    return only_if(_is_general, Variant("items", partial(_plan, kernel_for, False)))
 
 
 def cpu_variant(kernel_for: KernelFor) -> Variant:
     """The variant in which a group is one work-item, with vectors of CPU_VECTOR lanes."""
-    return Variant(
-        "cpu_items",
-        partial(_plan, kernel_for, True),
-        lambda problem, device: _is_general(problem, device) and device.kind != "gpu",
-        lambda problem, device: device.kind == "cpu",
-    )
+    return for_cpus(only_if(_is_general, Variant("cpu_items", partial(_plan, kernel_for, True))))
 
 
 def for_one_array(variants: Sequence[Variant]) -> list[Variant]:
     """The variants, with the general reduction ruled out."""
-
-    def supports(variant: Variant, problem: Any, device: Device) -> bool:
-        return not _is_general(problem, device) and variant.supports(problem, device)
-
-    return [variant._replace(supports=partial(supports, variant)) for variant in variants]
+    return [only_if(lambda problem: not _is_general(problem), each) for each in variants]
 
 
-def _is_general(problem: Any, device: Device) -> bool:
+def _is_general(problem: object) -> bool:
     return isinstance(problem, ItemsProblem)
 
 
