@@ -10,7 +10,7 @@ from typing import Any
 
 from dualk.arrays.dtypes import accumulator
 from dualk.dispatch.plans import Plan, Variant
-from dualk.ops.gemv.planning.launches import UNIFORM, KernelConfig, plan_launches
+from dualk.ops.gemv.planning.launches import KernelConfig, plan_launches
 from dualk.ops.gemv.planning.products import PARTIAL
 from dualk.ops.gemv.planning.sparse import can_mask, should_mask
 from dualk.ops.gemv.planning.tasks import LAST, UNIT, Product, Task, record_width
@@ -52,7 +52,7 @@ from kernels_cuda.primitives import (
     thread,
     unrolled,
 )
-from kernels_cuda.sparse import sparse_kernels
+from kernels_cuda.sparse import coefficient, sparse_kernels
 
 THREADS = 128
 TILE_SIZE = len(Tile._fields)
@@ -241,11 +241,6 @@ def add_across_lanes(sums: Pointer, count: int, exchange: Pointer, shift: int, b
 @device_function
 def bit_field(value: int, shift: int, bits: int) -> int:
     return int32((value >> shift) & ((1 << bits) - 1))
-
-
-@device_function
-def coefficient(value: float, values: Pointer, stride: int, output: int) -> float:
-    return value if stride == UNIFORM else values[output * stride]
 
 
 @device_function

@@ -67,7 +67,7 @@ _SIMULATED_THREADS = 64
 _WORD, _LONG = np.dtype(np.int32), np.dtype(np.int64)
 _WORDS_IN_A_VECTOR = VECTOR_BYTES // _WORD.itemsize
 _START_WORDS = len(Start._fields)
-_DOTS = HEADER_WORDS + SLOTS_WORDS
+_AFTER_SLOTS = HEADER_WORDS + SLOTS_WORDS
 _PRODUCT_WORDS = OPERAND_WORDS * (len(ProductInputs._fields) + 1)
 _MATRIX, _VECTOR, _ALPHA, _BETA, _GAMMA, _ADDEND, _OUTPUT = range(0, _PRODUCT_WORDS, OPERAND_WORDS)
 
@@ -232,7 +232,7 @@ def _map(program: Program, width: int) -> Any:
 
     source = _MAP.format(
         width=width,
-        first=HEADER_WORDS + SLOTS_WORDS,
+        first=_AFTER_SLOTS,
         words=OPERAND_WORDS * len(operands),
         declare="; ".join(f"values{n} = registers(type{n}, {width})" for n in operands),
         read=moves(inputs),
@@ -251,7 +251,7 @@ def _product(dtype: np.dtype, width: int) -> Any:
     @device_function
     def run(start: Pointer, slot: int, count: int, threads: int) -> None:
         dots = record(Dots, registers(_WORD, DOTS_WORDS))
-        load(dots, start + _DOTS, DOTS_WORDS)
+        load(dots, start + _AFTER_SLOTS, DOTS_WORDS)
         totals, addends = registers(dtype, width), registers(dtype, width)
         factors, shifts = registers(dtype, width), registers(dtype, width)
         team, spacing = dots.team, int32(1 << dots.spacing_shift)
@@ -260,7 +260,7 @@ def _product(dtype: np.dtype, width: int) -> Any:
             output = int32((slot >> dots.team_shift) & -spacing | slot & (spacing - 1))
             is_there = output < dots.outputs
             instance, line, place = _find(start, output if is_there else int32(0))
-            operands = start + int32(_DOTS + DOTS_WORDS + instance * _PRODUCT_WORDS)
+            operands = start + int32(_AFTER_SLOTS + DOTS_WORDS + instance * _PRODUCT_WORDS)
             if is_there and lane == 0:
                 read(addends, operands + _ADDEND, line, place)
             row = pinned(locate(operands + _MATRIX, line, place))

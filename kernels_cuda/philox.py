@@ -30,7 +30,7 @@ from kernels_cuda.primitives import (
 THREADS = 128
 U32, U64 = np.dtype(np.uint32), np.dtype(np.uint64)
 # Numba takes the sum of a signed and an unsigned 64-bit integer for a float.
-ONE, HALF_WORD = np.uint64(1), np.uint64(32)
+ONE, WORD_BITS = np.uint64(1), np.uint64(32)
 LEFT_MULTIPLIER, RIGHT_MULTIPLIER = map(np.uint64, generator.MULTIPLIERS)
 LOW_KEY_STEP, HIGH_KEY_STEP = map(np.uint32, generator.KEY_STEPS)
 ROUNDS = generator.ROUNDS
@@ -39,13 +39,13 @@ AXIS_SIZE = len(Axis._fields)
 
 @device_function
 def philox(words: Pointer, block: Any, counter: Any, seed: Any) -> None:
-    a, b = cast(U32, block), cast(U32, block >> HALF_WORD)
-    c, d = cast(U32, counter), cast(U32, counter >> HALF_WORD)
-    low_key, high_key = cast(U32, seed), cast(U32, seed >> HALF_WORD)
+    a, b = cast(U32, block), cast(U32, block >> WORD_BITS)
+    c, d = cast(U32, counter), cast(U32, counter >> WORD_BITS)
+    low_key, high_key = cast(U32, seed), cast(U32, seed >> WORD_BITS)
     for _ in unrolled(ROUNDS):
         left, right = a * LEFT_MULTIPLIER, c * RIGHT_MULTIPLIER
-        a, b = cast(U32, right >> HALF_WORD ^ b ^ low_key), cast(U32, right)
-        c, d = cast(U32, left >> HALF_WORD ^ d ^ high_key), cast(U32, left)
+        a, b = cast(U32, right >> WORD_BITS ^ b ^ low_key), cast(U32, right)
+        c, d = cast(U32, left >> WORD_BITS ^ d ^ high_key), cast(U32, left)
         low_key, high_key = cast(U32, low_key + LOW_KEY_STEP), cast(U32, high_key + HIGH_KEY_STEP)
     words[0], words[1], words[2], words[3] = a, b, c, d
 
@@ -85,7 +85,7 @@ def random_kernel(config: KernelConfig) -> Callable[..., None]:
                 return
             philox(words, cast(U64, block), counter, seed)
             for k in unrolled(count):
-                draws[k] = words[k] if count == 4 else words[2 * k] << HALF_WORD | words[2 * k + 1]
+                draws[k] = words[k] if count == 4 else words[2 * k] << WORD_BITS | words[2 * k + 1]
                 values[k] = cast(real, cast(draw_dtype, draws[k] >> dropped)) * kept_scale
             if is_normal:
                 for pair in unrolled(count // 2):

@@ -54,7 +54,7 @@ TASK_SIZE, MASK_TASK_SIZE, SLICE_SIZE, LANE_SIZE = (
 
 
 def lane_summer(config: SparseConfig) -> Callable[..., None]:
-    """Makes the function that adds a lane's entries, times x, to a sum for each batch column."""
+    """The function that adds a lane's entries, times x, to a sum for each batch column."""
     dtype, x_dtype, index, batch, steps, is_masked, _ = config
     total, entries = accumulator(dtype), steps * QUAD
     vector = min(QUAD, VECTOR_BYTES // dtype.itemsize)
@@ -116,6 +116,7 @@ def lane_summer(config: SparseConfig) -> Callable[..., None]:
 
 @device_function
 def coefficient(value: float, values: Pointer, stride: int, output: int) -> float:
+    """An output's alpha, beta or gamma."""
     return value if stride == UNIFORM else values[output * stride]
 
 
@@ -138,9 +139,9 @@ def product_kernel(config: SparseConfig) -> Callable[..., None]:
         my_lane = thread() >> batch_bits
         my_batch = task.first_batch + (thread() - (my_lane << batch_bits)) * batch
         is_busy = (my_lane < task.lane_count) & (my_batch < task.batch)
-        part, lane = record(Slice, registers(WORD, 4)), record(Lane, registers(WORD, 2))
+        my_slice, lane = record(Slice, registers(WORD, 4)), record(Lane, registers(WORD, 2))
         load_or(
-            part + 0, words + task.slices + quotient(my_lane, LANES) * SLICE_SIZE, 4, is_busy, 0
+            my_slice + 0, words + task.slices + quotient(my_lane, LANES) * SLICE_SIZE, 4, is_busy, 0
         )
         load_or(lane + 0, words + task.lanes + my_lane * LANE_SIZE, 2, is_busy, NO_TARGET)
         # No kernel writes a sparse matrix, so the one before may have run until here.
@@ -162,12 +163,12 @@ def product_kernel(config: SparseConfig) -> Callable[..., None]:
             sums[b] = 0
         place = (my_lane & (LANES - 1)) * QUAD
         entries = (
-            words + (task.gaps + (part.first_step * STEP + place >> 1)),
-            words + (task.upper_gaps + (part.first_upper_step * STEP + place >> 1)),
-            values + (task.values + part.first_step * STEP + place),
+            words + (task.gaps + (my_slice.first_step * STEP + place >> 1)),
+            words + (task.upper_gaps + (my_slice.first_upper_step * STEP + place >> 1)),
+            values + (task.values + my_slice.first_step * STEP + place),
             cast(BITS, lane.column),
-            part.steps,
-            part.first_upper_step != NARROW,
+            my_slice.steps,
+            my_slice.first_upper_step != NARROW,
         )
         masking = mask, uses_mask, int32(task.mask_shift)
         my_x = pinned(x + (task.x + my_batch * task.x_batch))
@@ -179,7 +180,7 @@ def product_kernel(config: SparseConfig) -> Callable[..., None]:
         row = lane.target
         if row == NO_TARGET:
             return
-        for other in range(1, part.team):
+        for other in range(1, my_slice.team):
             for b in unrolled(batch):
                 sums[b] += exchange[(other << batch_bits) * batch + b]
         number = max(task.number, 0)

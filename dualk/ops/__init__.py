@@ -76,6 +76,7 @@ def variants(name: str | Callable[..., Any], /, *args: Any, **kwargs: Any) -> li
     """
     from dualk.dispatch import Op
 
+    # `Op.named` knows an op only once it is imported.
     for each in __all__:
         getattr(sys.modules[__name__], each)
     function = Op.named(name).function if isinstance(name, str) else name

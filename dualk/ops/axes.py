@@ -10,7 +10,7 @@ import numpy as np
 from dualk.arrays.layout import Shape
 
 
-class Axes(NamedTuple):
+class LoopNest(NamedTuple):
     """A loop nest over several operands, outermost axis first. All counts are in elements."""
 
     shape: Shape
@@ -20,7 +20,7 @@ class Axes(NamedTuple):
     """For each operand, from its first element to the first one visited."""
 
 
-def simplify(shape: Shape, strides: Sequence[Shape], *, reorder: bool = True) -> Axes:
+def simplify(shape: Shape, strides: Sequence[Shape], *, reorder: bool = True) -> LoopNest:
     """Drop axes of length 1, and merge neighbours that every operand steps through evenly.
 
     With `reorder`, axes are first flipped and sorted so that the first operand is visited in the
@@ -41,7 +41,7 @@ def simplify(shape: Shape, strides: Sequence[Shape], *, reorder: bool = True) ->
             length *= merged.pop()[0]
         merged.append((length, steps))
     lengths, steps_by_axis = zip(*(merged or [(1, [1] * len(strides))]), strict=True)
-    return Axes(lengths, tuple(zip(*steps_by_axis, strict=True)), tuple(offsets))
+    return LoopNest(lengths, tuple(zip(*steps_by_axis, strict=True)), tuple(offsets))
 
 
 def simplify_items(

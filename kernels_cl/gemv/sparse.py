@@ -68,6 +68,5 @@ def sparse_kernels(device: OpenCLDevice, is_masked: bool) -> SparseKernels:
     )
     if most < LANES:
         return WHOLE_SLICES
-    is_nvidia = device.capability != (0, 0)
-    product = partial(_product, may_stream=is_nvidia and device.capability >= (7, 0))
+    product = partial(_product, may_stream=device.capability >= (7, 0))
     return SparseKernels(power_of_two_up_to(most), product, _mask if is_masked else None)

@@ -1,6 +1,7 @@
 // The arithmetic of reduce: elements become states, which are merged and then finished.
 // It works on one state, or on a vector of them if VECTOR is a length and not blank.
 
+// The order counts: ops up to PROD add or multiply, and those from MAX on seek the greatest.
 #define SUM 0
 #define MEAN 1
 #define NORM 2

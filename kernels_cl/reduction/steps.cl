@@ -1,5 +1,5 @@
 // What the kernels of reduce have in common: finding their work, and handing in their states.
-// dualk/ops/reduction/planning/contract.py explains the terms.
+// dualk/ops/reduction/planning/contract.py explains the words.
 #include "reduction/states.cl"
 
 RECORD(Job, INTEGER);

@@ -69,7 +69,7 @@ def pick_readers(config: KernelConfig) -> tuple[Callable[..., Any], Callable[...
 
 def teams(config: KernelConfig) -> Callable[..., None]:
     _, a_type, x_type, value, index, sources, inc, _, masked, *_ = config
-    depth, offsets, group_size = config.depth, 3 * config.depth, group_width(config)
+    depth, offsets, group_fields = config.depth, 3 * config.depth, group_width(config)
     term, scale_of = term_function(config), scale_function(config)
     find_piece, find_term = (
         pick_readers(config) if config.pick_width else (listed_piece, listed_term)
@@ -104,7 +104,7 @@ def teams(config: KernelConfig) -> Callable[..., None]:
         factors: Pointer, factor_step: int, has_factors: int, scalar: Any,
         groups: Pointer, pieces: Pointer, terms: Pointer, nests: Pointer, nest_size: int,
     ) -> None:  # fmt: skip
-        mine = record(Group, groups + group_size * group(0))
+        mine = record(Group, groups + group_fields * group(0))
         shift = mine.team_shift
         number = mine.first + (thread() >> shift)
         if number >= mine.end:

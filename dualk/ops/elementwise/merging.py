@@ -60,6 +60,10 @@ class _Kind(NamedTuple):
     scale: bytes | None
     """Set where factors cannot hold each item's own: they are in use, or too narrow."""
 
+    @property
+    def scalar_dtype(self) -> np.dtype:
+        return dtypes.accumulator(self.dtypes[0]) if self.scaled else self.dtypes[0]
+
     def combine(self, stage: Stage, items: Sequence[_Item]) -> Call:
         outputs, inputs, scalars, device_factors, picks = zip(*items, strict=True)
         dst = _together(outputs)
@@ -67,12 +71,11 @@ class _Kind(NamedTuple):
         scalar = indices = None
         factors: Any = None
         if scalars[0] is not None:
-            dtype = dtypes.accumulator(dst.dtype) if self.scaled else dst.dtype
-            scalar = gathered(scalars, dtype)
+            scalar = gathered(scalars, self.scalar_dtype)
         if isinstance(scalar, np.ndarray):
             values = stage.constant("values", scalar.astype(dst.dtype))
             if self.scaled:
-                scalar, factors = dtype.type(1), values
+                scalar, factors = self.scalar_dtype.type(1), values
             else:
                 scalar, sources = None, [Ragged.from_stack(values)]
         if self.has_factors:
@@ -92,9 +95,8 @@ class _Kind(NamedTuple):
             return []
         factors: list[Any] = [*sources] if factor is None else [factor, *sources]
         if scalar is not None:
-            dtype = dtypes.accumulator(dst.dtype) if self.scaled else dst.dtype
-            value = np.frombuffer(scalar, dtype)[0]
-            if not self.scaled or value != 1 or dtype != dst.dtype:
+            value = np.frombuffer(scalar, self.scalar_dtype)[0]
+            if not self.scaled or value != 1 or value.dtype != dst.dtype:
                 factors.insert(0, value)
         return [move_statement(dst, factors, self.inc)]
 

@@ -48,10 +48,10 @@ class _Kind(NamedTuple):
         return [move_statement(dst, [src], self.inc)]
 
 
-def _part(items: tuple[_Item, ...], kinds: Sequence[Array | Ragged | None], inc: bool) -> Part:
+def _part(items: tuple[_Item, ...], operands: Sequence[Array | Ragged | None], inc: bool) -> Part:
     """Any row may be picked, so whole arrays count as read and written."""
     reads = [each for src, _, *indices in items for each in (src, *indices) if each is not None]
-    kind = _Kind(tuple("" if each is None else each.dtype.name for each in kinds), inc)
+    kind = _Kind(tuple("" if each is None else each.dtype.name for each in operands), inc)
     return Part(kind, items, reads, [item.dst for item in items])
 
 

@@ -27,8 +27,7 @@ from dualk.ops.fused.operands import (
     by_layouts,
     by_name,
     check_program,
-    item_count,
-    staged,
+    stage_operands,
     trace_call,
 )
 from dualk.ops.fused.problem import argument_names, call_of, cost, reference, tolerance
@@ -68,22 +67,19 @@ def prepare(stage: Stage, function: Any, operands: Sequence[Any], out: Any, inc:
     inc, given = flag("inc", inc), _named_outputs(out)
     if inc and (not given or any(each is None for each in given.values())):
         raise ValueError("inc adds to out, so out must be given")
-    names = [*map(function.operand_name, range(len(operands)))]
-    count = item_count(dict(zip(names, operands, strict=True)), given)
-    values = [staged(stage, *pair, count) for pair in zip(names, operands, strict=True)]
+    values, read, count = stage_operands(stage, function, operands, given)
     written = {
         name: target(stage, name, each, is_read=inc)
         for name, each in given.items()
         if each is not None
     }
-    read = {name: v for name, v in zip(names, values, strict=True) if isinstance(v, Array | Ragged)}
     allocate = _allocator(stage, read, written, count)
 
     # With inc, each output is an input too, and must be read as earlier items leave it.
     sums = [*written.values()] if inc else []
     safe = [_safe_to_read(stage, each, [*written.values()]) for each in values]
-    kinds = tuple(written[name].dtype if name in written else None for name in given)
-    traced, inputs = trace_call(stage, function, [*safe, *sums], kinds or None, inc)
+    out_dtypes = tuple(written[name].dtype if name in written else None for name in given)
+    traced, inputs = trace_call(stage, function, [*safe, *sums], out_dtypes or None, inc)
     check_program(traced.program, stage.device)
     slots = given or [""] * len(traced.program.outputs)
     outputs = [

@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dualk.arrays.array import Array
 from dualk.arrays.hints import ArraysLike
 from dualk.arrays.layout import Axes, tabulate
-from dualk.arrays.ragged import Ragged
 from dualk.dispatch.arguments import flag
 from dualk.dispatch.calls import Call
 from dualk.dispatch.op import Op
 from dualk.dispatch.staging import Stage
 from dualk.dispatch.tuning_keys import ignored
-from dualk.ops.fused import operands as given
 from dualk.ops.fused.broadcasting import common_shape, common_shapes
+from dualk.ops.fused.operands import (
+    as_arguments,
+    by_layouts,
+    by_name,
+    check_program,
+    stage_operands,
+    trace_call,
+)
 from dualk.ops.reduction.items import Extents, cost, prepare_items, reference, tolerance
 from dualk.ops.reduction.merging import MERGING
-from dualk.ops.reduction.problem import check_op
-from dualk.ops.reduction.reduce import Reduction
+from dualk.ops.reduction.problem import Reduction, check_op
 from dualk.runtime.discovery import DeviceLike
 
 
@@ -49,7 +53,7 @@ def apply_reduce(
     array(11.)
     """
     return APPLY_REDUCE.run(
-        *given.as_arguments(function, operands), op, axis, keepdims, out, device, variant
+        *as_arguments(function, operands), op, axis, keepdims, out, device, variant
     )
 
 
@@ -57,24 +61,19 @@ def prepare(
     stage: Stage, function: Any, operands: Any, op: Any, axis: Any, keepdims: Any, out: Any
 ) -> Call:
     check_op(op)
-    keepdims, (function, operands) = (
-        flag("keepdims", keepdims),
-        given.as_arguments(function, operands),
-    )
-    names = [*map(function.operand_name, range(len(operands)))]
-    count = given.item_count(dict(zip(names, operands, strict=True)), {})
-    values = [given.staged(stage, *pair, count) for pair in zip(names, operands, strict=True)]
-    read = {name: v for name, v in zip(names, values, strict=True) if isinstance(v, Array | Ragged)}
+    keepdims = flag("keepdims", keepdims)
+    function, operands = as_arguments(function, operands)
+    values, read, count = stage_operands(stage, function, operands, {})
     if count is None:
-        shapes = {name: each.shape for name, each in read.items() if isinstance(each, Array)}
+        shapes = {name: each.shape for name, each in read.items()}
         ranks, lengths = tabulate([common_shape(shapes, {})], padding=1)
     else:
         ranks, lengths = common_shapes((*read,), tuple(a.layout for a in read.values()), 0, count)
     extents = Extents.of(op, axis, ranks, lengths)
-    traced, inputs = given.trace_call(stage, function, values, None, False)
+    traced, inputs = trace_call(stage, function, values, None, False)
     if len(traced.program.outputs) > 1:
         raise TypeError(f"reduce takes a function of one result, not {len(traced.program.outputs)}")
-    given.check_program(traced.program, stage.device)
+    check_program(traced.program, stage.device)
     return prepare_items(
         stage, traced.program, inputs, extents, op, keepdims, out, count is not None
     )
@@ -86,6 +85,6 @@ APPLY_REDUCE = Op(
     reference=reference,
     cost=cost,
     tolerance=tolerance,
-    tuning_key={"function": given.by_name, "operands": given.by_layouts, "out": ignored},
+    tuning_key={"function": by_name, "operands": by_layouts, "out": ignored},
     merging=MERGING,
 )

@@ -17,7 +17,7 @@ from dualk.expressions.traceable import Traceable
 from dualk.expressions.tracing import is_tracing
 from dualk.ops.fused.apply import APPLY
 from dualk.ops.fused.apply_reduce import APPLY_REDUCE
-from dualk.ops.reduction.reduce import Reduction
+from dualk.ops.reduction.problem import Reduction
 from dualk.runtime.discovery import DeviceLike
 
 

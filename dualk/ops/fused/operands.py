@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -33,7 +33,18 @@ def as_arguments(
     return function if isinstance(function, Traceable) else _traceable(function), tuple(operands)
 
 
-def item_count(operands: dict[str, Any], outputs: dict[str, Any]) -> int | None:
+def stage_operands(
+    stage: Stage, function: Traceable, operands: Sequence[Any], outputs: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any], int | None]:
+    """The staged operands, the arrays among them by name, and the count of items."""
+    names = [*map(function.operand_name, range(len(operands)))]
+    count = _item_count(dict(zip(names, operands, strict=True)), outputs)
+    values = [_staged(stage, *pair, count) for pair in zip(names, operands, strict=True)]
+    read = {name: v for name, v in zip(names, values, strict=True) if isinstance(v, Array | Ragged)}
+    return values, read, count
+
+
+def _item_count(operands: dict[str, Any], outputs: dict[str, Any]) -> int | None:
     """How many items the call has; None if it is on single arrays."""
     named = [*operands.items(), *outputs.items()]
     first, count = next(((name, len(each)) for name, each in named if is_many(each)), ("", None))
@@ -48,7 +59,7 @@ def item_count(operands: dict[str, Any], outputs: dict[str, Any]) -> int | None:
     return count
 
 
-def staged(stage: Stage, name: str, value: Any, count: int | None) -> Any:
+def _staged(stage: Stage, name: str, value: Any, count: int | None) -> Any:
     """An Array, a Ragged, a scalar, or a list of scalars of one type: one for each item."""
     if isinstance(value, Array | Ragged) or type(value) in (float, int, bool):
         return value

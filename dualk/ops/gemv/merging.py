@@ -54,6 +54,7 @@ class _Kind(NamedTuple):
     dtype: np.dtype
     has_y_in: bool
     coefficient_types: tuple[type, ...]
+    """A merged coefficient is all numbers, or all on the device."""
     has_sparse: bool
     """Sparse products have launches of their own, and would add one to a sum of dense ones."""
 

@@ -19,15 +19,10 @@ from dualk.ops.gemv.matrices import by_matrices
 from dualk.ops.gemv.merging import MERGING
 from dualk.ops.gemv.problem import COEFFICIENTS, Problem, prepare
 from dualk.ops.gemv.shapes import stored_elements
+from dualk.ops.reduction.reference import SUM_ERROR
 from dualk.runtime.discovery import DeviceLike
 
 Items = list[np.ndarray]
-
-SUM_ERROR = {np.dtype(np.float32): 2e-6, np.dtype(np.float64): 1e-13}
-"""For each accumulator, as a share of the sum of the terms' magnitudes.
-
-That of float64 has room for the reference's own error, since NumPy adds a strided row in order.
-"""
 
 
 class _Options(TypedDict, total=False):

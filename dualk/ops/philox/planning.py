@@ -14,7 +14,7 @@ from dualk.ops.philox.random import Problem
 from dualk.ops.sizes import ceil_div
 from dualk.runtime.device import Device
 
-_WORD = np.dtype(np.uint64)
+_UINT64 = np.dtype(np.uint64)
 _THREADS_TO_FILL_A_UNIT = 2048
 _MOST_PASSES = 8
 _PASSES_ON_A_CPU = 512
@@ -61,9 +61,9 @@ def plan_random(
         threads,
         Operand("out", out.dtype),
         plan.records(inner, np.int64) if inner.length else Null(np.dtype(np.int64)),
-        Null(_WORD) if problem.counter is None else Operand("counter", problem.counter),
-        np.uint64(0) if is_read else Scalar("counter", _WORD),
-        Scalar("seed", _WORD),
+        Null(_UINT64) if problem.counter is None else Operand("counter", problem.counter),
+        np.uint64(0) if is_read else Scalar("counter", _UINT64),
+        Scalar("seed", _UINT64),
         np.int64(out.size),
         np.int64(strides[0]),
         np.int32(len(inner.length)),

@@ -71,9 +71,9 @@ def prepare(stage: Stage, out: Any, distribution: Any, seed: Any, counter: Any) 
         raise ValueError(f'distribution must be "uniform" or "normal", not {distribution!r}')
     if is_many(out):
         raise TypeError("out must be one array; fill a whole buffer, and use views of it")
-    seed = _word("seed", seed, lowest=0)
+    seed = _as_uint64("seed", seed, lowest=0)
     if not isinstance(counter, Array):
-        counter = _word("counter", counter, lowest=-(2**63))
+        counter = _as_uint64("counter", counter, lowest=-(2**63))
     elif counter.ndim or counter.dtype not in dtypes.INTEGERS:
         raise TypeError(
             f"counter must be one integer, not {counter.dtype} of shape {counter.shape}"
@@ -87,7 +87,7 @@ def prepare(stage: Stage, out: Any, distribution: Any, seed: Any, counter: Any) 
     return Call(problem if out.size else None, arguments, out)
 
 
-def _word(name: str, value: Any, lowest: int) -> np.uint64:
+def _as_uint64(name: str, value: Any, lowest: int) -> np.uint64:
     """An integer of 64 bits. A negative one counts from 2^64."""
     try:
         if isinstance(value, Array):

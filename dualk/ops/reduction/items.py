@@ -87,7 +87,7 @@ def input_names(program: Program) -> list[str]:
     return [f"in{place}" for place in range(len(program.inputs))]
 
 
-def prepare_outputs(
+def _outputs(
     stage: Stage, dtype: np.dtype, ranks: np.ndarray, shapes: np.ndarray, out: Any, many: bool
 ) -> tuple[Array | Ragged, Ragged]:
     """The call's result, and its items. For `many`, one array may be given as a stack of them."""
@@ -130,7 +130,7 @@ def prepare_items(
 ) -> Call:
     """The call for checked inputs: NumPy scalars, Raggeds, and Arrays that serve every item."""
     dtype = result_dtype(op, program.output_dtypes[0])
-    result, items = prepare_outputs(stage, dtype, *extents.results(keepdims), out, many)
+    result, items = _outputs(stage, dtype, *extents.results(keepdims), out, many)
     call = call_of(stage, program, inputs, extents, op, items)
     call.arguments["stack"] = result.shape if many and isinstance(result, Array) else None
     return call._replace(result=result)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from dualk.arrays.overlap import identical
 from dualk.dispatch.calls import Call
 from dualk.dispatch.staging import Stage
 
-OPS = ("sum", "prod", "min", "max", "mean", "argmin", "argmax", "any", "all", "norm")
+Reduction = Literal["sum", "prod", "min", "max", "mean", "argmin", "argmax", "any", "all", "norm"]
+OPS = get_args(Reduction)
 POSITIONS = ("argmin", "argmax")
 EXTREMES = ("min", "max", *POSITIONS)
 MOST_ELEMENTS = 1 << 46

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -19,10 +19,8 @@ from dualk.ops.reduction import items
 from dualk.ops.reduction import reference as single
 from dualk.ops.reduction.items import Extents, ItemsProblem, identity, prepare_items
 from dualk.ops.reduction.merging import MERGING
-from dualk.ops.reduction.problem import Problem, check_op, prepare_one
+from dualk.ops.reduction.problem import Problem, Reduction, check_op, prepare_one
 from dualk.runtime.discovery import DeviceLike
-
-Reduction = Literal["sum", "prod", "min", "max", "mean", "argmin", "argmax", "any", "all", "norm"]
 
 
 class _Options(TypedDict, total=False):
@@ -120,7 +118,7 @@ def reduce(
 def prepare(stage: Stage, x: Any, op: Any, axis: Any, keepdims: Any, out: Any) -> Call:
     check_op(op)
     keepdims = flag("keepdims", keepdims)
-    # An empty list has always been one array with no elements.
+    # An empty list is one array with no elements, as in NumPy.
     if not (isinstance(x, Ragged) or (is_many(x) and len(x))):
         return prepare_one(stage, stage.input("x", x), op, axis, keepdims, out)
     given = stage.inputs("x", x)

@@ -8,8 +8,11 @@ import numpy as np
 from dualk.arrays import dtypes
 from dualk.ops.reduction.problem import EXTREMES, POSITIONS
 
-_SUM_ERROR = {np.dtype(np.float32): 2e-6, np.dtype(np.float64): 1e-13}
-"""As a share of the sum of magnitudes, by the dtype that accumulates."""
+SUM_ERROR = {np.dtype(np.float32): 2e-6, np.dtype(np.float64): 1e-13}
+"""As a share of the sum of magnitudes, by the dtype that accumulates.
+
+That of float64 has room for a reference's own error, since NumPy adds a strided row in order.
+"""
 
 
 def reference(x: np.ndarray, op: str, axes: tuple[int, ...], out: np.ndarray) -> None:
@@ -52,7 +55,7 @@ def tolerance(x: np.ndarray, op: str, axes: tuple[int, ...], out: np.ndarray) ->
         # Zeros of either sign tie, and so do all NaNs.
         return [0]
     wide, accumulator = np.dtype(np.float64), dtypes.accumulator(out.dtype)
-    share = _SUM_ERROR[accumulator]
+    share = SUM_ERROR[accumulator]
     if op == "prod":
         share = x.size // max(out.size, 1) * float(np.finfo(accumulator).eps)
     rounding = np.spacing(np.abs(_exact(x, op, axes, wide)).astype(out.dtype))

@@ -53,6 +53,7 @@ class RowChunk(NamedTuple):
     dst: Any
     dst_step: Any
     dst_index: Any
+    """Where the number of its row is read, modulo `dst_rows`."""
     dst_rows: Any
     dst_row_stride: Any
     src: Any

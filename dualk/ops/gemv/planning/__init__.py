@@ -8,6 +8,6 @@
 - A *task* is some rows of a sum.
 - A *tile* is the tasks of one group of threads.
 
-`teams` schedules the sums for GPUs, and `chunks` for CPUs. Each step works on a table of NumPy
-columns, so that no Python loop runs over the items.
+`teams` schedules the dense sums for GPUs, and `chunks` for CPUs; `sparse` launches the others. Each
+step works on a table of NumPy columns, so that no Python loop runs over the items.
 """
