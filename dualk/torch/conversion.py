@@ -10,6 +10,7 @@ from torch.nn.modules.conv import _ConvNd
 from torch.nn.utils import parametrize
 
 from dualk.ops.convolution.layer import PRECISIONS, check_choice
+from dualk.torch import foresight
 from dualk.torch.modules import REPLACEMENTS, Layer
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -52,6 +53,7 @@ def convert(model: Model, *, precision: str = "full") -> Model:
             module.__class__ = replacement
         if isinstance(module, Layer):
             module.precision = precision
+    foresight.converted.add(model)
     return model
 
 

@@ -8,7 +8,6 @@ the last with its weight skips the checks and the lookup too.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from functools import partial, reduce
 from operator import is_, or_
 from typing import Any, NamedTuple
@@ -26,13 +25,13 @@ from torch._C._dynamo.guards import TensorGuards
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-from dualk.runtime import kernel_cache
 from dualk.torch import kernels
 from dualk.torch.derivatives import bare_apply, differentiate
+from dualk.torch.foresight import foresee
 from dualk.torch.launching import Runner, run, runner, shortcuts
 from dualk.torch.library import autocast
 from dualk.torch.options import Options, convolution_for, frozen
-from dualk.torch.steps import Steps, plan_ahead
+from dualk.torch.steps import Steps
 
 _MOST_SHORTCUTS = 4096
 _PLAIN_KEYS = [
@@ -122,28 +121,13 @@ def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, options: Option
     if torch._C._is_tracing():
         untraced = _NO_PASS._replace(run=partial(_run_untraced, describe, options))
         return _apply(_Layer(options, dtype, untraced), *tensors)
-    forward = runner(describe, options, tensors, _foresee_backward)
+    forward = runner(describe, options, tensors, foresee)
     layer = _Layer(options, dtype, _Pass(bias is None, _recogniser(*tensors), forward))
     if input is given:
         if len(shortcuts) >= _MOST_SHORTCUTS:
             shortcuts.clear()
         shortcuts[id(weight)] = layer
     return _apply(layer, *tensors)
-
-
-def _foresee_backward(
-    forward: Callable[..., Steps], options: Options, tensors: Sequence[Tensor]
-) -> None:
-    """While the cache is cold, let the backward pass compile beside the rest of the forward one."""
-    wanted = tuple(each.requires_grad for each in tensors)
-    if not (kernel_cache.compilations.count and torch.is_grad_enabled() and any(wanted)):
-        return
-    input, weight, *bias = (each.detach() for each in tensors)
-    # That pass may never come. If it does, it says what is wrong.
-    with suppress(ValueError, MemoryError, torch.OutOfMemoryError):
-        # A gradient mostly lies as its result does.
-        (grad,) = forward(options, input, weight, *bias).outputs
-        plan_ahead(kernels.backward((options, wanted), grad, input, weight))
 
 
 class DualkConvolution(torch.autograd.Function):

@@ -22,7 +22,7 @@ from torch._C._dynamo.guards import _empty_strided_cuda as _empty  # type: ignor
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.dispatch import Plan
 from dualk.dispatch.op import plan_caches
-from dualk.runtime import pool, recorder
+from dualk.runtime import kernel_cache, pool, recorder
 from dualk.runtime.lru import LruCache
 from dualk.runtime.memory import NULL, Block, DevicePointer
 from dualk.torch.steps import Steps, joined_plan
@@ -121,11 +121,12 @@ def runner(
     describe: Callable[..., Steps],
     options: Hashable,
     inputs: Sequence[Tensor],
-    when_new: Callable[..., None] | None = None,
+    when_cold: Callable[..., None] | None = None,
 ) -> Runner:
     """The function that `run`s it on tensors of these shapes, strides, dtypes and devices.
 
-    If that takes a new plan, `when_new(describe, options, inputs)` is called next.
+    If that takes a new plan in a process that has compiled, `when_cold` is called next. It gets
+    the same arguments, and whether this plan had to compile.
     """
     if not _is_on_gpu(inputs[0]):
         return partial(_run_by_calls, describe, options)
@@ -141,10 +142,11 @@ def runner(
                     "dualk cannot plan a convolution while a CUDA graph is captured; "
                     "run the step once first, on tensors of the same shapes and strides"
                 )
+            compiled_before = kernel_cache.compilations.count
             # One tensor may be given twice, and next time it may not.
             launcher = Launcher(describe, options, [each.detach() for each in inputs])
-            if when_new:
-                when_new(describe, options, inputs)
+            if when_cold and (compiled := kernel_cache.compilations.count):
+                when_cold(describe, options, inputs, compiled > compiled_before)
         _launchers.put(key, launcher, launcher.plan.table_bytes)
         shortcuts.clear()
     return launcher.run

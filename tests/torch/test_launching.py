@@ -134,6 +134,58 @@ def test_a_forward_pass_needs_no_room_for_the_backward_one(stand_in, monkeypatch
     kernels.backward.assert_called_once()
 
 
+@pytest.fixture
+def compiling(stand_in, monkeypatch):
+    """The stand-in, where the first plan that runs has to compile."""
+    load = launching.joined_plan
+
+    def load_and_count(*arguments):
+        kernel_cache.compilations.count = 2
+        return load(*arguments)
+
+    monkeypatch.setattr(launching, "joined_plan", load_and_count)
+    return stand_in
+
+
+class Residual(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.body = torch.nn.Conv2d(4, 4, 1), down_and_up()
+        self.shortcut = torch.nn.Conv2d(4, 2, 1, bias=False)
+
+    def forward(self, x):
+        x = self.first(x)
+        return self.body(x).sum() + self.shortcut(x).sum()
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_layer_that_compiles_plans_the_next_ones(compiling, layout):
+    model, x = converted(Residual()).to(memory_format=layout), torch.randn(SHAPE)
+    with torch.no_grad():
+        model.first(x)
+        assert compiling.plans_ahead == 4
+        model(x)
+    assert len(compiling.plans) == 4
+
+
+def test_guesses_run_none_of_the_users_code_and_raise_nothing(compiling):
+    class Counted(torch.nn.Module):
+        calls = 0
+
+        def forward(self, weight):
+            Counted.calls += 1
+            return weight
+
+    first, computed = torch.nn.Conv2d(4, 4, 1), torch.nn.Conv2d(4, 4, 1)
+    torch.nn.utils.parametrize.register_parametrization(computed, "weight", Counted(), unsafe=True)
+    too_large, lazy = torch.nn.Conv2d(4, 4, 9), torch.nn.LazyConv2d(4, 1)
+    model = dualk.torch.convert(torch.nn.ModuleList([first, computed, lazy, too_large]))
+    before, x = Counted.calls, torch.randn(SHAPE)
+    torch.testing.assert_close(model[0](x), torch.conv2d(x, first.weight, first.bias))
+    assert Counted.calls == before
+    assert lazy.has_uninitialized_params()
+
+
 def test_a_tensor_that_was_given_twice(stand_in):
     x, w = torch.randn(2, 2, 2, 3, 3)
     for operands in (x, x), (x, w):
