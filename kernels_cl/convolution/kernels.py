@@ -16,7 +16,8 @@ from dualk.ops.convolution.planning.parts import LONGEST_CHAIN, TotalAxis
 from dualk.ops.convolution.planning.product import Column, Entry, Row
 from dualk.ops.convolution.planning.simple import OutputAxis, Walk
 from dualk.ops.convolution.planning.spectra import FftConfig, Plane
-from dualk.ops.convolution.planning.strips import Origin, StripsArguments, StripsConfig
+from dualk.ops.convolution.planning.strips.config import StripsConfig
+from dualk.ops.convolution.planning.strips.grid import Origin, StripsArguments
 from kernels_cl.compiler import Kernel
 
 

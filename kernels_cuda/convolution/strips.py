@@ -12,7 +12,8 @@ import numpy as np
 from dualk.arrays.dtypes import bits
 from dualk.ops.convolution.planning.methods import THREADS
 from dualk.ops.convolution.planning.parts import LONGEST_CHAIN
-from dualk.ops.convolution.planning.strips import Origin, StripsArguments, StripsConfig
+from dualk.ops.convolution.planning.strips.config import StripsConfig
+from dualk.ops.convolution.planning.strips.grid import Origin, StripsArguments
 from kernels_cuda.compiler import Kernel
 from kernels_cuda.convolution.epilogue import Factors, alpha_and_beta, column_finisher
 from kernels_cuda.convolution.summation import subtotal_functions

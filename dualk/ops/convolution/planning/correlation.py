@@ -253,6 +253,19 @@ class Correlation(NamedTuple):
         bias = self.groups * self.filters * abs(self.epilogue.bias_stride)
         return index_type(max(*map(extent, (self.image, self.weights, self.out), shapes), bias))
 
+    def with_forward_taps(self) -> Correlation:
+        """The same, with an input gradient's taps taken from the last, so that pixels ascend."""
+        if self.down.dilation > 0:
+            return self
+        *outer, row, column = self.weights.strides
+        last = self.weights.moved((self.down.taps - 1) * row + (self.across.taps - 1) * column)
+        down, across = (
+            each._replace(start=each.position(0, each.taps - 1), dilation=-each.dilation)
+            for each in (self.down, self.across)
+        )
+        weights = last._replace(strides=(*outer, -row, -column))
+        return self._replace(down=down, across=across, weights=weights)
+
     def arguments(self, plan: Plan) -> tuple[Argument, ...]:
         """The first arguments of every kernel: `image, weights, out`, and the epilogue's."""
         pointers = (tensor.argument(plan) for tensor in (self.image, self.weights, self.out))

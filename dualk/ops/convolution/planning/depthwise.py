@@ -26,7 +26,8 @@ _MOST_TAPS, _MOST_STRIDE = 7, 2
 _FEWEST_CHANNELS = 8
 _FEW_TAPS, _MOST_PAIRED_TAPS = 9, 25
 _STRETCHES = [*range(1, 8), *(7 << n for n in range(1, 12))]
-_LEAD, _SHARE_OF_LAG = {False: 2, True: 10}, 0.6
+"""The numbers of stretches in an image that are priced."""
+_LEAD, _GRADIENT_LEAD, _SHARE_OF_LAG = 2, 10, 0.6
 """What a thread spends besides its own rows, in the time of one. A gradient's has sums to add."""
 _WAVE = 2
 """What the groups that are resident together spend waiting, in the time that one of them works."""
@@ -183,16 +184,8 @@ def _layer(job: Correlation) -> _Layer:
     if job.direction == "w":
         image, grid = job.image.exchanged(), job.weights.exchanged()
         return _Layer(job.channels, *job.layer_windows, image, grid, job.out)
-    down, across, filters = job.down, job.across, job.weights
-    if job.direction == "x":
-        *outer, r, s = filters.strides
-        last = filters.moved((down.taps - 1) * r + (across.taps - 1) * s)
-        filters = last._replace(strides=(*outer, -r, -s))
-        down, across = (
-            each._replace(dilation=-each.dilation, start=each.position(0, each.taps - 1))
-            for each in (down, across)
-        )
-    return _Layer(job.batch, down, across, job.image, job.out, filters)
+    job = job.with_forward_taps()
+    return _Layer(job.batch, job.down, job.across, job.image, job.out, job.weights)
 
 
 @lru_cache(maxsize=16)
@@ -200,7 +193,7 @@ def _best(job: Correlation, device: Device) -> _Sweep:
     """The sweep that a model of time likes best. It was fitted on an H200."""
     layer, config = _layer(job), _config(job)
     slab = _slab(job.groups // config.lanes, config.lanes * job.dtype.itemsize)
-    lead = _LEAD[config.is_gradient] + _SHARE_OF_LAG * config.down.lag
+    lead = (_GRADIENT_LEAD if config.is_gradient else _LEAD) + _SHARE_OF_LAG * config.down.lag
     longest, most_parts = _rows(layer.down), math.inf
     if config.is_gradient:
         terms = parts.LONGEST_CHAIN if job.needs_short_chains else parts.LONGEST_PART
@@ -311,15 +304,7 @@ def _add(make_kernel: MakeKernel, total_kernel: MakeKernel, plan: Plan, job: Cor
             filters = Tensor(plan.scratch(size, job.dtype), turned)
             _add_copy(total_kernel, plan, job, layer.filters, filters)
         target = job._replace(weights=filters)
-    places, places_across, stretches = _places(layer, sweep)
-    sizes = [
-        job.groups // config.lanes,
-        sweep.slab,
-        places,
-        places_across,
-        stretches,
-        sweep.stretch,
-    ]
+    sizes = [job.groups // config.lanes, sweep.slab, *_places(layer, sweep), sweep.stretch]
     sizes += down.size, across.size, down.outputs, across.outputs, down.start, across.start
     strides = [each.strides[axis] for each in (layer.image, layer.grid) for axis in (1, 3, 4)]
     strides += *(filters.strides[axis] for axis in (0, 3, 4)), job.epilogue.bias_stride

@@ -21,7 +21,7 @@ from dualk.ops.convolution.planning import gemm, spectra, strips
 from dualk.ops.convolution.planning.correlation import Correlation, Epilogue, Tensor
 from dualk.ops.convolution.planning.methods import MakeKernel, Method
 from dualk.ops.convolution.planning.parts import LONGEST_CHAIN, LONGEST_PART
-from dualk.ops.convolution.planning.phases import has_few_phases, phases_of
+from dualk.ops.convolution.planning.phases import has_few_phases
 from dualk.ops.convolution.planning.records import mapped
 from dualk.ops.convolution.planning.spectra import FftConfig, Plane, Tiling
 from dualk.runtime.device import Device
@@ -67,11 +67,13 @@ def method(forward: MakeKernel, inverse: MakeKernel, product: MakeKernel) -> Met
 
 
 def _supports(job: Correlation, device: Device) -> bool:
-    if job.is_empty or min(_depth(job), job.filters) < 2:
+    if job.is_empty or min(job.image_channels, job.filters) < 2:
         return False
     if not has_few_phases(job):
         return False
     if job.direction != "w" and math.prod(job.out_shape) < _FEWEST_OUTPUTS:
+        return False
+    if job.direction != "w" and 2 * job.channels > LONGEST_PART:
         return False
     for window in job.down, job.across:
         has_unit_steps = window.stride == abs(window.dilation) == window.spread == 1
@@ -82,8 +84,11 @@ def _supports(job: Correlation, device: Device) -> bool:
 
 def cost(job: Correlation, device: Device) -> float:
     """The time in the unit of `gemm`'s model, which is infinite where it is not preferred."""
-    schedule = _supports(job, device) and _prefers(job, device) and _best_schedule(job, device)
-    return _OPTIMISM * schedule.cost if schedule else math.inf
+    if not (_supports(job, device) and _prefers(job, device)):
+        return math.inf
+    schedule = _best_schedule(job, device)
+    assert schedule is not None
+    return _OPTIMISM * schedule.cost
 
 
 def _prefers(job: Correlation, device: Device) -> bool:
@@ -93,25 +98,14 @@ def _prefers(job: Correlation, device: Device) -> bool:
     return bool(schedule and work >= _SMALL_PROBLEM and _OPTIMISM * schedule.cost < direct)
 
 
-def _depth(job: Correlation) -> int:
-    """The number of channels of one of the layer's images, in one group."""
-    return job.batch if job.direction == "w" else job.channels
-
-
 def _images(job: Correlation) -> int:
     """The size of the layer's batch."""
     return job.channels if job.direction == "w" else job.batch
 
 
-def _unturned(job: Correlation) -> Correlation:
-    """The same correlation with its taps running forward, which unit strides allow."""
-    (phases,) = phases_of(job)
-    return phases.each()[0]
-
-
 @lru_cache(maxsize=64)
 def _best_schedule(job: Correlation, device: Device) -> Schedule | None:
-    return min(_schedules(_unturned(job), device), default=None)
+    return min(_schedules(job.with_forward_taps(), device), default=None)
 
 
 def _schedules(job: Correlation, device: Device) -> Iterator[Schedule]:
@@ -132,9 +126,7 @@ def _schedules(job: Correlation, device: Device) -> Iterator[Schedule]:
         most = (room - fixed) // (sum(elements(tiles)) - fixed)
         if is_gradient:
             most = min(most, LONGEST_PART // (2 * tiles))
-        if most * _MOST_SUB_BATCHES < images or (
-            2 * job.channels > LONGEST_PART and not is_gradient
-        ):
+        if most * _MOST_SUB_BATCHES < images:
             continue
         sub_batches = -(-images // most)
         sub_batch = -(-images // sub_batches)
@@ -143,10 +135,8 @@ def _schedules(job: Correlation, device: Device) -> Iterator[Schedule]:
         )
         # Each plane has a record, and each sub-batch its own tables for the product.
         planes = sum(elements(images * tiles)) // (2 * config.frequencies)
-        if (
-            8 * len(Plane._fields) * planes + sub_batches * gemm.table_bytes(product)
-            > job.table_allowance
-        ):
+        table_bytes = 8 * len(Plane._fields) * planes + sub_batches * gemm.table_bytes(product)
+        if table_bytes > job.table_allowance:
             continue
         cost = sub_batches * (
             gemm.cost(product, device, may_cut=False) + 3 * gemm.launch_cost(device)
@@ -166,14 +156,14 @@ def _fits(config: FftConfig, real: np.dtype, device: Device) -> bool:
 
 def _elements(job: Correlation, config: FftConfig, tiles: int) -> tuple[int, ...]:
     """The sizes of the three spectra, for `tiles` tiles of each channel."""
-    depth, filters = _depth(job), job.filters
+    depth, filters = job.image_channels, job.filters
     weights, out = (tiles, depth) if job.direction == "w" else (depth, tiles)
     planes = 2 * tiles * depth, 3 * weights * filters, 2 * out * filters
     return tuple(config.frequencies * job.groups * count for count in planes)
 
 
 def _add(kernels: Kernels, plan: Plan, job: Correlation) -> None:
-    schedule, job = _best_schedule(job, plan.device), _unturned(job)
+    schedule, job = _best_schedule(job, plan.device), job.with_forward_taps()
     assert schedule is not None
     config, real, is_gradient = schedule.config, accumulator(job.dtype), job.direction == "w"
     planes = spectra.planes(job, config.size, schedule.tilings)

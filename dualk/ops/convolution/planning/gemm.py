@@ -32,7 +32,7 @@ from dualk.ops.convolution.planning.product import (
     is_transposed,
     product,
 )
-from dualk.ops.convolution.planning.records import Field, joined, mapped
+from dualk.ops.convolution.planning.records import Field, joined, mapped, reordered
 from dualk.ops.sizes import WARP, ceil_div
 from dualk.runtime.device import Device
 
@@ -189,7 +189,7 @@ def _prefers(tile: Tile, job: Correlation, device: Device) -> bool:
 
 def cost(job: Correlation, device: Device, *, may_cut: bool = True) -> float:
     """The time of the best tile in the model, which is infinite if none supports the job."""
-    return min((each.cost for each in _schedules(job, device, may_cut)), default=math.inf)
+    return min((each.cost for each in _schedules(job, device, may_cut=may_cut)), default=math.inf)
 
 
 def _matmul_cost(tile: Tile, job: Correlation, device: Device) -> float:
@@ -219,7 +219,7 @@ def add_uncut(make_kernel: MakeKernel, plan: Plan, job: Correlation, longest_cha
 
 
 @lru_cache(maxsize=64)
-def _schedules(job: Correlation, device: Device, may_cut: bool) -> list[Schedule]:
+def _schedules(job: Correlation, device: Device, *, may_cut: bool) -> list[Schedule]:
     """The schedule of each tile that supports the job, the fastest first."""
     most_parts = parts.most_parts(job) if may_cut else 1
     able = (tile for tile in TILES if _supports(tile, job, device))
@@ -367,7 +367,7 @@ def _tasks(
         ranks.append(np.broadcast_to(part * job.groups + group + row / counts.rows, grid).ravel())
         first = Extent(*map(sum, zip(first, counts, (0, 0, 1), strict=True)))
     order = np.argsort(np.concatenate(ranks), kind="stable")
-    return mapped(lambda field: field[order], joined(tasks))
+    return reordered(joined(tasks), order)
 
 
 def _gathers_along_terms(tile: Tile, lines: np.ndarray, terms: np.ndarray) -> bool:

@@ -18,12 +18,15 @@ from dualk.arrays.layout import ArrayLayout, axis_order, dense_strides
 from dualk.dispatch.plans import Operand, Plan, Scratch, Variant
 from dualk.ops.convolution import conv2d, conv2d_backward
 from dualk.ops.convolution.planning.correlation import Correlation, forward, gradients
-from dualk.ops.convolution.planning.records import Field, mapped
+from dualk.ops.convolution.planning.records import Field, reordered
 from dualk.runtime.device import Device
 from dualk.runtime.memory import ALIGNMENT
 
 MakeKernel = Callable[..., Any]
-"""A back end's function that gives one of its kernels for some constants."""
+"""A back end's function that gives one of its kernels for some constants.
+
+Both back ends' take the same ones, though CUDA's read the types of pointers from the launch.
+"""
 THREADS = 128
 """The size of a thread group, in the kernels that have no tile to set it."""
 
@@ -176,9 +179,7 @@ def _add_slope(plan: Plan, problem: conv2d_backward.Problem, make_kernel: MakeKe
     grad_y, y = problem.grad_y, problem.y
     assert y is not None
     order = axis_order(y.strides)[::-1]
-    axes = mapped(
-        lambda field: np.take(field, order), SlopeAxis(y.shape, grad_y.strides, y.strides)
-    )
+    axes = reordered(SlopeAxis(y.shape, grad_y.strides, y.strides), order)
     sloped = plan.scratch(y.size, y.dtype)
     threads = min(THREADS, plan.device.max_threads)
     plan.launch(

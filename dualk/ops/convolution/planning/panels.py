@@ -22,7 +22,7 @@ from dualk.ops.convolution.planning.methods import MakeKernel, Method
 from dualk.ops.convolution.planning.parts import LONGEST_CHAIN
 from dualk.ops.convolution.planning.phases import PhaseSet, has_few_phases, phases_of
 from dualk.ops.convolution.planning.product import Column, columns_of, extent, terms_of
-from dualk.ops.convolution.planning.records import Field, broadcast, mapped
+from dualk.ops.convolution.planning.records import Field, broadcast, mapped, reordered
 from dualk.runtime.device import Device
 from dualk.runtime.memory import ALIGNMENT
 
@@ -86,15 +86,13 @@ class Packing(NamedTuple):
 
     def panel_count(self, phases: PhaseSet) -> int:
         """The number of panels of a phase set."""
-        groups, columns = phases.job.groups, extent(phases, False).columns
+        groups, columns = phases.job.groups, extent(phases).columns
         return -(-groups // LANES) * columns if self.by_group else groups * -(-columns // LANES)
 
     @property
     def panel_elements(self) -> int:
         """The room for the panels. Phase sets run one after another, in the same space."""
-        return max(
-            self.panel_count(each) * extent(each, False).terms * LANES for each in self.phases
-        )
+        return max(self.panel_count(each) * extent(each).terms * LANES for each in self.phases)
 
     @property
     def scratch_elements(self) -> int:
@@ -123,7 +121,7 @@ def _matmul_cost(job: Correlation, device: Device) -> float:
 
 def _packing(job: Correlation) -> Packing:
     phases = phases_of(job)
-    columns = max(extent(each, False).columns for each in phases)
+    columns = max(extent(each).columns for each in phases)
     by_group = min(job.groups, LANES) > 2 * columns
     down = _span([each.job.down for each in phases])
     across = _span([each.job.across for each in phases])
@@ -169,7 +167,7 @@ def _add(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
         )
         padded = phases.job._replace(image=image, down=down, across=across)
         columns, terms = columns_of(phases), terms_of(padded)
-        rows = extent(phases, False).rows
+        rows = extent(phases).rows
         panel_table = plan.table(_panel_table(padded, columns, packing.by_group, index))
         lefts, rights = (plan.table(each.astype(index)) for each in (terms.left, terms.right))
         count, length = packing.panel_count(phases), index.type(len(terms.code))
@@ -213,7 +211,7 @@ def _row_axes(job: Correlation) -> RowAxis:
         out=(out[1], out[3], out[4]),
     )
     order = axis_order((image[1], image[3], image[4]))[::-1]
-    return mapped(lambda field: np.take(field, order), axes)
+    return reordered(axes, order)
 
 
 def _add_padding(kernel: MakeKernel, plan: Plan, job: Correlation, packing: Packing) -> Tensor:
@@ -225,7 +223,7 @@ def _add_padding(kernel: MakeKernel, plan: Plan, job: Correlation, packing: Pack
     sizes = (shape[0], *job.image_shape[1:])
     # Groups come first whatever their stride, and axes of one element are never innermost.
     order = sorted(axis_order(steps), key=lambda axis: (axis > 0, shape[axis] > 1))
-    axes = mapped(lambda field: np.take(field, order), PadAxis(shape, steps, firsts, sizes))
+    axes = reordered(PadAxis(shape, steps, firsts, sizes), order)
     copy = plan.scratch(math.prod(packing.image_shape), accumulator(job.dtype))
     plan.launch(
         kernel("pad"),

@@ -26,7 +26,7 @@ LONGEST_PART = 24 * LONGEST_CHAIN
 _MOST_SHARERS = _MOST_PLAIN_TURNS = 64
 _MOST_PARTS = 1 << 17
 _MANY_SUMS = 1 << 16
-_THREADS_TO_FILL_A_UNIT = 1024
+THREADS_TO_FILL_A_UNIT = 1024
 
 
 class Parts(NamedTuple):
@@ -90,7 +90,7 @@ def add_total(make_kernel: MakeKernel, plan: Plan, job: Correlation, parts: Part
         run = 1
     size //= run
     # Threads share a sum until the device is full; interleaved parts are read by neighbours.
-    wanted = plan.device.compute_units * _THREADS_TO_FILL_A_UNIT // size
+    wanted = plan.device.compute_units * THREADS_TO_FILL_A_UNIT // size
     wanted = max(wanted, 32) if parts.step == 1 else min(wanted, threads // 8)
     wanted = max(min(wanted, parts.number // 2, _MOST_SHARERS), 1)
     sharers = math.gcd(threads, 2 ** int(math.log2(wanted)))

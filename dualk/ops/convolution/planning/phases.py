@@ -42,14 +42,6 @@ class PhaseSet(NamedTuple):
     def out_offsets(self) -> np.ndarray:
         return np.ravel(np.add.outer(*self.out_starts))
 
-    def each(self) -> list[Correlation]:
-        """The correlation of each phase."""
-        job = self.job
-        return [
-            job._replace(weights=job.weights.moved(weights), out=job.out.moved(out))
-            for weights, out in zip(self.weights_offsets, self.out_offsets, strict=True)
-        ]
-
 
 class _AxisPhases(NamedTuple):
     """The phases along one axis that have the same window, and where each of them starts."""

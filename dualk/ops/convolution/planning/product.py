@@ -79,7 +79,7 @@ class Product(NamedTuple):
         return Extent(len(self.rows.out), len(self.columns.out), len(self.terms.code))
 
 
-def extent(phases: PhaseSet, transposed: bool) -> Extent:
+def extent(phases: PhaseSet, transposed: bool = False) -> Extent:
     """The size of a phase set's product, found without making its tables."""
     job = phases.job
     rows = job.batch * job.down.outputs * job.across.outputs
@@ -111,7 +111,7 @@ def _least_step(job: Correlation, axes: Sequence[int]) -> float:
     return min(steps, default=math.inf)
 
 
-def product(phases: PhaseSet, transposed: bool) -> Product:
+def product(phases: PhaseSet, transposed: bool = False) -> Product:
     """The product of a phase set. Its rows and terms are in the order of the image's memory."""
     job = phases.job
     rows, columns, terms = rows_of(job), columns_of(phases), terms_of(job)
@@ -142,7 +142,8 @@ def columns_of(phases: PhaseSet) -> Column:
     """A column for each filter and phase."""
     job = phases.job
     f, weights, out = np.arange(job.filters), job.weights.strides, job.out.strides
-    (weights_down, weights_across), (out_down, out_across) = phases[1:]
+    weights_down, weights_across = phases.weights_starts
+    out_down, out_across = phases.out_starts
     return _combinations(
         job.index_type,
         (out[2], Column(f * weights[1], f * job.epilogue.bias_stride, f * out[2])),

@@ -21,6 +21,11 @@ def mapped(function: Callable[[Field], Field], records: Record) -> Record:
     return type(records)(*map(function, records))
 
 
+def reordered(records: Record, order: Sequence[int] | np.ndarray) -> Record:
+    """The records of a flat table, in another order."""
+    return mapped(lambda field: np.take(field, order), records)
+
+
 def broadcast(records: Record) -> Record:
     """The records with all their fields as views of one shape."""
     return type(records)(*np.broadcast_arrays(*records))

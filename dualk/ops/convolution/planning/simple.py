@@ -16,7 +16,7 @@ from dualk.arrays.layout import axis_order
 from dualk.dispatch.plans import Plan
 from dualk.ops.convolution.planning.correlation import Correlation, Window
 from dualk.ops.convolution.planning.methods import THREADS, MakeKernel, Method
-from dualk.ops.convolution.planning.records import Field, mapped
+from dualk.ops.convolution.planning.records import Field, reordered
 
 
 class OutputAxis(NamedTuple):
@@ -67,16 +67,8 @@ def method(make_kernel: MakeKernel) -> Method:
 
 
 def _add(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
+    job = job.with_forward_taps()
     down, across = job.down, job.across
-    if down.dilation < 0:
-        # The taps of an input gradient are taken from the last, so that their pixels ascend.
-        *outer, row, column = job.weights.strides
-        last = job.weights.moved((down.taps - 1) * row + (across.taps - 1) * column)
-        down, across = (
-            each._replace(start=each.position(0, each.taps - 1), dilation=-each.dilation)
-            for each in (down, across)
-        )
-        job = job._replace(weights=last._replace(strides=(*outer, -row, -column)))
     image, weights = job.image.strides, job.weights.strides
     still = (0,) * len(job.group_shape)
     axes = OutputAxis(
@@ -97,7 +89,7 @@ def _add(make_kernel: MakeKernel, plan: Plan, job: Correlation) -> None:
         -(-size // threads),
         threads,
         *job.arguments(plan),
-        plan.records(mapped(lambda field: np.take(field, order), axes), np.int64),
+        plan.records(reordered(axes, order), np.int64),
         *(plan.records(walk, np.int64) for walk in walks),
         *map(np.int64, (size, job.channels, image[2], weights[2])),
         np.int32(len(order)),

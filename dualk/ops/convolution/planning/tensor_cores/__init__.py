@@ -75,11 +75,22 @@ def _add(name: str, kernels: Kernels, plan: Plan, job: Correlation) -> None:
     job = chosen.job
     if chosen.interleaves:
         job = arrangements.add_interleaving(kernels.interleave, chosen.config.arithmetic, plan, job)
+    add_sums(kernels, plan, chosen, job)
+
+
+def add_sums(
+    kernels: Kernels,
+    plan: Plan,
+    chosen: schedule.Schedule,
+    job: Correlation,
+    lookup: np.ndarray | None = None,
+) -> None:
+    """Add the product and, if it is cut into parts, their total."""
     if chosen.parts == 1:
-        add_product(kernels, plan, chosen, parts.Parts(job))
+        add_product(kernels, plan, chosen, parts.Parts(job), lookup)
     else:
         partials = parts.reserve(plan, job, chosen.parts)
-        add_product(kernels, plan, chosen, partials)
+        add_product(kernels, plan, chosen, partials, lookup)
         parts.add_total(kernels.total, plan, job, partials)
 
 

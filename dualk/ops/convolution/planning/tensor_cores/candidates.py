@@ -10,11 +10,7 @@ import numpy as np
 from dualk.arrays.dtypes import BFLOAT16
 from dualk.ops.convolution.planning.correlation import Correlation
 from dualk.ops.convolution.planning.product import Product
-from dualk.ops.convolution.planning.tensor_cores import (
-    architectures,
-    arrangements,
-    vectors,
-)
+from dualk.ops.convolution.planning.tensor_cores import architectures, arrangements, vectors
 from dualk.ops.convolution.planning.tensor_cores.config import (
     CHUNK,
     Arithmetic,

@@ -175,15 +175,10 @@ def _lookup(blocks: _Blocks) -> np.ndarray:
 
 def _add(kernels: Kernels, plan: Plan, job: Correlation) -> None:
     for blocks, chosen in _schedules(job, plan.device):
-        merged = blocks.merged
         if job.direction == "w":
             _add_gradient(kernels, plan, job, blocks, chosen)
-        elif chosen.parts > 1:
-            partials = parts.reserve(plan, merged, chosen.parts)
-            tensor_cores.add_product(kernels, plan, chosen, partials, _lookup(blocks))
-            parts.add_total(kernels.total, plan, merged, partials)
         else:
-            tensor_cores.add_product(kernels, plan, chosen, parts.Parts(merged), _lookup(blocks))
+            tensor_cores.add_sums(kernels, plan, chosen, blocks.merged, _lookup(blocks))
 
 
 def _add_gradient(

@@ -26,13 +26,10 @@ from dualk.ops.convolution.planning.tensor_cores import (
     vectors,
 )
 from dualk.ops.convolution.planning.tensor_cores.candidates import arithmetic_of, configs
-from dualk.ops.convolution.planning.tensor_cores.config import (
-    Axis,
-    RightLayout,
-    TensorConfig,
-)
+from dualk.ops.convolution.planning.tensor_cores.config import Axis, RightLayout, TensorConfig
 from dualk.ops.convolution.planning.tensor_cores.tables import counts
 from dualk.ops.convolution.planning.tensor_cores.timing import Work
+from dualk.ops.convolution.planning.tensor_cores.vectors import PACKED
 from dualk.runtime.device import Device
 from dualk.runtime.memory import ALIGNMENT
 
@@ -45,7 +42,6 @@ _MANY_PRODUCTS = 1 << 24
 """So large a job may be thin too: its tiles are mostly empty, but memory is its limit."""
 _FEWEST_USES_OF_A_COPY = 256
 """The products that an element of the image takes part in."""
-_PACKED: tuple[Axis | None, RightLayout] = None, RightLayout()
 
 
 class Schedule(NamedTuple):
@@ -64,7 +60,7 @@ class Schedule(NamedTuple):
 def products_of(job: Correlation) -> list[Product]:
     """The product of each phase set."""
     job = arrangements.without_blanks(job) or job
-    return [product(phases, transposed=False) for phases in phases_of(job)]
+    return [product(phases) for phases in phases_of(job)]
 
 
 @lru_cache(maxsize=64)
@@ -111,7 +107,7 @@ def _priced(
         "cache_lines": timing.cache_lines(job, longest),
         "is_scattered": bool((abs(np.diff(longest.terms.right[:2])) != 1).any()),
     }
-    for copies, right_layout in [_PACKED] if must_pack else _right_layouts(job, products):
+    for copies, right_layout in [PACKED] if must_pack else _right_layouts(job, products):
         for config in configs(job, device, products, copies):
             if interleaves and (config.kernel == "mma" or not config.reads):
                 continue
@@ -132,9 +128,9 @@ def _right_layouts(
     The upstream gradient may be large, and is never packed if it need not be.
     """
     if arithmetic_of(job) == "split" or any(each.extent.terms for each in products[1:]):
-        return [_PACKED]
+        return [PACKED]
     in_place = vectors.copies(job, products[0])
-    return [in_place] if job.direction == "w" or in_place == _PACKED else [in_place, _PACKED]
+    return [in_place] if job.direction == "w" or in_place == PACKED else [in_place, PACKED]
 
 
 def _is_supported(job: Correlation) -> bool:
@@ -143,7 +139,7 @@ def _is_supported(job: Correlation) -> bool:
         return False
     if not has_few_phases(job):
         return False
-    terms = max(extent(phases, transposed=False).terms for phases in phases_of(job))
+    terms = max(extent(phases).terms for phases in phases_of(job))
     outputs, is_split = math.prod(job.out_shape), arithmetic_of(job) == "split"
     is_thick = (
         outputs >= _FEWEST_OUTPUTS
@@ -170,9 +166,11 @@ def _numbers_of_parts(
     """Those that are worth pricing, which are none if scratch space is short."""
     room = min(job.scratch_allowance, 2**32) - work.packed_bytes - work.copied_bytes - 2 * ALIGNMENT
     fitting = min(room // (4 * math.prod(job.out_shape)), parts.most_parts(job))
-    # A split sum is rounded once a step.
-    most_steps = parts.LONGEST_CHAIN if job.needs_short_chains else LONGEST_PART // config.depth
-    fewest = -(-work.longest // min(most_steps, LONGEST_PART // config.depth))
+    most_steps = LONGEST_PART // config.depth
+    if job.needs_short_chains:
+        # A split sum is rounded once a step.
+        most_steps = min(most_steps, parts.LONGEST_CHAIN)
+    fewest = -(-work.longest // most_steps)
     useful = min(4 * device.compute_units * config.resident // work.tiles, work.longest)
     return np.arange(fewest, max(min(max(useful, fewest), fitting), 1) + 1 if room >= 0 else 0)
 

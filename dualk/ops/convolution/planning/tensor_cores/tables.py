@@ -23,11 +23,7 @@ from dualk.ops.convolution.planning.product import (
     Row,
     Term,
 )
-from dualk.ops.convolution.planning.records import (
-    Field,
-    joined,
-    mapped,
-)
+from dualk.ops.convolution.planning.records import Field, joined, mapped, reordered
 from dualk.ops.convolution.planning.tensor_cores.config import BATCH, CHUNK, NOTHING, TensorConfig
 from dualk.ops.sizes import ceil_div
 
@@ -121,7 +117,7 @@ def tabulate(config: TensorConfig, partials: Parts, products: Sequence[Product])
     # Kernels load the entries of later steps, even after the last.
     idle = Entry(np.zeros(BATCH * config.entries, np.int32), np.int32(0))
     return HostTables(
-        mapped(lambda field: field[order], joined([each.tasks for each in pieces])),
+        reordered(joined([each.tasks for each in pieces]), order),
         joined([each.rows for each in pieces]),
         joined([each.columns for each in pieces]),
         joined([*(each.entries for each in pieces), idle]),
@@ -136,7 +132,7 @@ def balanced(tasks: Task, groups: int) -> Task:
     # The last round may be short, and goes to the groups that have had the least so far.
     for start in range(0, len(order), groups)[-2::-2]:
         order[start : start + groups] = order[start : start + groups][::-1]
-    return mapped(lambda field: field[order], tasks)
+    return reordered(tasks, order)
 
 
 def _filled(lines: Lines, size: int) -> Lines:

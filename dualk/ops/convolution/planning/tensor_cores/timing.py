@@ -20,7 +20,7 @@ from dualk.ops.convolution.planning.tensor_cores.config import LINE, TensorConfi
 from dualk.ops.sizes import CACHE_LINE_BYTES
 from dualk.runtime.device import Device
 
-BYTES_A_CYCLE, _BYTES_A_CYCLE_ALONE = 18, 30
+_BYTES_A_CYCLE, _BYTES_A_CYCLE_ALONE = 18, 30
 """A compute unit's bandwidth from memory when all are busy, and at most."""
 
 
@@ -96,7 +96,7 @@ def costs(
     is_packed, is_cut = bool(work.packed_bytes), parts > 1
     packing = math.prod(job.weights_shape) * job.dtype.itemsize + work.packed_bytes
     adding = 3 * (parts + 1) * math.prod(job.out_shape)
-    cycles += (is_packed * packing + is_cut * adding) / (BYTES_A_CYCLE * units)
+    cycles += (is_packed * packing + is_cut * adding) / (_BYTES_A_CYCLE * units)
     launches = int(is_packed) + is_cut
     return np.asarray(cycles * gemm.CYCLE + launches * gemm.launch_cost(device))
 
@@ -105,7 +105,7 @@ def memory_cycles(job: Correlation, units: int, work: Work, parts: np.ndarray) -
     """The time to move the operands to and from memory."""
     nbytes, tasks = moved_bytes(job, work), work.tiles * parts
     share = -(-tasks // units) / tasks
-    cycles_a_byte = np.maximum(share / _BYTES_A_CYCLE_ALONE, 1 / (units * BYTES_A_CYCLE))
+    cycles_a_byte = np.maximum(share / _BYTES_A_CYCLE_ALONE, 1 / (units * _BYTES_A_CYCLE))
     return np.asarray(nbytes * cycles_a_byte)
 
 

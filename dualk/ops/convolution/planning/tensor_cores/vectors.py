@@ -16,6 +16,9 @@ from dualk.ops.convolution.planning.product import Product
 from dualk.ops.convolution.planning.tensor_cores.arrangements import without_blanks
 from dualk.ops.convolution.planning.tensor_cores.config import LINE, Axis, RightLayout, TensorConfig
 
+PACKED: tuple[Axis | None, RightLayout] = None, RightLayout()
+"""What `copies` says of a right operand that cannot be copied as it lies."""
+
 
 def reads(job: Correlation, products: Sequence[Product], axis: Axis, width: int) -> bool:
     """Whether the left operand can be read along `axis` in vectors of `width` elements."""
@@ -68,7 +71,7 @@ def copies(job: Correlation, product: Product) -> tuple[Axis | None, RightLayout
     columns, terms = product.columns.offset, product.terms.right
     width = VECTOR_BYTES // job.dtype.itemsize
     if min(len(columns), len(terms)) < width or not _is_aligned(job, job.weights, width):
-        return None, RightLayout()
+        return PACKED
     k, step = np.arange(len(terms)), terms[1]
     run = int(np.argmax(terms != k * step)) or len(terms)
     gap = terms[run] - run * step if run < len(terms) else 0
@@ -82,7 +85,7 @@ def copies(job: Correlation, product: Product) -> tuple[Axis | None, RightLayout
         is_steady = not gap or (job.direction == "x" and run % (2 * LINE) == 0)
         if job.dtype.itemsize == 2 and is_steady and _are_vectors(columns, terms, width):
             return "columns", right_layout
-    return None, RightLayout()
+    return PACKED
 
 
 def _is_aligned(job: Correlation, tensor: Tensor, width: int) -> bool:
