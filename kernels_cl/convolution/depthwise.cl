@@ -25,6 +25,7 @@ typedef struct { int n, first, end, column, row, bottom, left, outside; } Place;
     FOR(i, LINE_PIXELS) place.outside |= (place.left + i < 0 || place.left + i >= width) << i
 
 #if defined(__NV_CL_C_VERSION) && CONVERTS_PAIRS
+// TF32, F16 or BF16, in the numbers of matrices.cl.
 #define ARITHMETIC (FORMAT(T) + 1)
 #include "convolution/tensor_cores/matrices.cl"
 #define LOAD_LANES(into, source, index, flags) load_words(into, (__global const Bits *)(source), index, LANES, flags)

@@ -5,11 +5,11 @@
 // NVIDIA's compiler moves a conditional load's whole address under its condition, and computes it
 // anew for each load, so there the load is spelled out, as in the CUDA back end.
 
-#define IS_NARROW(type) JOIN(IS_NARROW_, type)
-#define IS_NARROW_float 1
-#define IS_NARROW_int 1
+#define HAS_32_BITS(type) JOIN(HAS_32_BITS_, type)
+#define HAS_32_BITS_float 1
+#define HAS_32_BITS_int 1
 
-#if defined(__NV_CL_C_VERSION) && IS_NARROW(T) && IS_NARROW(INDEX)
+#if defined(__NV_CL_C_VERSION) && HAS_32_BITS(T) && HAS_32_BITS(INDEX)
 
 INLINE float load_unless(int flags, __global const float *source, int index)
 {

@@ -50,6 +50,7 @@ KERNEL total(POINTER(PART, parts), EPILOGUE_PARAMETERS, POINTER(TotalAxis, axes)
     for (int other = 1; other < sharers; other++)
         UNROLL for (int i = 0; i < RUN; i++)
             sums[i] += shares[i][me + other * width];
+    // The epilogue, with vectors for its loads and stores.
     UNROLL for (int i = 0; i < RUN; i++)
         sums[i] = alpha * sums[i] + LOAD(T, bias, bias_at + (i ? i * axes->bias : 0));
     if (beta != 0) {

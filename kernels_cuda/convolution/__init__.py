@@ -15,7 +15,7 @@ from kernels_cuda.convolution.simple import simple_kernel
 from kernels_cuda.convolution.strips import strips_kernel
 from kernels_cuda.convolution.tensor_cores import product_kernel
 from kernels_cuda.convolution.tensor_cores.interleave import interleave_kernel
-from kernels_cuda.convolution.tensor_cores.right import pack_kernel
+from kernels_cuda.convolution.tensor_cores.pack import pack_kernel
 from kernels_cuda.convolution.total import total_kernel
 
 _FOR_TENSOR_CORES = product_kernel, pack_kernel, interleave_kernel, total_kernel

@@ -109,12 +109,9 @@ def _row_movers(dtype: np.dtype, lanes: int, rows: int, columns: int) -> tuple[A
 
 
 def _filter_loader(dtype: np.dtype, config: DepthwiseConfig) -> Callable[..., None]:
-    lanes, words, taps, taps_across = (
-        config.lanes,
-        config.words,
-        config.down.taps,
-        config.across.taps,
-    )
+    """A device function that loads a thread's filters, from their turned copy or as they lie."""
+    lanes, words = config.lanes, config.words
+    taps, taps_across = config.down.taps, config.across.taps
     _, widen = _row_movers(dtype, lanes, taps, taps_across)
     word_count = taps * taps_across * words
 
@@ -270,11 +267,8 @@ def filter_gradient(dtype: np.dtype, config: DepthwiseConfig) -> Callable[..., N
     taps_across, columns, pixels = across.taps, across.outputs, advance * across.pixels
     row_size, slot_size = taps_across * lanes, columns * lanes
     sum_count, value_count, word_count = taps * row_size, pixels * lanes, pixels * words
-    slot_count, kept, upstream_count = (
-        slots * slot_size,
-        (slots - rows) * slot_size,
-        rows * columns * words,
-    )
+    slot_count, kept = slots * slot_size, (slots - rows) * slot_size
+    upstream_count = rows * columns * words
     locate, multiply, exchange_size = _locator(config), _multiplier(config), row_size * THREADS
     fetch, widen = _row_movers(dtype, lanes, advance, across.pixels)
     fetch_upstream, widen_upstream = _row_movers(dtype, lanes, rows, columns)

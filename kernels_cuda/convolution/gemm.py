@@ -52,8 +52,8 @@ def gemm_kernel(
     has_subtotals: bool,
 ) -> Kernel:
     """The kernel, with its registers capped if its values are 32 bits wide."""
-    is_narrow = max(accumulator(dtype).itemsize, index.itemsize) == 4
-    resident = tile.resident if is_narrow else 1
+    has_32_bits = max(accumulator(dtype).itemsize, index.itemsize) == 4
+    resident = tile.resident if has_32_bits else 1
     return Kernel(gemm, (dtype, activation, index, tile, has_subtotals), resident)
 
 
@@ -128,11 +128,8 @@ def gemm(
     real = accumulator(dtype)
     multiply, finish = multiplier(real, tile), patch_finisher(dtype, activation, index, tile)
     rows, columns, depth, thread_rows, thread_columns = tile[:5]
-    gatherers, shared_elements, patch = (
-        tile.gatherers,
-        tile.shared_elements,
-        thread_rows * thread_columns,
-    )
+    gatherers, shared_elements = tile.gatherers, tile.shared_elements
+    patch = thread_rows * thread_columns
     stage, right_start = shared_elements // 2, depth * (rows + VECTOR)
     left_count, right_count = rows // gatherers, columns // gatherers
     left_width, right_width = min(left_count, VECTOR), min(right_count, VECTOR)
@@ -211,10 +208,8 @@ def gemm(
                 for j in unrolled(right_count):
                     right[j] = load_unless(idle, taps, column_offsets[j])
                 step = int32(step + 1)
-                left_at, right_at = (
-                    cast(index, left_at + TERM_SIZE * depth),
-                    cast(index, right_at + TERM_SIZE * depth),
-                )
+                left_at = cast(index, left_at + TERM_SIZE * depth)
+                right_at = cast(index, right_at + TERM_SIZE * depth)
                 load(left_entry, terms + left_at, ENTRY_SIZE)
                 load(right_entry, terms + right_at, ENTRY_SIZE)
                 if step > 1:

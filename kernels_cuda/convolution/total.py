@@ -93,6 +93,7 @@ def total(
         for other in range(1, sharers):
             for i in unrolled(run):
                 sums[i] += shares[i * THREADS + thread() + other * width]
+        # The epilogue, with vectors for its loads and stores.
         bias_step = record(TotalAxis, axes).bias if run > 1 else 0
         for i in unrolled(run):
             sums[i] = alpha * sums[i] + bias[i * bias_step]

@@ -1,7 +1,7 @@
 """The kernels of the implicit matrix product on tensor cores.
 
-`gathered` and `piped` are the two main loops, and the other modules their pieces.
-docs/tensor_cores.md draws the tiles.
+`gathered` and `piped` are the two main loops, and `pack` and `interleave` the kernels that may run
+before them. The other modules are their pieces. docs/tensor_cores.md draws the tiles.
 """
 
 from __future__ import annotations

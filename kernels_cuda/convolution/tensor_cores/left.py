@@ -9,10 +9,7 @@ from collections.abc import Callable
 
 from dualk.ops.convolution.planning.product import Entry
 from dualk.ops.convolution.planning.tensor_cores.config import CHUNK, LINE, TensorConfig
-from kernels_cuda.convolution.tensor_cores.fields import (
-    ENTRY_SIZE,
-    INDEX,
-)
+from kernels_cuda.convolution.tensor_cores.fields import ENTRY_SIZE, INDEX
 from kernels_cuda.primitives import (
     Pointer,
     device_function,

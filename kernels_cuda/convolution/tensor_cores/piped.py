@@ -148,10 +148,8 @@ def producer(config: TensorConfig) -> Callable[..., None]:
             task, second, index = second, pinned(third), int32(index + groups(0))
             column, first = from_lane(task, LANE_OF.column), from_lane(task, LANE_OF.step)
             steps, guard = from_lane(task, LANE_OF.steps), from_lane(task, LANE_OF.guard)
-            pixels, taps = (
-                pinned(left + from_lane(task, LANE_OF.left)),
-                pinned(right + from_lane(task, LANE_OF.right)),
-            )
+            pixels = pinned(left + from_lane(task, LANE_OF.left))
+            taps = pinned(right + from_lane(task, LANE_OF.right))
             next_row, next_first = from_lane(second, LANE_OF.row), from_lane(second, LANE_OF.step)
             for i in unrolled(row_fields):
                 rows[i] = pinned(next_rows[i])
@@ -197,10 +195,8 @@ def consumer(config: TensorConfig) -> Callable[..., int]:
             async_fence()
             tiles = dynamic_shared(WORD, stage * stage_words, total)
             for band in unrolled(bands):
-                into, own = (
-                    sums + band * columns // 2,
-                    tiles + (warpgroup * bands + band) * BAND_WORDS,
-                )
+                into = sums + band * columns // 2
+                own = tiles + (warpgroup * bands + band) * BAND_WORDS
                 wgmma_of_tiles(kind, into, own, tiles + left_words, columns, by_rows, is_transposed)
             await_older_wgmma(bands)
             if is_leader & (step > 0):
@@ -255,10 +251,8 @@ def piped(dtype: np.dtype, activation: str | None, config: TensorConfig) -> Call
         wait_for_previous()
         alpha, beta = alpha_and_beta(factors)
         while index < task_count:
-            target, steps = (
-                pinned(out + from_lane(task, LANE_OF.out)),
-                from_lane(task, LANE_OF.steps),
-            )
+            target = pinned(out + from_lane(task, LANE_OF.out))
+            steps = from_lane(task, LANE_OF.steps)
             own_rows = row_table + ROW_SIZE * from_lane(task, LANE_OF.row)
             for i in unrolled(rows):
                 row_places[i] = record(Row, own_rows + ROW_SIZE * (i // 2 * 64 + i % 2 * 8)).out
