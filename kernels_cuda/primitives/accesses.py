@@ -6,19 +6,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba.cuda import types
-from numba.cuda.extending import (
-    intrinsic,
-)
+from numba.cuda.extending import intrinsic
 
 from dualk.arrays.layout import VECTOR_BYTES
-from kernels_cuda.primitives.emitting import (
-    I16,
-    I32,
-    I64,
-    Typed,
-    literal_intrinsic,
-    ptx,
-)
+from kernels_cuda.primitives.emitting import I16, I32, I64, Typed, literal_intrinsic, ptx
 from kernels_cuda.primitives.pointers import Pointer, decode, encode
 
 __all__ = ["load", "load_or", "load_unless", "prefetch", "prefetch_if_cut", "store"]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from numba.cuda import cgutils
 from numba.cuda.extending import _intrinsic
 
 Typed = tuple[Any, Callable[..., Any]] | None
@@ -24,3 +25,18 @@ def ptx(builder: Any, result: Any, text: str, constraints: str, *operands: Any, 
     """One piece of inline PTX. A `pure` one may be moved, merged or dropped."""
     kind = ir.FunctionType(result, [operand.type for operand in operands])
     return builder.asm(kind, text, constraints, operands, side_effect=not pure)
+
+
+def statement(text: str) -> Callable[..., None]:
+    """The `emit` of PTX that has no operands, and that no access to memory may pass."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        ptx(builder, ir.VoidType(), text, "~{memory}", pure=False)
+
+    return emit
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """A call of one of LLVM's or libdevice's functions."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)

@@ -10,7 +10,15 @@ from llvmlite import ir
 from numba.cuda import types
 from numba.cuda.extending import intrinsic
 
-from kernels_cuda.primitives.emitting import I32, I64, SHARED_SPACE, Typed, literal_intrinsic, ptx
+from kernels_cuda.primitives.emitting import (
+    I32,
+    I64,
+    SHARED_SPACE,
+    Typed,
+    literal_intrinsic,
+    ptx,
+    statement,
+)
 from kernels_cuda.primitives.pointers import Pointer
 
 __all__ = [
@@ -75,13 +83,6 @@ def _shared_address(builder: Any, pointer: Any) -> Any:
     return builder.ptrtoint(pointer, I32)
 
 
-def _statement(text: str) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        ptx(builder, _VOID, text, "~{memory}", pure=False)
-
-    return emit
-
-
 def _signalling(text: str) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         ptx(builder, _VOID, text, "r,~{memory}", _shared_address(builder, arguments[0]), pure=False)
@@ -107,7 +108,7 @@ def dynamic_shared(typing: Any, dtype: Any, first: Any, total: Any) -> Typed:
 
 @intrinsic
 def warp_barrier(typing: Any) -> Typed:
-    return types.void(), _statement("bar.warp.sync -1;")
+    return types.void(), statement("bar.warp.sync -1;")
 
 
 @intrinsic
@@ -253,7 +254,7 @@ def copy_bulk(typing: Any, target: Pointer, source: Pointer, words: Any, signal:
 
 @intrinsic
 def async_fence(typing: Any) -> Typed:
-    return types.void(), _statement("fence.proxy.async.shared::cta;")
+    return types.void(), statement("fence.proxy.async.shared::cta;")
 
 
 @literal_intrinsic
@@ -355,7 +356,7 @@ def wgmma_of_tiles(
 @literal_intrinsic
 def await_older_wgmma(typing: Any, pending: Any) -> Typed:
     text = f"wgmma.wait_group.sync.aligned {pending.literal_value};"
-    return types.void(pending), _statement(text)
+    return types.void(pending), statement(text)
 
 
 @literal_intrinsic

@@ -20,15 +20,7 @@ from numba.cuda.extending import (
 from numba.cuda.np.numpy_support import from_dtype
 from numba.cuda.typing.templates import AbstractTemplate, AttributeTemplate, infer_global
 
-from kernels_cuda.primitives.emitting import (
-    GLOBAL_SPACE,
-    I8,
-    I16,
-    I32,
-    I64,
-    Typed,
-    ptx,
-)
+from kernels_cuda.primitives.emitting import GLOBAL_SPACE, I8, I16, I32, I64, Typed, ptx
 
 __all__ = ["Pointer", "cast", "from_words", "is_null", "pinned", "pointer_to", "record"]
 

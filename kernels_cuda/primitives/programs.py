@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -11,7 +10,7 @@ from numba.cuda.extending import intrinsic
 
 from dualk.expressions.lowering import MATH, lower
 from dualk.expressions.program import Node, Program
-from kernels_cuda.primitives.emitting import I16, I32, Typed, ptx
+from kernels_cuda.primitives.emitting import I16, I32, Typed, call, ptx
 from kernels_cuda.primitives.pointers import Pointer, numba_type
 
 __all__ = ["program_function", "straight_line"]
@@ -76,10 +75,10 @@ def _emit(context: Any, builder: Any, program: Program, node: Node, args: list[A
         return ptx(builder, result, "cvt.f32.f16 $0, $1;", "=f,h", half, pure=True)
     if source.kind == "f":
         if op in _ROUNDED:
-            return _libdevice(
-                builder, f"{'f' if source.itemsize == 4 else 'd'}{_ROUNDED[op]}_rn", args
-            )
-        return _libdevice(builder, MATH[op] + "f" * (source.itemsize == 4), args)
+            name = f"{'f' if source.itemsize == 4 else 'd'}{_ROUNDED[op]}_rn"
+        else:
+            name = MATH[op] + "f" * (source.itemsize == 4)
+        return call(builder, f"__nv_{name}", args[0].type, *args)
     if op in _WRAPPING and source.itemsize == 2:
         # NVIDIA's assembler gets 16-bit neg and abs wrong for -32768, so LLVM must not form them.
         words = (builder.zext(arg, I32) for arg in args)
@@ -87,14 +86,9 @@ def _emit(context: Any, builder: Any, program: Program, node: Node, args: list[A
         return builder.trunc(word, result)
     if op == "right_shift":
         return (builder.ashr if source.kind == "i" else builder.lshr)(*args)
-    return (
-        _gcd(builder, *args) if op == "gcd" else getattr(builder, _INTEGER_INSTRUCTIONS[op])(*args)
-    )
-
-
-def _libdevice(builder: Any, name: str, args: Sequence[Any]) -> Any:
-    kind = ir.FunctionType(args[0].type, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"__nv_{name}"), args)
+    if op == "gcd":
+        return _gcd(builder, *args)
+    return getattr(builder, _INTEGER_INSTRUCTIONS[op])(*args)
 
 
 def _gcd(builder: Any, x: Any, y: Any) -> Any:

@@ -19,6 +19,7 @@ from dualk.arrays.layout import VECTOR_BYTES, view_of_address
 from dualk.expressions.evaluation import evaluate
 from dualk.expressions.lowering import lower
 from dualk.expressions.program import Program
+from dualk.ops.sizes import WARP
 
 __all__ = [
     "Pointer",
@@ -56,8 +57,7 @@ __all__ = [
 ]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-WARP = 32
-_PATIENCE = 120
+PATIENCE = 120
 """Seconds to wait for a thread that may never come."""
 
 
@@ -112,9 +112,9 @@ class Group:
     def __init__(self, grid: tuple[int, ...], threads: int):
         self.grid = (*grid, 1, 1)
         self.shared: dict[object, Pointer] = {}
-        self.barrier = threading.Barrier(threads, timeout=_PATIENCE)
+        self.barrier = threading.Barrier(threads, timeout=PATIENCE)
         self.warps = [
-            threading.Barrier(min(WARP, threads - first), timeout=_PATIENCE)
+            threading.Barrier(min(WARP, threads - first), timeout=PATIENCE)
             for first in range(0, threads, WARP)
         ]
         self.signals: dict[int, Any] = {}
@@ -168,10 +168,15 @@ def wait_for_previous() -> None:
 
 def shuffle_xor(value: Any, mask: int) -> Any:
     """The 32- or 64-bit `value` of lane `lane ^ mask`. Every lane of the warp must call."""
+    return from_all_lanes(value)[thread() % WARP ^ mask]
+
+
+def from_all_lanes(value: Any) -> list[Any]:
+    """The `value` of each lane of the warp. Only the other simulated primitives use it."""
     me, common = thread(), running.group
     common.offers[me] = value
     common.warps[me // WARP].wait()
-    received = common.offers[me ^ mask]
+    received = common.offers[me - me % WARP :][:WARP]
     common.warps[me // WARP].wait()
     return received
 

@@ -19,8 +19,9 @@ from typing import Any
 import numpy as np
 
 from dualk.arrays.dtypes import BFLOAT16
+from dualk.ops.sizes import WARP
 from kernels_cuda.primitives import simulated
-from kernels_cuda.primitives.simulated import WARP, Pointer
+from kernels_cuda.primitives.simulated import PATIENCE, Pointer
 
 __all__ = [
     "arrive",
@@ -132,6 +133,7 @@ def new_signal(signal: Pointer, count: int) -> None:
 
 
 def arrive(signal: Pointer) -> None:
+    """Count one arrival at a signal."""
     _arrive(signal, [])
 
 
@@ -142,7 +144,7 @@ def await_signal(signal: Pointer, parity: int, may_sleep: bool) -> None:
     """
     state = simulated.running.group.signals[signal.start]
     with state.changed:
-        if not state.changed.wait_for(lambda: state.turns % 2 != parity, timeout=60):
+        if not state.changed.wait_for(lambda: state.turns % 2 != parity, PATIENCE):
             raise TimeoutError("a signal never turned over")
 
 
@@ -150,7 +152,7 @@ def copy_async(target: Pointer, source: Pointer, flags: int) -> None:
     """Start to copy 16 bytes from global to shared memory, or zeros if any flag is set."""
     words = _vector(target, 4).view(np.uint32)
     count = 16 // source.elements.itemsize
-    _pending.copies.append((words, np.zeros(2) if flags else _vector(source, count)))
+    _pending.copies.append((words, np.zeros_like(words) if flags else _vector(source, count)))
     words[:] = 0xFFFFFFFF
 
 
@@ -162,7 +164,7 @@ def arrive_after_copies(signal: Pointer) -> None:
 
 def copy_bulk(target: Pointer, source: Pointer, words: int, signal: Pointer) -> None:
     """Start to copy whole chunks from global to shared memory, and arrive when that is done."""
-    _vector(target, 4), _vector(source, 4)
+    _vector(target, 4), _vector(source, 4)  # These check the alignment.
     into, found = (each.elements[each.start :][:words].view(np.uint32) for each in (target, source))
     into[:] = 0xFFFFFFFF
     _arrive(signal, [(into, found)])
@@ -261,12 +263,7 @@ def _vector(pointer: Pointer, count: int) -> np.ndarray:
 
 
 def _from_all_lanes(words: Any) -> np.ndarray:
-    me, common = simulated.thread(), simulated.running.group
-    common.offers[me] = words
-    common.warps[me // WARP].wait()
-    received = np.array(common.offers[me - me % WARP :][:WARP], np.uint32)
-    common.warps[me // WARP].wait()
-    return received
+    return np.array(simulated.from_all_lanes(words), np.uint32)
 
 
 def _rows(words: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from numba.cuda.core.imputils import RefType, iternext_impl
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.extending import intrinsic, lower_builtin, models, register_model
 
-from kernels_cuda.primitives.emitting import I32, I64, Typed, literal_intrinsic, ptx
+from kernels_cuda.primitives.emitting import I32, I64, Typed, call, literal_intrinsic, statement
 
 __all__ = [
     "barrier",
@@ -53,13 +53,8 @@ def device_function(function: Any) -> Any:
     return _DeviceFunction(function, targetoptions={"device": True})
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
 def _special_register(name: str) -> Any:
-    return lambda context, builder, *_: _call(builder, f"llvm.nvvm.read.ptx.sreg.{name}", I32)
+    return lambda context, builder, *_: call(builder, f"llvm.nvvm.read.ptx.sreg.{name}", I32)
 
 
 @intrinsic
@@ -77,21 +72,14 @@ def groups(typing: Any, axis: Any) -> Typed:
     return types.int32(axis), _special_register(f"nctaid.{'xyz'[axis.literal_value]}")
 
 
-def _grid_control(action: str) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        ptx(builder, ir.VoidType(), f"griddepcontrol.{action};", "~{memory}", pure=False)
-
-    return emit
-
-
 @intrinsic
 def let_next_start(typing: Any) -> Typed:
-    return types.void(), _grid_control("launch_dependents")
+    return types.void(), statement("griddepcontrol.launch_dependents;")
 
 
 @intrinsic
 def wait_for_previous(typing: Any) -> Typed:
-    return types.void(), _grid_control("wait")
+    return types.void(), statement("griddepcontrol.wait;")
 
 
 @intrinsic
@@ -102,7 +90,7 @@ def shuffle_xor(typing: Any, value: Any, mask: Any) -> Typed:
         for index in map(I32, range(words.type.count)):
             operands = every_lane, butterfly, builder.extract_element(words, index), arguments[1]
             result = ir.LiteralStructType([I32, ir.IntType(1)])
-            received = _call(builder, "llvm.nvvm.shfl.sync.i32", result, *operands, last_lane)
+            received = call(builder, "llvm.nvvm.shfl.sync.i32", result, *operands, last_lane)
             words = builder.insert_element(words, builder.extract_value(received, 0), index)
         return builder.bitcast(words, arguments[0].type)
 
@@ -120,7 +108,7 @@ def quotient(typing: Any, dividend: Any, divisor: Any) -> Typed:
 @intrinsic
 def times_inverse(typing: Any, number: Any, inverse: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(
+        return call(
             builder, "llvm.nvvm.mulhi.ui", I32, builder.shl(arguments[0], I32(1)), arguments[1]
         )
 
@@ -131,7 +119,7 @@ def times_inverse(typing: Any, number: Any, inverse: Any) -> Typed:
 def rough_cos_sin(typing: Any, angle: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         names = (f"llvm.nvvm.{name}.approx.f" for name in ("cos", "sin"))
-        values = [_call(builder, name, ir.FloatType(), arguments[0]) for name in names]
+        values = [call(builder, name, ir.FloatType(), arguments[0]) for name in names]
         return context.make_tuple(builder, signature.return_type, values)
 
     return types.UniTuple(types.float32, 2)(types.float32), emit
