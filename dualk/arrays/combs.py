@@ -2,7 +2,7 @@
 
 Bounds alone would have all the columns of a matrix meet, and listing every run costs too much. So a
 view is taken for a comb: teeth of one width, a pitch apart. Combs whose bounds meet form a
-cluster, and are given one pitch. Two of them that overlap at all then do so within a pitch of the
+union, and are given one pitch. Two of them that overlap at all then do so within a pitch of the
 later one's start, so only the teeth near some view's start are listed. Intervals may also meet
 where the views do not.
 """
@@ -33,7 +33,7 @@ class Combs(NamedTuple):
     def of(
         cls, addresses: np.ndarray, shapes: np.ndarray, strides: np.ndarray, itemsizes: np.ndarray
     ) -> Combs:
-        """The sparsest comb that covers each view. None may be empty."""
+        """The sparsest comb that covers each view. No view may be empty."""
         starts = addresses + np.minimum((shapes - 1) * strides, 0).sum(axis=1)
         strides = np.abs(strides) * (shapes > 1)
         order = np.argsort(strides, axis=1)
@@ -68,21 +68,21 @@ class Combs(NamedTuple):
 
     def _teeth(self, marks: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The comb and the start of each tooth near a mark. A comb with none counts as solid."""
-        clusters, lows, highs = unions(self.starts, self.ends)
-        # The median suits most of a cluster's combs, whatever a few others do.
-        sizes = np.bincount(clusters)
-        cluster_pitches = self.pitches[np.lexsort((self.pitches, clusters))][
+        labels, lows, highs = unions(self.starts, self.ends)
+        # The median suits most of a union's combs, whatever a few others do.
+        sizes = np.bincount(labels)
+        union_pitches = self.pitches[np.lexsort((self.pitches, labels))][
             np.cumsum(sizes) - 1 - sizes // 2
         ]
         near = np.searchsorted(lows, marks, side="right") - 1
         inside = (near >= 0) & (marks < highs[near])
         near, marks = near[inside], marks[inside]
-        rows = marks - (marks - lows[near]) % cluster_pitches[near]
-        rows = rows + np.array([[-1], [0], [1]]) * cluster_pitches[near]
+        rows = marks - (marks - lows[near]) % union_pitches[near]
+        rows = rows + np.array([[-1], [0], [1]]) * union_pitches[near]
         rows = np.unique(rows[(rows >= lows[near]) & (rows < highs[near])])
 
-        pitches = cluster_pitches[clusters]
-        offsets = (self.starts - lows[clusters]) % pitches
+        pitches = union_pitches[labels]
+        offsets = (self.starts - lows[labels]) % pitches
         first = np.searchsorted(rows, self.starts - offsets)
         counts = np.searchsorted(rows, self.ends - self.widths - offsets, side="right") - first
         fits = (self.pitches % pitches == 0) & (self.widths < pitches) & (counts <= most)

@@ -73,7 +73,7 @@ def cuda_array_interface(array: Strided) -> dict[str, Any]:
         "shape": array.shape,
         "strides": None if _view(array).flags.c_contiguous else array.strides,
         "typestr": array.dtype.str,
-        "stream": device.submit(int),
+        "stream": device.submit(int),  # As a command, `int` gives the handle of its stream.
     }
 
 

@@ -228,7 +228,7 @@ def _from_dlpack(value: Any, name: str, may_write: bool) -> Array | np.ndarray:
     if kind not in (dlpack.CPU, dlpack.CUDA_HOST, dlpack.CUDA, dlpack.CUDA_MANAGED):
         raise BufferError(f"dualk has no device of DLPack's type {int(kind)}")
     device = _cuda_device(index) if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED) else None
-    # The producer makes this stream wait for the values.
+    # As a command, `int` gives the handle of its stream. The producer makes that wait.
     options = {} if device is None else {"stream": device.submit(int)}
     try:
         capsule = value.__dlpack__(**options, max_version=dlpack.VERSION)

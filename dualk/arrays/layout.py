@@ -163,6 +163,12 @@ def padded(table: np.ndarray, width: int, padding: int) -> np.ndarray:
     return np.hstack([front, table])
 
 
+def stacked(tables: Sequence[np.ndarray], padding: int) -> np.ndarray:
+    """The rows of several tables of shapes or strides in one, padded in front."""
+    width = max(table.shape[1] for table in tables)
+    return np.concatenate([padded(table, width, padding) for table in tables])
+
+
 def as_items(layout: ArrayLayout | Layout, count: int) -> Layout:
     """A Layout as it is, or an ArrayLayout once for each item."""
     if isinstance(layout, Layout):

@@ -21,7 +21,7 @@ import numpy as np
 from dualk.arrays.array import Array
 from dualk.arrays.combs import Combs, meetings, touched, unions
 from dualk.arrays.groups import expand, starts_of_runs
-from dualk.arrays.layout import Shape, padded, tabulate, view_of_address
+from dualk.arrays.layout import Shape, padded, stacked, tabulate, view_of_address
 from dualk.arrays.ragged import Ragged
 from dualk.runtime.lru import LruCache
 
@@ -32,6 +32,7 @@ _RUNS_FOR_A_COMB = 8
 _CELLS_FOR_A_RUN = 32
 """Sorting takes about this many bytes for each run, and a map one for each cell."""
 _CELLS_IN_A_STORE = 4
+"""About as many of a run's cells are marked in the time that one takes alone."""
 _verdicts: LruCache[bool] = LruCache(max_entries=1024, max_bytes=0)
 """Recent answers. Many views of one buffer take milliseconds to settle, and come again."""
 _MOST_WORK: Any = 10**5
@@ -78,11 +79,18 @@ class Footprint(NamedTuple):
             strides=self.strides[items],
         )
 
+    def in_bytes(self, itemsizes: np.ndarray | int) -> Footprint:
+        """The footprint with a further axis, along the bytes of an element."""
+        ones = np.ones_like(self.ranks)
+        shapes = np.column_stack([self.shapes, itemsizes * ones])
+        strides = np.column_stack([self.strides, ones])
+        return Footprint(self.addresses, self.ranks + 1, shapes, strides, 1)
+
     def identity(self, width: int = 0) -> np.ndarray:
         """A row for each item, equal for items that are the same view."""
-        padding = ((0, 0), (max(width - self.shapes.shape[1], 0), 0))
-        shapes = np.pad(self.shapes, padding, constant_values=1)
-        strides = np.pad(self.strides, padding) * (shapes > 1)
+        width = max(width, self.shapes.shape[1])
+        shapes = padded(self.shapes, width, 1)
+        strides = padded(self.strides, width, 0) * (shapes > 1)
         return np.column_stack([self.addresses, self.ranks, shapes, strides])
 
 
@@ -302,8 +310,8 @@ class _Map(NamedTuple):
         """A map of zeros, or None if it is better to sort the runs."""
         if not runs.are_many:
             return None
-        clusters, lows, highs = unions(runs.starts, runs.ends)
-        offsets = runs.starts - (highs - np.cumsum(highs - lows))[clusters]
+        labels, lows, highs = unions(runs.starts, runs.ends)
+        offsets = runs.starts - (highs - np.cumsum(highs - lows))[labels]
         strides = runs.strides * (runs.shapes > 1)
         cell = np.gcd.reduce([offsets, runs.lengths, *strides.T], axis=None)
         count = (highs - lows).sum() // cell
@@ -344,12 +352,10 @@ def _collide(first: _Runs, second: _Runs) -> bool:
 
 
 def _joined(*parts: _Runs) -> _Runs:
-    width = max(part.shapes.shape[1] for part in parts)
-    tables = [
-        (starts, lengths, padded(shapes, width, 1), padded(strides, width, 0))
-        for starts, lengths, shapes, strides in parts
-    ]
-    return _Runs(*map(np.concatenate, zip(*tables, strict=True)))
+    starts, lengths, shapes, strides = zip(*parts, strict=True)
+    return _Runs(
+        np.concatenate(starts), np.concatenate(lengths), stacked(shapes, 1), stacked(strides, 0)
+    )
 
 
 def _crowded(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -48,7 +48,7 @@ class Ragged:
         self.dtype = dtype
         self.layout = layout
         self.bases = bases
-        """What the offsets of the layout start from: a place for each of its buffers."""
+        """What the offsets of the layout start from: a pointer for each of its buffers."""
         self.blocks = blocks
         self.block_of = block_of
         """Which of the blocks holds each item."""
@@ -187,8 +187,8 @@ class Ragged:
         row = (self.layout.strides[index] * self.dtype.itemsize).tolist()
         strides = tuple(row[len(row) - len(shape) :])
         block = self.blocks[self.block_of[index]]
-        place = DevicePointer(block.pointer.buffer, int(self.addresses[index]))
-        return Array(self.device, block, place, shape, strides, self.dtype, self.writeable)
+        pointer = DevicePointer(block.pointer.buffer, int(self.addresses[index]))
+        return Array(self.device, block, pointer, shape, strides, self.dtype, self.writeable)
 
     def __setitem__(self, index: int, values: ArrayLike) -> None:
         self[operator.index(index)][...] = values

@@ -120,10 +120,11 @@ def _pack_level(
 ) -> list[np.ndarray]:
     """The arrays that a Level names, for rows of which none is too long."""
     team_bits = np.frexp(np.clip(-(-lengths // lane_length), 1, LANES) - 1)[1].astype(np.int64)
-    steps = -(-lengths // (QUAD << team_bits))
+    teams = 1 << team_bits
+    steps = -(-lengths // (QUAD * teams))
     order = np.lexsort([-steps, np.arange(len(steps)) // _WINDOW, -team_bits])
     first_lanes = np.empty_like(order)
-    first_lanes[order] = _first_lanes(1 << team_bits[order])
+    first_lanes[order] = _first_lanes(teams[order])
     leaders = np.flatnonzero(first_lanes[order] % LANES == 0)
     slice_steps = np.maximum.reduceat(steps[order], leaders)
     first_steps = np.cumsum(slice_steps) - slice_steps
@@ -133,7 +134,7 @@ def _pack_level(
     lanes = Lane(*np.full((2, LANES * len(leaders)), [[0], [NO_TARGET]], np.int32))
     lanes.target[first_lanes] = targets
     all_gaps, all_values = (np.zeros((slice_steps.sum(), STEP), a.dtype) for a in (columns, values))
-    starts, teams = np.append(0, np.cumsum(lengths)), 1 << team_bits
+    starts = np.append(0, np.cumsum(lengths))
     rows, members = expand(np.minimum(teams, lengths))
     lanes.column[first_lanes[rows] + members] = columns[starts[rows] + members] - 1
     in_team = _places_in_a_team(lengths.max())
@@ -151,7 +152,7 @@ def _pack_level(
     is_wide = np.zeros(len(leaders), bool)
     is_wide[slice_of_step[all_gaps.max(axis=1) > 0xFFFF]] = True
     upper_steps = np.where(is_wide, np.cumsum(slice_steps * is_wide) - slice_steps, NARROW)
-    slices = Slice(first_steps, slice_steps, 1 << team_bits[order[leaders]], upper_steps)
+    slices = Slice(first_steps, slice_steps, teams[order[leaders]], upper_steps)
     return [
         np.column_stack(slices).astype(np.int32),
         np.column_stack(lanes),
@@ -206,9 +207,8 @@ def _unpack_level(level: Level, packed: np.ndarray, dtype: np.dtype) -> list[np.
     owners, _ = expand(slices.steps)
     gaps = section(level.gaps, np.uint16, len(owners), LANES, QUAD).astype(np.int64)
     is_wide = slices.first_upper_step[owners] != NARROW
-    gaps[is_wide] += section(level.upper_gaps, np.uint16, is_wide.sum(), LANES, QUAD) * np.int64(
-        1 << 16
-    )
+    upper_gaps = section(level.upper_gaps, np.uint16, is_wide.sum(), LANES, QUAD)
+    gaps[is_wide] += upper_gaps.astype(np.int64) << 16
     totals = gaps.sum(axis=2)
     before = np.cumsum(totals, axis=0) - totals
     before += lanes.column.reshape(-1, LANES)[owners] - before[slices.first_step[owners]]

@@ -39,6 +39,7 @@ class LayoutKey:
         misaligned_bytes: int,
         writeable: bool,
     ):
+        # `device` and `writeable` serve only to tell keys apart, in the cache below.
         if len(shape) > MAX_RANK:
             raise ValueError(f"an array has at most {MAX_RANK} axes, not {len(shape)}")
         self._parts = shape, strides, dtype, misaligned_bytes

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from dualk.arrays.array import Array
-from dualk.arrays.layout import padded
+from dualk.arrays.layout import stacked
 from dualk.arrays.overlap import (
     Footprint,
     first_duplicates,
@@ -67,7 +67,7 @@ def check_apart(outputs: Mapping[str, Any]) -> None:
         return
     footprints = []
     for each in parts.values():
-        whole = _joined([_in_bytes(_footprint(part)) for part in each])
+        whole = _joined([_footprint(part).in_bytes(part.dtype.itemsize) for part in each])
         footprints.append(whole.take(np.unique(first_duplicates(whole))))
     if overlaps_itself(every := _joined(footprints)):
         ends = np.cumsum([len(each.addresses) for each in footprints])
@@ -86,28 +86,9 @@ def _footprint(array: Array | Ragged | np.ndarray) -> Footprint:
     return Footprint.of_host([array]) if isinstance(array, np.ndarray) else Footprint.of(array)
 
 
-def _in_bytes(footprint: Footprint) -> Footprint:
-    """The footprint with a further axis, along the bytes of an element."""
-    addresses, ranks, shapes, strides, itemsize = footprint
-    ones = np.ones_like(ranks)
-    shapes, strides = np.column_stack([shapes, itemsize * ones]), np.column_stack([strides, ones])
-    return Footprint(addresses, ranks + 1, shapes, strides, 1)
-
-
 def _joined(footprints: Sequence[Footprint]) -> Footprint:
     """One footprint for the items of many, which count in bytes."""
-    width = max(each.shapes.shape[1] for each in footprints)
-    columns = zip(
-        *(
-            (
-                each.addresses,
-                each.ranks,
-                padded(each.shapes, width, 1),
-                padded(each.strides, width, 0),
-            )
-            for each in footprints
-        ),
-        strict=True,
+    addresses, ranks, shapes, strides, _ = zip(*footprints, strict=True)
+    return Footprint(
+        np.concatenate(addresses), np.concatenate(ranks), stacked(shapes, 1), stacked(strides, 0), 1
     )
-    addresses, ranks, shapes, strides = map(np.concatenate, columns)
-    return Footprint(addresses, ranks, shapes, strides, 1)

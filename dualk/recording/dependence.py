@@ -57,7 +57,7 @@ def dependences(entries: Sequence[Entry], kinds: Sequence[int]) -> Graph:
     graph = Graph(len(entries))
     views, spans, cells = _locate(entries)
     memory = _Memory(cells, graph)
-    writers, readers, sums, claim = memory.writers, memory.readers, memory.sums, memory.claim
+    writers, readers, targets, claim = memory.writers, memory.readers, memory.targets, memory.claim
     wait = graph.edges.append
     leader = _NOBODY
     for node, entry in enumerate(entries):
@@ -76,19 +76,19 @@ def dependences(entries: Sequence[Entry], kinds: Sequence[int]) -> Graph:
             claim(low, high)
             if writers[low] != _NOBODY:
                 wait((writers[low], node, False))
-        for low, high, total in writes:
+        for low, high, target in writes:
             claim(low, high)
             if readers[low] != _NOBODY:
                 wait((readers[low], node, False))
             if writers[low] != _NOBODY:
-                wait((writers[low], node, part.adds and sums[low] == total))
+                wait((writers[low], node, part.adds and targets[low] == target))
         # Only now, so that the call does not wait for itself.
         for low, high in reads:
             claim(low, high)
             readers[low] = graph.both(readers[low], node)
-        for low, high, total in writes:
+        for low, high, target in writes:
             claim(low, high)
-            writers[low], readers[low], sums[low] = node, _NOBODY, total
+            writers[low], readers[low], targets[low] = node, _NOBODY, target
     return graph
 
 
@@ -98,8 +98,8 @@ class _Memory:
     def __init__(self, cells: int, graph: Graph):
         self.writers = [_NOBODY] * cells
         self.readers = [_NOBODY] * cells
-        self.sums: list[Hashable] = [None] * cells
-        """The view that the writer wrote, and what a call must be to join in."""
+        self.targets: list[Hashable] = [None] * cells
+        """The writer's view and kind. A call that adds may merge with it if it has both too."""
         self._ends = list(range(1, cells + 1))
         self._is_first = bytearray([True]) * (cells + 1)
         self._graph = graph
@@ -113,14 +113,14 @@ class _Memory:
         while (inner := self._ends[low]) < high:
             self.writers[low] = self._graph.both(self.writers[low], self.writers[inner])
             self.readers[low] = self._graph.both(self.readers[low], self.readers[inner])
-            self.sums[low] = None
+            self.targets[low] = None
             self._ends[low] = self._ends[inner]
             self._is_first[inner] = False
 
     def _cut(self, cell: int) -> None:
         if not self._is_first[cell]:
             first = self._is_first.rfind(True, 0, cell)
-            tables: list[list[Any]] = [self.writers, self.readers, self.sums, self._ends]
+            tables: list[list[Any]] = [self.writers, self.readers, self.targets, self._ends]
             for table in tables:
                 table[cell] = table[first]
             self._ends[first] = cell
@@ -167,12 +167,8 @@ def _alone(combs: Combs, views: Footprint, itemsizes: np.ndarray, most_runs: int
     edges = np.stack([combs.starts, combs.ends])
     cuts_one = touched(edges, edges, gapped.starts, gapped.ends).any(axis=0)
     compared = np.flatnonzero((combs.pitches > 0) | cuts_one)
-    in_bytes = views._replace(
-        shapes=np.column_stack([views.shapes, itemsizes]),
-        strides=np.column_stack([views.strides, np.ones_like(itemsizes)]),
-    )
     alone = np.zeros(len(itemsizes), bool)
-    alone[compared] = isolated(in_bytes.take(compared), most_runs)
+    alone[compared] = isolated(views.in_bytes(itemsizes).take(compared), most_runs)
     return np.asarray(alone & (combs.pitches > 0))
 
 
