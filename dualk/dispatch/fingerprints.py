@@ -17,7 +17,7 @@ from dualk.arrays.terms import Terms
 from dualk.expressions.traceable import Traceable
 from dualk.runtime.device import Device
 
-Operand = Array | Ragged
+ArrayOrRagged = Array | Ragged
 
 _PLAIN = frozenset({int, str})
 _pack_number = struct.Struct("?d").pack
@@ -26,7 +26,7 @@ _MOST_OPERANDS = 12
 
 
 def fingerprint(
-    head: object, values: Sequence[Any], operands: list[Operand] | None = None
+    head: object, values: Sequence[Any], operands: list[ArrayOrRagged] | None = None
 ) -> Hashable:
     """A key that is equal only for the same operands and values; None if they can change.
 
@@ -56,7 +56,7 @@ def fingerprint(
     return tuple(key)
 
 
-def _other_key(value: Any, operands: list[Operand] | None) -> object:
+def _other_key(value: Any, operands: list[ArrayOrRagged] | None) -> object:
     kind = type(value)
     if kind is Terms:
         return value.digest
@@ -78,12 +78,14 @@ def _other_key(value: Any, operands: list[Operand] | None) -> object:
     return torch_view(value) if operands is None else None
 
 
-def layout_fingerprint(head: Hashable, values: Sequence[Any]) -> tuple[Hashable, list[Operand]]:
+def layout_fingerprint(
+    head: Hashable, values: Sequence[Any]
+) -> tuple[Hashable, list[ArrayOrRagged]]:
     """A key that is equal for calls that differ only in where their operands lie; and those.
 
     It holds all that an op's checks may learn from addresses, which is how the operands overlap.
     """
-    operands: list[Operand] = []
+    operands: list[ArrayOrRagged] = []
     key = fingerprint(head, values, operands)
     if key is None or not 0 < len(operands) <= _MOST_OPERANDS:
         return None, operands

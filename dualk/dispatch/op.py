@@ -9,14 +9,14 @@ from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 from dualk.arrays.borrower import Borrower
-from dualk.dispatch import tuned
 from dualk.dispatch.calls import Call, Cost
-from dualk.dispatch.fingerprints import Operand, fingerprint, layout_fingerprint
+from dualk.dispatch.fingerprints import ArrayOrRagged, fingerprint, layout_fingerprint
 from dualk.dispatch.merging import Merging
 from dualk.dispatch.plans import Plan, Variant, with_named_settings
 from dualk.dispatch.reference import reference_variant
 from dualk.dispatch.shortcuts import BoundCall, CheckedCall, Run
 from dualk.dispatch.staging import Stage
+from dualk.dispatch.tuned import winners
 from dualk.dispatch.tuning_keys import Describe, tuning_key
 from dualk.runtime import garbage, pool
 from dualk.runtime.device import Device, KernelTooLarge
@@ -225,7 +225,7 @@ class Op:
             bound.remember(run)
         return result
 
-    def _layouts_of(self, values: Sequence[Any]) -> tuple[Hashable, list[Operand]]:
+    def _layouts_of(self, values: Sequence[Any]) -> tuple[Hashable, list[ArrayOrRagged]]:
         general = self._without_scalars(*values) if self._without_scalars else values
         return layout_fingerprint(self, general)
 
@@ -250,7 +250,7 @@ class Op:
 
     def tuned_variant(self, device: Device, arguments: Mapping[str, Any]) -> str | None:
         """The name of the variant that tuning has chosen for a call, if any."""
-        by_kind = tuned.winners(device, self.name)
+        by_kind = winners(device, self.name)
         return by_kind.get(self.tuning_key(arguments)) if by_kind else None
 
     def ranked_variants(

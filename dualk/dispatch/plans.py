@@ -131,6 +131,7 @@ class Plan:
         self._binders = [self._load(each, positions) for each in self.launches]
         self._binder = self.device.link(self._binders)
         self.inputs = [*positions]
+        """What it takes from a call, in the order in which `bind` wants their values."""
 
     @property
     def tables(self) -> list[Block]:

@@ -17,7 +17,7 @@ from dualk.arrays.array import Array
 from dualk.arrays.borrower import Borrower
 from dualk.arrays.ragged import Ragged
 from dualk.dispatch.calls import Call
-from dualk.dispatch.fingerprints import Operand
+from dualk.dispatch.fingerprints import ArrayOrRagged
 from dualk.dispatch.plans import Plan, Scalar, WholeCall
 from dualk.dispatch.staging import Stage
 from dualk.runtime.device import Command
@@ -28,7 +28,7 @@ _MOST_COMMANDS = 4
 _RUNS_BEFORE_CAPTURE = 8
 """Making a CUDA graph costs as much as it saves in a few dozen runs."""
 
-Getter = Callable[[Sequence[Any], Sequence[Operand]], Any]
+Getter = Callable[[Sequence[Any], Sequence[ArrayOrRagged]], Any]
 """A function that finds a result among a call's arguments and its new outputs."""
 
 
@@ -38,13 +38,13 @@ class Run(NamedTuple):
     plan: Plan
     values: list[Any]
     """Of the plan's inputs."""
-    outputs: Sequence[Operand]
+    outputs: Sequence[ArrayOrRagged]
     """Those that were allocated for it."""
     workspace: Block | None
     command: Command
 
     @classmethod
-    def start(cls, plan: Plan, values: list[Any], outputs: Sequence[Operand]) -> Run:
+    def start(cls, plan: Plan, values: list[Any], outputs: Sequence[ArrayOrRagged]) -> Run:
         workspace = plan.workspace()
         command = plan.bind(values, workspace)
         plan.device.submit(command, plan.work)
@@ -70,7 +70,7 @@ class CheckedCall(NamedTuple):
     """The values of the plan's inputs, with None for the pointers."""
     sources: list[_Source] | None
     """None if the plan reaches its operands in a way that does not carry over to others."""
-    allocators: list[Callable[[], Operand]]
+    allocators: list[Callable[[], ArrayOrRagged]]
     """One for each new output."""
     result: Getter
     find_scalars: Callable[..., dict[str, Any] | None] | None
@@ -81,7 +81,7 @@ class CheckedCall(NamedTuple):
         stage: Stage,
         call: Call,
         run: Run,
-        operands: Sequence[Operand],
+        operands: Sequence[ArrayOrRagged],
         given: Mapping[str, Any],
         result: Any,
     ) -> CheckedCall | None:
@@ -109,7 +109,7 @@ class CheckedCall(NamedTuple):
         ]
         return CheckedCall(self.plan, scalars, *self[2:])
 
-    def run(self, operands: Sequence[Operand]) -> Run:
+    def run(self, operands: Sequence[ArrayOrRagged]) -> Run:
         for operand in operands:
             for block in operand.movable_blocks:
                 block.check()
@@ -140,7 +140,7 @@ class BoundCall:
         "plan",
     )
 
-    def __init__(self, checked: CheckedCall, operands: Sequence[Operand], borrower: Borrower):
+    def __init__(self, checked: CheckedCall, operands: Sequence[ArrayOrRagged], borrower: Borrower):
         self.plan, _, _, self._allocators, self._result, _ = checked
         self._streams = borrower.streams
         """Those of the libraries whose memory it borrows."""
@@ -192,7 +192,7 @@ class BoundCall:
 
 
 def _sources(
-    run: Run, arguments: Mapping[str, Any], operands: Sequence[Operand]
+    run: Run, arguments: Mapping[str, Any], operands: Sequence[ArrayOrRagged]
 ) -> list[_Source] | None:
     """For each pointer, an operand within whose bounds its argument lies.
 
@@ -219,7 +219,7 @@ def _sources(
     return sources
 
 
-def _allocator(new: Operand) -> Callable[[], Operand]:
+def _allocator(new: ArrayOrRagged) -> Callable[[], ArrayOrRagged]:
     """A function that allocates another like it."""
     device, dtype = new.device, new.dtype
     if isinstance(new, Ragged):
@@ -234,7 +234,7 @@ def _allocator(new: Operand) -> Callable[[], Operand]:
 
 
 def _getter(
-    given: Sequence[Any], positions: Sequence[int], outputs: Sequence[Operand], result: Any
+    given: Sequence[Any], positions: Sequence[int], outputs: Sequence[ArrayOrRagged], result: Any
 ) -> Getter | None:
     """How to find a call's result again. The arguments are searched in the order of `positions`."""
     if result is None:
