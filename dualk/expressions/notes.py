@@ -102,7 +102,7 @@ class Trace:
         if isinstance(value, StandIn):
             if value.trace is not self:
                 refuse("this value was kept from another call of an elementwise function")
-            type_of(value)
+            type_of(value)  # It refuses a complex scalar.
             return value
         if type(value) in (bool, *WEAK):
             return value
@@ -118,7 +118,7 @@ class Trace:
         if not any(isinstance(arg, Element) for arg in args):
             return self.on_host(partial(ufunc, dtype=dtype), *args)
         kinds = [*map(type_of, args)]
-        if ufunc in _COMPARISONS and int in map(_weak_type, kinds):
+        if ufunc in _COMPARISONS and any(kind is int for kind in kinds):
             array = args[isinstance(args[1], Element)]
             if array.dtype.kind in "iu":
                 return self._comparison_with_integer(ufunc, args, array.dtype)
@@ -256,8 +256,3 @@ def _integer_exponent(value: Any) -> Any:
     if value < 0:
         raise ValueError("Integers to negative integer powers are not allowed.")
     return value
-
-
-def _weak_type(kind: Any) -> type | None:
-    """A dtype is equal to the Python type that it comes from."""
-    return None if isinstance(kind, np.dtype) else kind

@@ -184,22 +184,23 @@ def is_aligned(statements: Sequence[Statement]) -> bool:
     for_all_rows = {each.inputs[1] for each in statements if each.action is Form.PRODUCT}
     views = written.union(*(statement.reads for statement in statements))
     return all(
-        written.isdisjoint(heap) or (for_all_rows.isdisjoint(heap) and _share_rows(heap))
-        for heap in _overlapping(views)
+        written.isdisjoint(together)
+        or (for_all_rows.isdisjoint(together) and _share_rows(together))
+        for together in _overlapping(views)
     )
 
 
 def _overlapping(views: Iterable[View]) -> Iterator[list[View]]:
     """The sets of views whose bounds hang together."""
-    heap: list[View] = []
+    together: list[View] = []
     end = 0
     for view in sorted(views, key=lambda view: view.bounds):
-        if heap and view.bounds[0] >= end:
-            yield heap
-            heap = []
-        heap.append(view)
+        if together and view.bounds[0] >= end:
+            yield together
+            together = []
+        together.append(view)
         end = max(end, view.bounds[1])
-    yield heap
+    yield together
 
 
 def _share_rows(views: list[View]) -> bool:

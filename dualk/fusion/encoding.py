@@ -40,17 +40,28 @@ class Rows(NamedTuple):
     """From the first row of one tile to that of the next."""
 
 
+class _Summing(NamedTuple):
+    """How a product's terms lie."""
+
+    depth: int
+    matrix_stride: int
+    vector_stride: int
+    is_along_rows: bool
+    """Whether neighbouring threads should take neighbouring terms."""
+    is_vectorised: bool
+
+
 class _Likeness(NamedTuple):
     """All that the instances of a record have in common."""
 
-    code: int
+    kind: int
     elements: int
     length: int
     """Of a line."""
     width: int
     """The most that a slot may have."""
-    dots: tuple[int, int, int, bool, bool] | None
-    """The depth, the two strides, whether the terms are neighbours, and whether in vectors."""
+    summing: _Summing | None
+    """None for a map."""
 
 
 class _Instance(NamedTuple):
@@ -63,13 +74,14 @@ class Encoder:
     """Writes the records of one launch."""
 
     def __init__(
-        self, codes: Mapping[Any, int], buffers: Sequence[Buffer], threads: int, shuffles: bool
+        self, kinds: Mapping[Any, int], buffers: Sequence[Buffer], threads: int, shuffles: bool
     ):
-        """`codes` are by program, or a product's dtype. With no `buffers`, addresses are whole.
+        """The `kinds` of record are by program, or a product's dtype.
 
-        Unless the kernel `shuffles`, all the threads of a group must add up a team's sums.
+        With no `buffers`, addresses are whole. Unless the kernel `shuffles`, all the threads of a
+        group must add up a team's sums.
         """
-        self._codes, self._threads, self._shuffles = codes, threads, shuffles
+        self._kinds, self._threads, self._shuffles = kinds, threads, shuffles
         self._origins = {
             buffer: (number << records.BUFFER_SHIFT) - buffer.address
             for number, buffer in enumerate(buffers)
@@ -98,13 +110,13 @@ class Encoder:
         values: list[Any] = [*statement.inputs, *statement.outputs]
         strides: list[Any] = [each.strides if type(each) is View else None for each in values]
         if isinstance(action, Program):
-            code, width, dots = self._codes[action], records.width_of(action), None
+            kind, width, summing = self._kinds[action], records.width_of(action), None
         else:
-            code, dots = self._codes[values[-1].dtype], self._summing(statement)
+            kind, summing = self._kinds[values[-1].dtype], self._summing(statement)
             width = 1 if self._threads == 1 else statement.minibatch_width
             strides[:2] = (strides[0][0], 0), (0, strides[1][1])
-        length, line_axis = _lines(shape, strides, may_join=dots is None)
-        if dots and line_axis:
+        length, line_axis = _lines(shape, strides, may_join=summing is None)
+        if summing and line_axis:
             width = 1
         has_lines = length < shape[0] * shape[1]
         operands, picks = [], []
@@ -122,21 +134,22 @@ class Encoder:
                 if stride != size or edges % (width * size) or value.pick:
                     width = 1
         is_one = shape == (1, 1)
-        likeness = _Likeness(code, shape[0] * shape[1], length, 1 if is_one else width, dots)
+        likeness = _Likeness(kind, shape[0] * shape[1], length, 1 if is_one else width, summing)
         return likeness, _Instance(b"".join(operands), picks)
 
-    def _summing(self, product: Statement) -> tuple[int, int, int, bool, bool]:
+    def _summing(self, product: Statement) -> _Summing:
         matrix, vector = product.inputs[:2]
         depth, size = matrix.shape[1], matrix.dtype.itemsize
         strides = matrix.strides[1] // size, vector.strides[0] // size
         is_along_rows = strides[0] == 1 and product.shape[1] == 1
         if self._threads == 1:
-            return depth, *strides, False, is_along_rows and depth >= _FEWEST_TERMS_IN_A_VECTOR
+            is_vectorised = is_along_rows and depth >= _FEWEST_TERMS_IN_A_VECTOR
+            return _Summing(depth, *strides, False, is_vectorised)
         edges = depth * size | matrix.strides[0]
         for view in matrix, vector:
             edges |= self._address(view) | (view.pick.pitch if view.pick else 0)
         is_vectorised = is_along_rows and strides[1] == 1 and not edges % VECTOR_BYTES
-        return depth, *strides, is_along_rows, is_vectorised
+        return _Summing(depth, *strides, is_along_rows, is_vectorised)
 
     def _record(
         self, likeness: _Likeness, instances: list[_Instance], first_thread: int, is_last: bool
@@ -145,12 +158,10 @@ class Encoder:
         kind, elements, length, width, summing = likeness
         count, dots = elements * len(instances), b""
         if width > 1 and (summing or count > self._threads > 1):
-            kind, count, elements, length = (
-                kind + 1,
-                *(n // width for n in (count, elements, length)),
-            )
+            kind += 1  # The wide one.
+            count, elements, length = count // width, elements // width, length // width
         if summing:
-            team = self._team(count, length, width, *summing)
+            team = self._team(count, length, width, summing)
             dots, count = _dots(*team), count * team.team
             if team.team > 1:
                 count += -count % (_WARP if self._shuffles else self._threads)
@@ -160,18 +171,9 @@ class Encoder:
         header = _header(2 * kind + is_last, HEADER_WORDS + len(body) // WORD, count, first_thread)
         return self._picks(instances, HEADER_WORDS + len(front) // WORD) + header + body, count
 
-    def _team(
-        self,
-        outputs: int,
-        length: int,
-        width: int,
-        depth: int,
-        down: int,
-        across: int,
-        is_along_rows: bool,
-        in_vectors: bool,
-    ) -> Dots:
-        at_once = records.TERMS_AT_ONCE * (2 if in_vectors else 1)
+    def _team(self, outputs: int, length: int, width: int, summing: _Summing) -> Dots:
+        depth, down, across, is_along_rows, is_vectorised = summing
+        at_once = records.TERMS_AT_ONCE * (2 if is_vectorised else 1)
         useful = 1 << (-(-depth // at_once) - 1).bit_length()
         # Idle threads share the sums. Along rows, some must, to load whole lines of the cache.
         team = max(self._threads // outputs, _LANES_FOR_A_CACHE_LINE if is_along_rows else 1)
@@ -180,7 +182,7 @@ class Encoder:
         most = _WARP // neighbours
         shift = min(team, useful, most, self._threads).bit_length() - 1
         spacing_shift = 0 if is_along_rows or not shift else records.WARP_SHIFT - shift
-        return Dots(outputs, depth, down, across, in_vectors, 1 << shift, shift, spacing_shift)
+        return Dots(outputs, depth, down, across, is_vectorised, 1 << shift, shift, spacing_shift)
 
     def _picks(self, instances: list[_Instance], first_operand: int) -> bytes:
         count = sum(len(each.picks) for each in instances)

@@ -96,10 +96,10 @@ class Launches:
     ) -> tuple[Plan, Buffers]:
         plan, bases = Plan(self._device), list[DevicePointer]()
         kernel = interpreter.kernel_for(config, self._device)
-        codes = {action: FIRST_ACTION + 2 * number for number, action in enumerate(config.actions)}
+        kinds = {action: FIRST_ACTION + 2 * number for number, action in enumerate(config.actions)}
         for tasks, buffers in _by_buffers(self._tasks):
             threads = _threads(tasks, self._costs.units, most_threads)
-            encoder = Encoder(codes, buffers, threads, interpreter.shuffles(self._device))
+            encoder = Encoder(kinds, buffers, threads, interpreter.shuffles(self._device))
             # The longest start first, so that the others fill in around them.
             tasks.sort(key=lambda task: -task.time)
             pages, starts = paginated(

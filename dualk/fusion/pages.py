@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualk.arrays.groups import expand
 from dualk.fusion.records import HEADER_WORDS, MOST_WORDS, Header
 
 
@@ -49,7 +50,7 @@ def paginated(listings: Sequence[Listing]) -> tuple[np.ndarray, Start]:
             following = -1 if stop == words.shape[1] else count
             page[0, stop - start + Header._fields.index("count")] = following
             pages.append(page)
-    numbers = np.arange(tiles.sum()) - np.repeat(tiles.cumsum() - tiles, tiles)
+    _, numbers = expand(tiles)
     return np.concatenate(pages), Start(np.repeat(firsts, tiles), numbers)
 
 

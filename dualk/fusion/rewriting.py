@@ -203,11 +203,12 @@ class _Folder:
                 needs_view = statement.reads_whole(position) and not statement.is_shallow
                 inputs.append(value if needs_view and type(terms[1]) is not View else terms[1])
             elif terms and is_sum and position % 2 and inputs[-1] is None:
+                still_to_come = len(statement.inputs) - position - 1
+                fits = len(inputs) - 1 + len(terms) + still_to_come <= 2 * MOST_TERMS
                 # Only the first terms may be a sum themselves, or the order would change.
-                fits = len(inputs) + len(terms) + len(statement.inputs) - position
                 is_first = len(inputs) == 1 + 2 * ignores_zeros
                 is_free = value == statement.outputs[0] or self._is_cheap_to_repeat(value)
-                if fits <= 2 * MOST_TERMS + 2 and (is_first or len(terms) == 2) and is_free:
+                if fits and (is_first or len(terms) == 2) and is_free:
                     inputs[-1:] = terms
                 else:
                     inputs.append(value)

@@ -102,7 +102,7 @@ class View(NamedTuple):
 
 
 class Picked(NamedTuple):
-    """`array[index % len(array)]`, as a merge rule names it."""
+    """`array[number % len(array)]`, as a merge rule names it."""
 
     array: Array
     number: Array

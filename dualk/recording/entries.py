@@ -32,6 +32,7 @@ class Step(NamedTuple):
     most_turns: int = 1
     """How often its kernels can run it in one launch."""
     turns: int = 1
+    """How often they do."""
     is_beside: bool = False
     """Whether it may run at once with the step before it."""
     workspace_offset: int = 0

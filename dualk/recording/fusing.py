@@ -175,7 +175,7 @@ class _Fuser:
             (level, positions, self._launches() if positions[0] in statements else None)
             for level, positions in batches(seen, self._clustering)
         ]
-        self._loops = len(statements) == len(kept) and self._comes_to_one_batch()
+        self._loops = len(statements) == len(kept) and self._make_one_batch()
 
     @property
     def gains_from_a_loop(self) -> bool:
@@ -197,8 +197,11 @@ class _Fuser:
     def _time(self) -> float:
         return sum(self._costs.launch + launches.time for *_, launches in self.order if launches)
 
-    def _comes_to_one_batch(self) -> bool:
-        """Its groups then never meet, so each can run many replays without waiting for another."""
+    def _make_one_batch(self) -> bool:
+        """Put all the statements in one group if that is no slower. Whether one batch is left.
+
+        Its groups then never meet, so each can run many replays without waiting for another.
+        """
         if len(self.order) > 1:
             whole = self._clustering.whole()
             time = whole.time + whole.depth * self._costs.round

@@ -80,9 +80,8 @@ class Recording:
 
     def __call__(self, times: int = 1) -> None:
         """Replay the calls `times` times. Inside another recording, this becomes part of that."""
-        if operator.index(times) < 0:
+        if (times := operator.index(times)) < 0:
             raise ValueError(f"times must not be negative, and is {times}")
-        times = operator.index(times)
         self._check()
         if isinstance(outer := recorder.active.recorder, Collector):
             self._replay_into(outer, times)
@@ -174,9 +173,15 @@ class Recording:
         self._new_burst(1)
 
 
+def _looping_step(work: Sequence[Work]) -> Step | None:
+    """The only step, if its kernels can run many replays in one launch."""
+    step = work[0] if len(work) == 1 else None
+    return step if isinstance(step, Step) and step.most_turns > 1 else None
+
+
 def _turns_in_a_command(work: Sequence[Work], device: Device) -> int:
-    if len(work) == 1 and isinstance(work[0], Step) and work[0].most_turns > 1:
-        return work[0].most_turns
+    if step := _looping_step(work):
+        return step.most_turns
     weight = sum(each.work * n for each, n in unrolled(work) if isinstance(each, Step))
     most_work = _MOST_UNROLLED_WORK.get(device.kind, _MOST_UNROLLED_WORK["other"])
     return max(min(_MOST_UNROLLED_STEPS // max(len(work), 1), int(most_work / (weight + 1))), 1)
@@ -186,8 +191,8 @@ def _repeated(work: Sequence[Work], times: int, device: Device) -> list[Work]:
     """The work of many replays, which takes no longer to plan than that of a few."""
 
     def in_a_command(turns: int) -> list[Work]:
-        if turns and len(work) == 1 and isinstance(work[0], Step) and work[0].most_turns > 1:
-            return [work[0].looped(turns)]
+        if turns and (step := _looping_step(work)):
+            return [step.looped(turns)]
         return [*work] * turns
 
     turns = _turns_in_a_command(work, device)

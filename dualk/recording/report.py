@@ -98,9 +98,9 @@ def profile(work: Sequence[Work], device: Device, workspace: Block | None) -> Re
 
 def _row(work: Step | RoundTrip, times: int, seconds: float | None = None) -> Row:
     if isinstance(work, Step):
-        (op, plan, call, calls), turns = work[:4], work.turns
-        counts = calls * turns, len(plan.launches), op.cost(call.problem).bytes * turns
-        titles = op.name, plan.variant
+        nbytes = work.op.cost(work.call.problem).bytes
+        counts = work.calls * work.turns, len(work.plan.launches), nbytes * work.turns
+        titles = work.op.name, work.plan.variant
     else:
         names = [*dict.fromkeys(work.names)]
         shown = names if len(names) <= _MOST_NAMES else [*names[:_MOST_NAMES], "..."]

@@ -31,7 +31,7 @@ _MOST_NEEDS = 64
 def batches(
     entries: Sequence[Entry], clustering: Clustering | None = None
 ) -> Iterator[tuple[int, list[int]]]:
-    """The items of an Order. `clustering` has each batch of statements as that is given."""
+    """The items of an Order. As a batch of statements is yielded, `clustering` has its clusters."""
     numbers: dict[Hashable, int] = {None: _ON_HOST, "statements": _FUSED}
     statements = clustering.statements if clustering else {}
     kinds = [
