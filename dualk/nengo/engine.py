@@ -51,8 +51,9 @@ class Engine:
         deltas = {s: delta for s, delta in found.items() if delta.forms.keys() <= forms.keys()}
         for delta in deltas.values():
             forms |= delta.forms
-        options = device, dtype, minibatch_size
-        self.state = State(model, initial, forms, self.host_operators, deltas, options)
+        self.state = State(
+            model, initial, forms, self.host_operators, deltas, device, dtype, minibatch_size
+        )
         self.signals = Signals(initial, self.state.read, self._write)
         self._order = by_depth(self._operators, followers, forms)
         add_together(deltas.values(), self._order)

@@ -45,6 +45,7 @@ class Source(NamedTuple):
     is_checked: bool = False
     """Whether its values must be finite, as those of a node's function."""
     is_index: bool = False
+    """Whether its values are row numbers, which are integers and have no minibatch."""
 
 
 class Feed:

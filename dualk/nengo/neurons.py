@@ -2,7 +2,7 @@
 
 Each is one elementwise function. Its parameters name what it needs: `dt`, the current `J`, the last
 `output`, state variables, and attributes of the neuron type. It returns the output, and then the
-new value of each state variable that it took.
+new value of each state variable that it took. A user's type gives its own as `device_step`.
 """
 
 from __future__ import annotations

@@ -12,7 +12,7 @@ from nengo.builder import Signal
 from nengo.builder.signal import SignalDict
 
 
-class _Loan:
+class _HostCopy:
     """The host's copy of a base signal, which a user may hold and write to."""
 
     def __init__(self, values: np.ndarray):
@@ -31,8 +31,8 @@ class _Loan:
             self._lent = weakref.ref(lent)
         return lent
 
-    def has_changed(self) -> bool:
-        """Whether the values differ from those at the last such call."""
+    def settle(self) -> bool:
+        """Take the values to be the device's too, and say whether they had changed."""
         agreed, self._agreed = self._agreed, self.values.tobytes()
         return agreed != self._agreed
 
@@ -53,7 +53,7 @@ class Signals(Mapping[Signal, Any]):
         self._initial = initial
         self._read = read
         self._write = write
-        self._loans: dict[Signal, _Loan] = {}
+        self._copies: dict[Signal, _HostCopy] = {}
 
     def __iter__(self) -> Iterator[Signal]:
         yield from self._initial
@@ -68,9 +68,9 @@ class Signals(Mapping[Signal, Any]):
         if not isinstance(signal, Signal) or signal.base not in self._initial:
             raise KeyError(signal)
         base = signal.base
-        if base not in self._loans:
-            self._loans[base] = _Loan(self._read(base))
-        values, lent = self._loans[base].values, self._loans[base].lend()
+        if base not in self._copies:
+            self._copies[base] = _HostCopy(self._read(base))
+        values, lent = self._copies[base].values, self._copies[base].lend()
         if base.sparse:
             entries, matrix = lent.reshape(values.shape), self._initial[base]
             entries.flags.writeable = False
@@ -96,15 +96,15 @@ class Signals(Mapping[Signal, Any]):
 
     def upload(self) -> None:
         """Pass on what was written, and forget the arrays that nobody holds."""
-        for base, loan in [*self._loans.items()]:
-            if loan.has_changed():
-                self._write(base, loan.values)
-            if not loan.is_held:
-                del self._loans[base]
+        for base, host_copy in [*self._copies.items()]:
+            if host_copy.settle():
+                self._write(base, host_copy.values)
+            if not host_copy.is_held:
+                del self._copies[base]
 
     def download(self) -> None:
         """Bring the arrays that are still held up to date."""
-        for base, loan in self._loans.items():
+        for base, host_copy in self._copies.items():
             if not base.readonly:
-                loan.values[...] = self._read(base)
-                loan.has_changed()
+                host_copy.values[...] = self._read(base)
+                host_copy.settle()

@@ -29,14 +29,16 @@ class State:
         forms: Mapping[Operator, Form],
         host_operators: Sequence[Operator],
         deltas: Mapping[Signal, FactoredDelta],
-        options: tuple[Device, np.dtype, int | None],
+        device: Device,
+        dtype: np.dtype,
+        minibatch_size: int | None,
     ):
         self._model, self._initial, self._deltas = model, initial, deltas
         signals = [signal for signal in _on_device(model, forms) if signal not in deltas]
         operators = [*forms, *host_operators]
         written = {s.base for op in operators for s in op.sets + op.incs + op.updates}
         varying = written.union(_inputs(model)).difference([model.step, model.time])
-        self.memory = Memory(*options, signals, varying)
+        self.memory = Memory(device, dtype, minibatch_size, signals, varying)
         for signal in signals:
             if signal.sparse:
                 self.memory.set_sparse(signal, initial[signal])
