@@ -65,6 +65,7 @@ class Sampler:
         return array
 
     def exactly(self, values: ArrayLike, dtype: DTypeLike | None = None) -> np.ndarray:
+        """An array of the given values."""
         array = self.poisoned(*np.shape(values), dtype=dtype)
         array[...] = values
         return array

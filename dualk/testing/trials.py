@@ -142,6 +142,10 @@ def check(
     dtype : dtype
         The default of the sampler's arrays.
     device : Device
+    seed : int
+        Of the sampler's random values.
+    fence : callable, optional
+        Keeps kernels out of the bytes between arrays, on a device that can be told to.
 
     Returns
     -------

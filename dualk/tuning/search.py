@@ -13,6 +13,7 @@ from dualk.arrays.creation import ragged
 from dualk.arrays.layout import VECTOR_BYTES
 from dualk.arrays.ragged import Ragged
 from dualk.arrays.sparse import Sparse, sparse
+from dualk.arrays.transfer import read_span
 from dualk.dispatch import Op, Variant, forget_plans, tuned
 from dualk.dispatch.checking import flatten, wrong_elements
 from dualk.dispatch.reference import on_host
@@ -109,7 +110,7 @@ class _Trials:
             run = trial.start(variant)
         except KernelTooLarge:
             return
-        outcome = zip(_on_host(trial.call.result), self._expected, self._allowed, strict=True)
+        outcome = zip(_downloaded(trial.call.result), self._expected, self._allowed, strict=True)
         if any(wrong_elements(*each).any() for each in outcome):
             self.wrong.append(variant)
         else:
@@ -139,10 +140,11 @@ def _reference(op: Op, arguments: dict[str, Any]) -> tuple[list[np.ndarray], lis
     numpy = discovery.device("numpy")
     _, stage, call, _ = op.check(numpy, _copy(arguments, numpy))
     stage.take_snapshots()
+    views = on_host(call.arguments)
     with np.errstate(all="ignore"):
-        allowed = op.tolerance and op.tolerance(**on_host(call.arguments))
-        op.reference(**on_host(call.arguments))
-    expected = _on_host(call.result)
+        allowed = op.tolerance and op.tolerance(**views)
+        op.reference(**views)
+    expected = _downloaded(call.result)
     errors = allowed or [None] * len(expected)
     return expected, [None if error is None else _SLACK * error for error in errors]
 
@@ -151,11 +153,11 @@ def _poison(output: Array | Ragged) -> None:
     """Set every bit of a new output. Its memory may still hold another variant's right result."""
     low, high = output.bounds
     if high > low:
-        start = output.bases[0] if isinstance(output, Ragged) else output.pointer
+        start = output.bases[0]
         output.device.upload(start.moved(low - start.address), np.full(high - low, 0xFF, np.uint8))
 
 
-def _on_host(result: Any) -> list[np.ndarray]:
+def _downloaded(result: Any) -> list[np.ndarray]:
     return result.numpy() if isinstance(result, Ragged) else [a.numpy() for a in flatten(result)]
 
 
@@ -180,11 +182,10 @@ def _copy(value: Any, device: Device) -> Any:
 def _copy_with_gaps(array: Array, device: Device) -> Array:
     """A copy with the same strides and alignment, since they decide which variant wins."""
     low, high = array.bounds
-    span = np.empty(high - low, np.uint8)
+    span = read_span(array.device, array.block, low, high)
     block = device.pool.take(span.size + VECTOR_BYTES)
     start = block.pointer.moved(low % VECTOR_BYTES)
     if span.size:
-        array.device.download(array.pointer.moved(low - array.pointer.address), span)
         device.upload(start, span)
     first = start.moved(array.pointer.address - low)
     return Array(device, block, first, array.shape, array.strides, array.dtype)
