@@ -5,14 +5,14 @@ import pytest
 
 from asv_bench.benchmarks.digits import torch_step
 from examples import digits_network as example
+from tests.helpers.devices import skip_simulators
 
 pytest.importorskip("sklearn")
 torch = pytest.importorskip("torch")
 
 
 def test_the_losses_are_pytorchs_and_the_step_stays_on_the_device(accelerator):
-    if accelerator.kind == "simulator":
-        pytest.skip("too slow for a simulator")
+    skip_simulators(accelerator)
     images, labels = example.digits()
     network, their_step = example.Network(images, labels, accelerator), torch_step(torch, "cpu")
     # Rounding decides some maxima, so the two runs part little by little.

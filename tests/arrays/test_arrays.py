@@ -8,21 +8,14 @@ from hypothesis.extra import numpy as npst
 
 import dualk
 from dualk.arrays import dtypes
+from tests.helpers.arrays import assert_same, counting
 
 SHAPES = npst.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=5)
 
 
-def counting(shape, dtype=np.float32):
-    return np.arange(np.prod(shape, dtype=int), dtype=dtype).reshape(shape)
-
-
-def assert_same(actual, expected):
-    np.testing.assert_array_equal(actual, expected, strict=True)
-
-
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
 def test_round_trip(device, dtype):
-    values = counting((3, 4)).astype(dtype)
+    values = counting(3, 4).astype(dtype)
     array = dualk.asarray(values, device=device)
     assert (array.shape, array.dtype, array.strides) == (values.shape, dtype, values.strides)
     assert (array.device, array.size, array.nbytes) == (device, 12, values.nbytes)
@@ -32,7 +25,7 @@ def test_round_trip(device, dtype):
 
 @given(data=st.data(), shape=SHAPES)
 def test_views_match_numpy(device, data, shape):
-    values = counting(shape)
+    values = counting(*shape)
     index = data.draw(npst.basic_indices(shape, allow_newaxis=True))
     expected = np.asarray(values[index])
     axes = data.draw(st.permutations(range(expected.ndim)))
@@ -65,8 +58,8 @@ def test_only_basic_indices_in_range(device, index):
         dualk.zeros((3, 4), device=device)[index]
 
 
-def test_a_sparse_view_is_read_without_its_gaps(device, monkeypatch):
-    values = counting((300, 1000))
+def test_a_strided_view_is_read_without_its_gaps(device, monkeypatch):
+    values = counting(300, 1000)
     column = dualk.asarray(values, device=device)[::-1, 7]
     sizes, download = [], device.download
     monkeypatch.setattr(device, "download", lambda *a: (sizes.append(a[1].nbytes), download(*a)))
@@ -76,7 +69,7 @@ def test_a_sparse_view_is_read_without_its_gaps(device, monkeypatch):
 
 
 def test_asarray_copies_and_keeps_axis_order(device):
-    values = counting((2, 3, 4)).transpose(2, 0, 1)
+    values = counting(2, 3, 4).transpose(2, 0, 1)
     array = dualk.asarray(values, device=device)
     expected = values.copy()
     values[...] = 0
@@ -87,12 +80,12 @@ def test_asarray_copies_and_keeps_axis_order(device):
 @pytest.mark.parametrize(
     "values",
     [
-        counting((2, 3), ">f4"),
-        counting((4, 6))[::-2, 1::2],
+        counting(2, 3, dtype=">f4"),
+        counting(4, 6)[::-2, 1::2],
         np.broadcast_to(counting(3), (2, 3)),
         np.frombuffer(b"\0" + counting(3).tobytes(), np.float32, offset=1),
         np.float32(2),
-        counting((1,) * 32),
+        counting(*[1] * 32),
     ],
     ids=["byte-swapped", "strided", "broadcast", "unaligned", "scalar", "rank 32"],
 )
@@ -145,7 +138,7 @@ def test_bad_arrays_are_refused(device, shape, dtype, error, message):
 
 @given(shapes=st.lists(SHAPES, max_size=6))
 def test_ragged_round_trip(device, shapes):
-    arrays = [counting(shape).T + np.float32(index) for index, shape in enumerate(shapes)]
+    arrays = [counting(*shape).T + np.float32(index) for index, shape in enumerate(shapes)]
     items = dualk.ragged(arrays, device=device)
     assert len(items) == len(arrays)
     assert len(items.bases) == 1

@@ -12,7 +12,8 @@ import pytest
 import dualk
 from dualk import ops
 from dualk.arrays import dtypes
-from tests.helpers.interchange import OldDLPack, OnlyDLPack, assert_same, counting
+from tests.helpers.arrays import assert_same, counting
+from tests.helpers.interchange import OldDLPack, OnlyDLPack
 
 SIZE = 1 << 16
 DELAY_CYCLES = 200_000_000
@@ -48,7 +49,7 @@ def cupy(gpu):
 
 
 def delay(torch, handle):
-    """Hold up a stream, by default the one that dualk uses."""
+    """Hold up a stream. None is the default stream, which dualk uses."""
     stream = torch.cuda.ExternalStream(handle) if handle else torch.cuda.default_stream()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(DELAY_CYCLES)
@@ -56,12 +57,12 @@ def delay(torch, handle):
 
 def test_calls_on_the_same_views_repeat(gpu, torch):
     x, out = torch.ones(3, 4, device="cuda"), torch.zeros(4, device="cuda")
-    with mock.patch.object(dualk.Op, "check", autospec=True, side_effect=dualk.Op.check) as prepare:
+    with mock.patch.object(dualk.Op, "check", autospec=True, side_effect=dualk.Op.check) as checks:
         for step in range(1, 5):
             given = out[:]
             assert ops.reduce(x.fill_(step)[:], axis=0, out=given) is given
             assert out.tolist() == [3 * step] * 4
-        assert prepare.call_count == 1
+        assert checks.call_count == 1
     assert ops.reduce(x[:2], axis=0, out=out).tolist() == [8] * 4
     with pytest.raises(ValueError, match="requires grad"):
         ops.reduce(x.requires_grad_(), axis=0, out=out)

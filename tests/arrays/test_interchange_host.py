@@ -9,16 +9,18 @@ import pytest
 import dualk
 from dualk import ops
 from dualk.arrays import dtypes
-from tests.helpers.interchange import (
-    OldDLPack,
-    OnlyDLPack,
-    assert_same,
-    counting,
-    keep_busy,
-    sharing,
-)
+from tests.helpers.arrays import assert_same, counting
+from tests.helpers.devices import keep_busy
+from tests.helpers.interchange import OldDLPack, OnlyDLPack
 
-__all__ = ["sharing"]
+
+@pytest.fixture
+def sharing(device):
+    """A device that works in the host's memory."""
+    if device.kind == "gpu":
+        pytest.skip("a GPU has memory of its own")
+    assert device.shares_host
+    return device
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import threading
 import weakref
-from functools import cache
 
 import numpy as np
 import pyopencl as cl
@@ -11,19 +10,10 @@ import pytest
 
 import dualk
 from dualk import ops
-from tests.helpers.interchange import assert_same, counting, keep_busy
+from tests.helpers.arrays import assert_same, counting
+from tests.helpers.devices import keep_busy, users_queue
 
 SIZE = 1 << 16
-
-
-@cache
-def users_context(device):
-    return cl.Context([device.handle])
-
-
-@cache
-def users_queue(device):
-    return cl.CommandQueue(users_context(device))
 
 
 @pytest.fixture(params=["its own context", "dualk's context"])

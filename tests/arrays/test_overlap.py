@@ -1,6 +1,6 @@
 """The tests for overlap, against a list of every byte."""
 
-import tracemalloc
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -12,7 +12,9 @@ import dualk
 from dualk import ops
 from dualk.arrays import overlap
 from dualk.arrays.array import Array
+from dualk.arrays.combs import Combs
 from dualk.arrays.overlap import Footprint
+from tests.helpers.memory import traced_memory
 
 MEMORY = dualk.empty(4096, np.uint8, device="numpy")
 METHODS = {
@@ -123,14 +125,10 @@ def test_many_slanted_views_are_told_apart_in_less_memory_than_they_span():
     matrix = dualk.empty((600, 5400), device="numpy")
     views = slanted_views(matrix)
     whole, even, odd = map(dualk.Ragged.from_views, (views, views[::2], views[1::2]))
-    tracemalloc.start()
-    try:
+    with traced_memory() as used:
         assert not overlap.overlaps_itself(Footprint.of(whole))
         assert not overlap.overlaps(even, odd)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak < 2 * matrix.nbytes
+    assert used.peak < 2 * matrix.nbytes
     stray = dualk.Ragged.from_views([*views[1::2], matrix[599, 599]])
     assert overlap.overlaps(even, stray)
     with pytest.raises(ValueError, match=r"x\[2400\] overlaps"):
@@ -154,3 +152,36 @@ def test_recorded_calls_on_slanted_views_wait_only_where_they_overlap(seed):
     calls(expected, strays)
     np.testing.assert_array_equal(recorded.numpy(), expected.numpy())
     assert seed or step.launches == 2
+
+
+def test_combs_meet_wherever_views_share_a_byte():
+    rng = np.random.default_rng(0)
+    apart = 0
+    for _ in range(200):
+        pitch = rng.integers(4, 12)
+        shapes = rng.integers(1, [9, 3, 4], (8, 3))
+        strides = rng.choice([pitch, pitch, pitch, -pitch, 2 * pitch, 0, 1, 3], (8, 3))
+        strides[:, 2] = 1
+        addresses = rng.integers(1000, 1100, 8)
+        views = [
+            {address + np.dot(index, steps) for index in np.ndindex(*shape)}
+            for address, shape, steps in zip(addresses, shapes, strides, strict=True)
+        ]
+        listed = [set() for _ in views]
+        combs = Combs.of(addresses, shapes, strides, np.ones(8, np.int64))
+        for owner, start, end in zip(*combs.intervals(), strict=True):
+            listed[owner] |= {*range(start, end)}
+        for i, j in itertools.combinations(range(8), 2):
+            assert listed[i] & listed[j] or not views[i] & views[j]
+            interleaved = min(views[i]) < min(views[j]) < max(views[i])
+            apart += interleaved and not listed[i] & listed[j]
+    assert apart > 100
+
+
+def test_many_columns_are_told_apart_and_a_stray_one_is_found():
+    matrix = dualk.zeros((400, 200), device="numpy")
+    columns = [*matrix.T]
+    even, odd = (dualk.Ragged.from_views(columns[first::2]) for first in (0, 1))
+    assert not overlap.overlaps(even, odd) and not overlap.overlaps_itself(Footprint.of(even))
+    stray = dualk.Ragged.from_views([*columns[1::2], matrix[399, 6:8]])
+    assert overlap.overlaps(even, stray) and overlap.overlaps_itself(Footprint.of(stray))

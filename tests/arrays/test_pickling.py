@@ -11,7 +11,7 @@ import dualk
 from dualk import ops
 from dualk.arrays import dtypes
 from dualk.arrays.layout import axis_order
-from tests.helpers.interchange import assert_same, counting
+from tests.helpers.arrays import assert_same, counting
 from tests.helpers.subprocesses import ROOT, run_python
 
 SHAPES = npst.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=4)
@@ -109,7 +109,7 @@ def test_the_dask_example():
 
 
 def test_results_and_functions_whose_modules_moved_still_load():
-    """Commit 73fb40a made the pickle. A new process has not imported dualk yet."""
+    """The first release made the pickle. A new process has not imported dualk yet."""
     program = """
 import pickle, sys
 gradients, tuning, error, report, device, functions = pickle.load(open(sys.argv[1], "rb"))

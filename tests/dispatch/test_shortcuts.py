@@ -8,13 +8,13 @@ import pytest
 
 import dualk
 from dualk import dispatch, ops
-from tests.helpers.interchange import keep_busy
+from tests.helpers.devices import keep_busy
 
 
 @pytest.fixture
 def checks():
-    with mock.patch.object(dualk.Op, "check", autospec=True, side_effect=dualk.Op.check) as prepare:
-        yield prepare
+    with mock.patch.object(dualk.Op, "check", autospec=True, side_effect=dualk.Op.check) as spy:
+        yield spy
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from dualk.expressions.tracing import trace
 from dualk.testing.trials import with_one_nan
 from tests.expressions.edges import UFUNCS, applications, edge_pairs, edge_values
 from tests.expressions.trees import random_tree
-from tests.helpers.subprocesses import run_tests
+from tests.helpers.subprocesses import run_in_cuda_simulator
 
 IN_ONE_KERNEL = 56
 MIXED = [("int64", "uint64"), ("uint64", "int8"), ("float16", "int64"), ("bfloat16", "int8")]
@@ -59,7 +59,7 @@ def assert_all_as_numpy(functions, operands, device):
             assert_as_numpy(name, function, operands, got)
 
 
-def skip_unless_held(device, *kinds):
+def skip_without_float64(device, *kinds):
     if "float64" in kinds and not device.has_float64:
         pytest.skip("the device lacks float64")
 
@@ -91,7 +91,7 @@ def test_every_ufunc_in_primitives(first, second):
 def test_every_ufunc(device, first, second):
     if device.kind == "simulator" and device.backend == "cuda":
         pytest.skip("it runs the primitives with NumPy, as the test above does")
-    skip_unless_held(device, first)
+    skip_without_float64(device, first)
     assert_all_as_numpy(applications(first, second), edge_pairs(first, second), device)
 
 
@@ -110,13 +110,12 @@ def random_case(seed, count, size):
 )
 def test_random_trees(device, seed):
     functions, operands = random_case(seed, 24, 24 if device.kind == "simulator" else 2000)
-    skip_unless_held(device, *(each.dtype.name for each in operands[:3]))
+    skip_without_float64(device, *(each.dtype.name for each in operands[:3]))
     assert_all_as_numpy(functions, operands, device)
 
 
 def test_random_trees_in_the_simulator():
-    pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
-    run_tests(f"{__file__}::test_random_trees", device="cuda", NUMBA_ENABLE_CUDASIM=1)
+    run_in_cuda_simulator(f"{__file__}::test_random_trees")
 
 
 def test_no_product_is_fused_with_a_sum(device):

@@ -1,4 +1,4 @@
-"""What the tests of convolution share."""
+"""What the tests of convolution and matmul share."""
 
 from typing import NamedTuple
 
@@ -6,25 +6,9 @@ import numpy as np
 from hypothesis import strategies as st
 
 from dualk import ops
-from dualk.runtime.host import HostMemoryDevice
-
-
-class Imagined(HostMemoryDevice):
-    """Plans as a large GPU would, notes the kernels, and runs nothing."""
-
-    name = hardware = "imagined"
-    kind = "gpu"
-    compute_units, max_threads, local_memory = 132, 1024, 48 << 10
-
-    def __init__(self, backend="opencl", capability=(0, 0)):
-        super().__init__()
-        self.backend, self.capability = backend, capability
-        self.package = {"cuda": "kernels_cuda", "opencl": "kernels_cl"}[backend]
-        self.kernels = []
-
-    def load(self, kernel, signature, groups, threads, arguments):
-        self.kernels.append((kernel, signature, threads))
-        return lambda *arguments: lambda stream: None
+from dualk.testing.guards import guarded_pool
+from dualk.testing.mirror import Mirror
+from dualk.testing.trials import Trial
 
 
 class Layer(NamedTuple):
@@ -69,3 +53,9 @@ def by_variant(op, device, *arguments, **options):
 def relative_error(actual, expected):
     actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def check_variant(op, sampler, arguments, device, variant):
+    """As `dualk.testing.check`, for one variant."""
+    with guarded_pool(device):
+        Trial(op, sampler, arguments).run(Mirror(sampler, device), device, variant)

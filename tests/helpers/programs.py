@@ -1,4 +1,4 @@
-"""Random sequences of calls on overlapping views, each beside its meaning in NumPy."""
+"""Random sequences of calls that merge, on overlapping views, each beside its meaning in NumPy."""
 
 import numpy as np
 

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -33,6 +35,11 @@ def run_tests(*selection, device, under=(), **environment):
     assert " passed" in run_python("-m", "pytest", *options, *selection, under=under, **environment)
 
 
+def run_in_cuda_simulator(*selection):
+    pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
+    run_tests(*selection, device="cuda", NUMBA_ENABLE_CUDASIM=1)
+
+
 def samples_of(op):
-    """The arguments that make pytest select an op's samples."""
+    """The arguments that make pytest select an op's samples. The 0 ends a device's name."""
     return "tests/ops/test_equivalence.py::test_sample", "-k", f"0-{op}-"

@@ -1,4 +1,4 @@
-"""What the tests of tensor cores share: ways to force one kernel, and to run it."""
+"""What the tests of tensor cores share: ways to force one kernel."""
 
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -9,14 +9,9 @@ import pytest
 
 from dualk import Op, dispatch
 from dualk.arrays.dtypes import BFLOAT16
-from dualk.ops.convolution.planning.tensor_cores import (
-    architectures,
-    schedule,
-)
-from dualk.testing.guards import guarded_pool
+from dualk.ops.convolution.planning.tensor_cores import architectures, schedule
 from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
-from dualk.testing.trials import Trial
 from tests.ops.convolution.samples import Case, channels_first
 
 MODES = {
@@ -110,8 +105,3 @@ def variants_of(device, monkeypatch=None):
     if device.capability < (8, 0):
         pytest.skip("needs tensor cores")
     return ["mma", "wgmma"] if "wgmma" in architectures.of(device) else ["mma"]
-
-
-def run(op, sampler, arguments, device, variant):
-    with guarded_pool(device):
-        Trial(op, sampler, arguments).run(Mirror(sampler, device), device, variant)

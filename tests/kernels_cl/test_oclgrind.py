@@ -1,4 +1,4 @@
-"""Generated from the specs: every OpenCL variant in Oclgrind."""
+"""Every OpenCL variant in Oclgrind."""
 
 import re
 import shutil
@@ -48,7 +48,7 @@ def assert_clean(check, *command, without=()):
 )
 @pytest.mark.parametrize("op", OPS_WITH_KERNELS)
 def test_samples(op, check):
-    # Convolution's variant of this name is for GPUs, and this one is a CPU's, with 16 lanes.
+    # multi_gemv's strips has 16 lanes too. Convolution's has not, and is judged.
     without = ["strips"] if (op, check) == ("multi_gemv", "uninitialised") else []
     assert_clean(check, "tests.helpers.under_checker", "opencl:simulator", op, without=without)
 

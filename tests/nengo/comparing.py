@@ -20,17 +20,16 @@ def assert_same_probes(ours, theirs, item=...):
         np.testing.assert_allclose(ours.data[probe][item], expected, 0, atol, strict=True)
 
 
-def compare(network, device, minibatch_size=None, on_host=0, **options):
+def compare(network, device, minibatch_size=None, on_host=0):
     """Check 60 steps in float64. Of a minibatch, the first item has Nengo's noise."""
     with reference(network) as theirs:
         theirs.run_steps(60)
-    with Simulator(network, device=device, minibatch_size=minibatch_size, **options) as ours:
+    with Simulator(network, device=device, minibatch_size=minibatch_size) as ours:
         ours.run_steps(23)
         ours.step()
         ours.run_steps(36)
     assert_same_probes(ours, theirs, 0 if minibatch_size else ...)
     assert len(ours.host_operators) == on_host
-    return ours
 
 
 def stimulus(size):

@@ -9,7 +9,7 @@ from tests.nengo.comparing import compare
 
 @pytest.mark.parametrize("model", ["circular_convolution", "learned_channel"])
 def test_the_examples_models(model):
-    assert type(compare(getattr(nengo_simulator, model)(2), "numpy")) is nengo_simulator.Simulator
+    compare(getattr(nengo_simulator, model)(2), "numpy")
 
 
 def test_the_sweep():

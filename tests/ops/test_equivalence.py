@@ -1,4 +1,4 @@
-"""Generated from the specs: every device × variant × dtype × sample, and every refusal."""
+"""Every device × variant × dtype × sample, and every refusal."""
 
 import numpy as np
 import pytest

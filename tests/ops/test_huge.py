@@ -14,6 +14,7 @@ from filelock import FileLock
 
 import dualk
 from dualk import dispatch, ops
+from dualk.ops.philox.generator import random_values
 from dualk.testing.sampler import Sampler
 from dualk.testing.trials import Reference, assert_close
 
@@ -150,7 +151,7 @@ def test_multi_gemv(gpu, shape):
         assert_repeats(y, wanted, allowed)
     # The transposed product sums over all the blocks.
     x, y, scale = x[: len(block)], y[: shape[1]], 2.0**-14
-    ((wanted, allowed),) = expected("multi_gemv", A=block.T, x=x)
+    ((_, allowed),) = expected("multi_gemv", A=block.T, x=x)
     wanted = (times * scale * (x.astype(float) @ block)).astype(A.dtype)
     for _ in each_variant("multi_gemv", y, A=A.T, x=repeated(x, times, gpu), y=y, alpha=scale):
         assert_close(y.numpy(), wanted, 2 * times * scale * allowed)
@@ -207,3 +208,13 @@ def test_convolution_of_images_that_lie_far_apart(gpu, direction):
     op, arguments = convolution(direction, x, w, out)
     for _ in each_variant(op, out, np.nan, **arguments):
         assert_close(out.numpy(), wanted, allowed)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_random_past_2_to_the_32_elements(gpu, step):
+    size = 2**32 + 1001
+    if gpu.max_allocation < 2 * size:
+        pytest.skip("needs a GPU that can allocate 9 GB")
+    out = ops.random(dualk.empty(size, "float16", device=gpu)[::step], seed=1)
+    expected, _ = random_values(range(size - 2000, size), out.dtype, False, 1, 0)
+    assert out[-2000:].numpy().tolist() == expected.tolist()

@@ -1,6 +1,5 @@
 """Past each limit that the docs state, a call is refused before it compiles or fills anything."""
 
-import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 
 import dualk
 from dualk import ops
+from tests.helpers.memory import traced_memory
 
 FAR = 2**31
 
@@ -62,9 +62,6 @@ def test_a_refusal_does_no_work(accelerator, limit):
     with mock.patch.object(accelerator, "load", side_effect=AssertionError("a kernel was loaded")):
         # The first call imports modules, and may start the pool.
         refuse()
-        tracemalloc.start()
-        try:
+        with traced_memory() as used:
             refuse()
-            assert tracemalloc.get_traced_memory()[1] < 1 << 20
-        finally:
-            tracemalloc.stop()
+    assert used.peak < 1 << 20

@@ -1,4 +1,4 @@
-"""Generated from the specs: each variant gives the same bits on 100 runs."""
+"""Each variant gives the same bits on 100 runs."""
 
 from collections import Counter
 
@@ -10,6 +10,7 @@ from dualk.testing.guards import guarded_pool
 from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
 from dualk.testing.trials import Trial
+from tests.helpers.devices import skip_simulators
 from tests.helpers.suites import SUITES, every_sample
 
 RUNS = 100
@@ -30,8 +31,7 @@ def largest_first(op, with_large):
 
 @pytest.mark.parametrize("op", SUITES)
 def test_on_the_largest_samples_that_it_supports(accelerator, op):
-    if accelerator.kind == "simulator":
-        pytest.skip("too slow for a simulator")
+    skip_simulators(accelerator)
     is_gpu, samples_run = accelerator.kind == "gpu", Counter()
     for sampler, arguments in largest_first(op, with_large=is_gpu):
         trial = Trial(op, sampler, arguments)

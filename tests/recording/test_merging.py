@@ -8,20 +8,17 @@ import pytest
 import dualk
 from dualk import ops
 from dualk.arrays import dtypes
-from dualk.arrays.combs import Combs
-from dualk.arrays.overlap import Footprint, overlaps, overlaps_itself
 from dualk.recording.dependence import dependences
 from dualk.recording.fusing import fused
 from tests.helpers.programs import Program
+
+pytestmark = pytest.mark.usefixtures("without_fusion")
 
 
 def calls_of(step):
     """The op and the number of recorded calls of each row that `print` shows."""
     rows = [line.split() for line in str(step).splitlines()[2:]]
     return [(row[0], int(row[-3].replace(",", ""))) for row in rows]
-
-
-pytestmark = pytest.mark.usefixtures("without_fusion")
 
 
 @pytest.fixture
@@ -231,39 +228,6 @@ def test_the_graph_grows_as_the_calls_do():
     assert len(dependences(step._collector.entries, range(1200)).edges) < 8 * 1200
     step()
     assert (totals.numpy() == 1200).all()
-
-
-def test_combs_meet_wherever_views_share_a_byte():
-    rng = np.random.default_rng(0)
-    apart = 0
-    for _ in range(200):
-        pitch = rng.integers(4, 12)
-        shapes = rng.integers(1, [9, 3, 4], (8, 3))
-        strides = rng.choice([pitch, pitch, pitch, -pitch, 2 * pitch, 0, 1, 3], (8, 3))
-        strides[:, 2] = 1
-        addresses = rng.integers(1000, 1100, 8)
-        views = [
-            {address + np.dot(index, steps) for index in np.ndindex(*shape)}
-            for address, shape, steps in zip(addresses, shapes, strides, strict=True)
-        ]
-        listed = [set() for _ in views]
-        combs = Combs.of(addresses, shapes, strides, np.ones(8, np.int64))
-        for owner, start, end in zip(*combs.intervals(), strict=True):
-            listed[owner] |= {*range(start, end)}
-        for i, j in itertools.combinations(range(8), 2):
-            assert listed[i] & listed[j] or not views[i] & views[j]
-            interleaved = min(views[i]) < min(views[j]) < max(views[i])
-            apart += interleaved and not listed[i] & listed[j]
-    assert apart > 100
-
-
-def test_many_columns_are_told_apart_and_a_stray_one_is_found():
-    matrix = dualk.zeros((400, 200), device="numpy")
-    columns = [*matrix.T]
-    even, odd = (dualk.Ragged.from_views(columns[first::2]) for first in (0, 1))
-    assert not overlaps(even, odd) and not overlaps_itself(Footprint.of(even))
-    stray = dualk.Ragged.from_views([*columns[1::2], matrix[399, 6:8]])
-    assert overlaps(even, stray) and overlaps_itself(Footprint.of(stray))
 
 
 def test_large_calls_stay_apart_and_keep_their_place():

@@ -1,6 +1,5 @@
 import os
 import threading
-import tracemalloc
 from functools import lru_cache
 from itertools import pairwise
 from unittest import mock
@@ -17,7 +16,8 @@ from dualk.runtime import pool
 from dualk.runtime.host import NumpyDevice
 from dualk.runtime.lru import LruCache
 from tests.helpers import long_run
-from tests.helpers.interchange import keep_busy
+from tests.helpers.devices import keep_busy
+from tests.helpers.memory import traced_memory
 
 MIB = 1 << 20
 
@@ -124,14 +124,10 @@ def test_arrays_may_be_dropped_while_launches_use_them(device):
 
 def test_a_cached_call_keeps_no_host_memory_that_the_pool_has_released(device):
     device.pool.release()
-    tracemalloc.start()
-    try:
+    with traced_memory() as used:
         ops.reset(dualk.empty(64 * MIB, "u1", device=device), 1)
         device.pool.release()
-        kept, _ = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert kept < 32 * MIB
+    assert used.kept < 32 * MIB
 
 
 def test_changing_shapes_leave_memory_and_kernels_bounded(accelerator, monkeypatch):

@@ -3,19 +3,7 @@ import pytest
 
 import dualk
 from dualk import ops
-
-
-def new_stream(device):
-    if device.backend == "opencl":
-        import pyopencl
-
-        return pyopencl.CommandQueue(device.queue.context)
-    if device.kind == "simulator":
-        pytest.skip("the simulator has no streams")
-    from cuda.bindings import driver
-
-    flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
-    return device.submit(lambda _: driver.cuStreamCreate(flags)[1])
+from tests.helpers.devices import new_stream
 
 
 def test_work_keeps_its_order_across_streams(accelerator):

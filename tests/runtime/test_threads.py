@@ -9,8 +9,7 @@ import pytest
 
 import dualk
 from dualk import dispatch, ops
-from tests.arrays.test_interchange_opencl import users_queue
-from tests.runtime.test_streams import new_stream
+from tests.helpers.devices import new_stream, users_queue
 
 THREADS, TURNS = 4, 25
 

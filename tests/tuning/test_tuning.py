@@ -13,6 +13,7 @@ from dualk.testing import Sampler
 from dualk.testing.mirror import Mirror
 from dualk.tuning import search, suite
 from kernels_cl.convolution import METHODS
+from tests.helpers.devices import launches
 from tests.helpers.subprocesses import ROOT, run_python
 from tests.helpers.suites import case_id, every_sample
 
@@ -50,19 +51,13 @@ def rivals(device, monkeypatch):
     dispatch.forget_plans()
 
 
-def launches(device, *args):
-    with dualk.record(device) as step:
-        ops.multi_gemv(*args)
-    return step.launches
-
-
 def test_the_fastest_right_variant_becomes_the_default_for_its_kind(rivals):
     A, x, y = (dualk.asarray(normal(*shape), device=rivals) for shape in ((40, 60), (60,), (40,)))
-    assert launches(rivals, A, x, y) == 20
+    assert launches(rivals, ops.multi_gemv, A, x, y) == 20
     with pytest.warns(RuntimeWarning, match="'wrong' gave a wrong result"):
         tuning = dualk.tune(ops.multi_gemv, A, x, y)
     assert (tuning.variant, list(tuning.seconds)) == ("quick", ["slow", "quick"])
-    assert launches(rivals, A, x, y) == 1
+    assert launches(rivals, ops.multi_gemv, A, x, y) == 1
     assert (
         ops.variants("multi_gemv", normal(41, 59), normal(59), normal(41), device=rivals)[0]
         == "quick"
@@ -240,7 +235,7 @@ def test_a_winner_that_cannot_be_stored_holds_in_this_process(rivals, monkeypatc
 
 
 def test_kinds_keep_the_names_of_version_1():
-    """Commit 73fb40a made the names, for the samples that there were."""
+    """The first release made the names, so newer samples have none."""
     stored = json.loads((ROOT / "tests/data/version-1-kinds.json").read_text())
     seen = 0
     for op, sample, dtype in every_sample():

@@ -1,4 +1,4 @@
-"""Convolution on every device and variant, beyond the samples of its specs."""
+"""Convolution on every device and variant, beyond its samples."""
 
 import numpy as np
 import pytest
@@ -111,7 +111,7 @@ def test_accuracy_of_long_sums(accelerator, x, w, options):
 
 @given(layer=layers(np.float32))
 def test_any_geometry(accelerator, layer):
-    """Strips are compiled for many geometries, so only a GPU machine has time for them all."""
+    """With two variants that need no new kernel for a new geometry."""
     x, w, options = layer
     y = ops.conv2d(x, w, device="numpy", **options)
     grad_y, wanted = noise_like(y), {"wrt": ("x", "w"), **options}
@@ -177,19 +177,16 @@ def is_channels_last(array):
     return array.transpose(0, 2, 3, 1).flags.c_contiguous
 
 
-@pytest.mark.parametrize(
-    ("channels", "x_last", "w_last", "expected"),
-    [(2, True, False, True), (2, False, True, False), (2, False, False, False)],
-)
-def test_outputs_follow_their_operands(channels, x_last, w_last, expected):
-    x, w, _ = random_layer((2, channels, 5, 5), (3, channels, 2, 2))
+@pytest.mark.parametrize(("x_last", "w_last"), [(True, False), (False, True), (False, False)])
+def test_outputs_follow_their_operands(x_last, w_last):
+    x, w, _ = random_layer((2, 2, 5, 5), (3, 2, 2, 2))
     x, w = (
         a.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2) if last else a
         for a, last in ((x, x_last), (w, w_last))
     )
     y = ops.conv2d(x, w, device="numpy")
     gradients = ops.conv2d_backward(y, x, w, device="numpy")
-    assert list(map(is_channels_last, (y, *gradients[:2]))) == [expected, x_last, w_last]
+    assert list(map(is_channels_last, (y, *gradients[:2]))) == [x_last, x_last, w_last]
 
 
 def test_output_follows_w_where_x_fits_both():

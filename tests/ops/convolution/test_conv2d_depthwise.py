@@ -6,11 +6,9 @@ from numpy.testing import assert_array_equal
 
 from dualk import ops
 from dualk.arrays.dtypes import BFLOAT16
-from dualk.testing.guards import guarded_pool
-from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
-from dualk.testing.trials import Trial
-from tests.helpers.subprocesses import run_tests
+from tests.helpers.convolutions import check_variant
+from tests.helpers.subprocesses import run_in_cuda_simulator
 from tests.ops.convolution.samples import Case, channels_last
 
 
@@ -49,8 +47,7 @@ def check(device, case, dtype):
             for each in arguments["out"]:
                 each[...] = 1
             arguments |= {"wrt": ("x", "w"), "alpha": 0.5, "beta": -2}
-        with guarded_pool(device):
-            Trial(op, sampler, arguments).run(Mirror(sampler, device), device, "depthwise")
+        check_variant(op, sampler, arguments, device, "depthwise")
 
 
 @pytest.mark.parametrize(
@@ -62,8 +59,7 @@ def test_layer(accelerator, name):
 
 @pytest.mark.thorough
 def test_in_the_simulator():
-    pytest.importorskip("numba_cuda")
-    run_tests(f"{__file__}::test_layer", device="cuda", NUMBA_ENABLE_CUDASIM=1)
+    run_in_cuda_simulator(f"{__file__}::test_layer")
 
 
 def test_a_pixel_that_is_not_finite_reaches_only_its_own_taps(accelerator):

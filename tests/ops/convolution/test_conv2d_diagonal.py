@@ -2,12 +2,10 @@
 
 import pytest
 
-from dualk.ops.convolution.planning.tensor_cores import (
-    diagonal,
-    schedule,
-)
-from tests.helpers.subprocesses import run_tests
-from tests.helpers.tensor_cores import Path, run, variants_of
+from dualk.ops.convolution.planning.tensor_cores import diagonal, schedule
+from tests.helpers.convolutions import check_variant
+from tests.helpers.subprocesses import run_in_cuda_simulator
+from tests.helpers.tensor_cores import Path, variants_of
 from tests.ops.convolution.samples import Case, channels_last
 
 
@@ -16,7 +14,7 @@ def run_on_the_diagonal(path, device):
     # Folded pixels take no bias.
     if path.case.groups == 1:
         arguments.pop("bias", None)
-    run(op, sampler, arguments, device, "diagonal")
+    check_variant(op, sampler, arguments, device, "diagonal")
 
 
 SMALL_GROUPS = {
@@ -55,5 +53,4 @@ def test_small_blocks(accelerator, case, direction, monkeypatch):
 
 
 def test_small_blocks_in_the_simulator():
-    pytest.importorskip("numba_cuda")
-    run_tests(f"{__file__}::test_small_blocks", device="cuda", NUMBA_ENABLE_CUDASIM=1)
+    run_in_cuda_simulator(f"{__file__}::test_small_blocks")

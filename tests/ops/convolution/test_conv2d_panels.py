@@ -5,21 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dualk import ops
 from dualk.testing import check
 from tests.ops.convolution.samples import Case, channels_first, channels_last, scattered
 
-pytestmark = pytest.mark.usefixtures("only_panels")
 
-
-@pytest.fixture
-def only_panels(opencl, monkeypatch):
+@pytest.fixture(autouse=True)
+def on_a_cpu(opencl):
     if opencl.kind == "gpu":
         pytest.skip("panels is for CPUs")
-    variants = ops.variants
-    monkeypatch.setattr(
-        ops, "variants", lambda *args, **kwargs: {"panels"} & set(variants(*args, **kwargs))
-    )
 
 
 @st.composite
@@ -37,8 +30,8 @@ def cases(draw):
 @settings(max_examples=16)
 @given(case=cases())
 def test_any_layer(opencl, case):
-    check("conv2d", case.forward, np.float32, opencl)
-    check("conv2d_backward", case.backward, np.float32, opencl)
+    assert "panels" in check("conv2d", case.forward, np.float32, opencl)
+    assert "panels" in check("conv2d_backward", case.backward, np.float32, opencl)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
@@ -47,4 +40,4 @@ def test_other_dtypes(opencl, dtype, groups):
     case = Case(
         "typed", (1, 32, 24, 24), (32, 32 // groups, 1, 1), groups=groups, activation="relu"
     )
-    check("conv2d", case.forward, dtype, opencl)
+    assert "panels" in check("conv2d", case.forward, dtype, opencl)

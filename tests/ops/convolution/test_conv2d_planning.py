@@ -1,7 +1,6 @@
 """What the shared plans of convolution promise, on a large GPU that is only imagined."""
 
 import math
-import tracemalloc
 from collections import defaultdict
 
 import numpy as np
@@ -15,7 +14,8 @@ from dualk.dispatch.plans import Scratch
 from dualk.ops.convolution.layer import checked_layer
 from dualk.ops.convolution.planning.butterflies import fourier_program
 from dualk.ops.convolution.planning.fourier import SIZES
-from tests.helpers.convolutions import Imagined
+from tests.helpers.devices import Imagined
+from tests.helpers.memory import traced_memory
 
 
 def problems(device, layer_shapes, dtype=np.float32, **options):
@@ -67,17 +67,14 @@ AWKWARD = {
 }
 
 
-def peak_while_planning(op, problem, device, variant=None):
+def peak_while_planning(op, problem, device):
     dispatch.forget_plans()
     # Neither the back end's import nor the pool's first slab is the plan's.
     Op.named(op).variants(device)
     device.pool.take(0)
-    tracemalloc.start()
-    try:
-        Op.named(op).plan(problem, device, variant)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    with traced_memory() as used:
+        Op.named(op).plan(problem, device)
+    return used.peak
 
 
 @pytest.mark.parametrize("device_name", ["cpu", "gpu", "H100"])

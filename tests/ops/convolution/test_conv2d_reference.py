@@ -1,4 +1,4 @@
-"""The reference that every variant is held to, against three things that it does not share."""
+"""The reference of every variant, against sums over windows, finite differences and PyTorch."""
 
 import numpy as np
 import pytest

@@ -13,15 +13,13 @@ from dualk import ops
 from dualk.arrays.dtypes import BFLOAT16
 from dualk.dispatch.plans import Operand
 from dualk.ops.convolution.planning.correlation import Correlation, Epilogue, Tensor, Window
-from dualk.ops.convolution.planning.tensor_cores import (
-    arrangements,
-    schedule,
-)
+from dualk.ops.convolution.planning.tensor_cores import arrangements, schedule
 from dualk.ops.convolution.planning.tensor_cores.architectures import HOPPER
 from dualk.testing.sampler import Sampler
-from tests.helpers.convolutions import Imagined, noise_like, random_layer, relative_error
-from tests.helpers.subprocesses import run_tests
-from tests.helpers.tensor_cores import MODES, Path, run, variants_of
+from tests.helpers.convolutions import check_variant, noise_like, random_layer, relative_error
+from tests.helpers.devices import Imagined
+from tests.helpers.subprocesses import run_in_cuda_simulator
+from tests.helpers.tensor_cores import MODES, Path, variants_of
 from tests.ops.convolution.samples import Case, channels_first, channels_last, scattered
 
 PADDED = Case("", (1, 9, 8, 8), (16, 9, 3, 3), padding=1, activation="relu")
@@ -99,17 +97,11 @@ def test_path(accelerator, path, monkeypatch):
     if path.variant not in variants_of(accelerator, monkeypatch):
         pytest.skip("needs Hopper")
     with path.forced():
-        run(*path.call(), accelerator, path.variant)
+        check_variant(*path.call(), accelerator, path.variant)
 
 
 def test_paths_in_the_simulator():
-    pytest.importorskip("numba_cuda")
-    run_tests(
-        f"{__file__}::test_path",
-        f"{__file__}::test_special_values_are_kept",
-        device="cuda",
-        NUMBA_ENABLE_CUDASIM=1,
-    )
+    run_in_cuda_simulator(f"{__file__}::test_path", f"{__file__}::test_special_values_are_kept")
 
 
 @pytest.mark.parametrize("path", PATHS, ids=str)
@@ -165,7 +157,7 @@ def test_layer(accelerator, layer, mode, layout):
     variant = variants_of(accelerator)[-1]
     for direction in "yxw":
         path = Path(variant, mode, direction, LAYERS[layer]._replace(layout=layout))
-        run(*path.call(), accelerator, variant)
+        check_variant(*path.call(), accelerator, variant)
 
 
 EVERY_TILE = [(kernel, tile) for kernel in ("wgmma", "piped") for tile in HOPPER[kernel].tiles]
@@ -178,7 +170,7 @@ def test_every_tile_of_hoppers(accelerator, kernel, tile):
     form = "interleaved" if kernel == "piped" else "as given"
     path = Path(kernel, "tf32", "x", LAYERS["ragged"], tile=tile, form=form)
     with path.forced(longest_part=schedule.LONGEST_PART):
-        run(*path.call(), accelerator, "wgmma")
+        check_variant(*path.call(), accelerator, "wgmma")
 
 
 def test_the_largest_tile_keeps_its_sums_in_registers():
@@ -211,7 +203,7 @@ def test_other_forms_of_a_scattered_layer(accelerator, path):
     if "wgmma" not in variants_of(accelerator):
         pytest.skip("needs Hopper")
     with path.forced():
-        run(*path.call(), accelerator, "wgmma")
+        check_variant(*path.call(), accelerator, "wgmma")
 
 
 @pytest.mark.parametrize("mode", ["split", "bf16"])
@@ -219,7 +211,7 @@ def test_blanks_get_their_bias_and_activation(accelerator, mode):
     for variant in variants_of(accelerator):
         sampler = Sampler(np.dtype(MODES[mode][0]))
         arguments = SKIPPING._replace(activation="sigmoid").transposed(sampler)
-        run("conv2d_transpose", sampler, arguments, accelerator, variant)
+        check_variant("conv2d_transpose", sampler, arguments, accelerator, variant)
 
 
 @pytest.mark.parametrize(("batch", "is_copied"), [(16, True), (1 << 17, False)])

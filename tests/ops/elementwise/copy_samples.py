@@ -11,9 +11,11 @@ from dualk.testing.sampler import Sampler
 from dualk.testing.samples import Refusal, Sample
 from tests.ops.elementwise.operands import (
     AWKWARD_SHAPES,
+    BOOL,
     F16,
     F32,
     F64,
+    I8,
     awkward,
     each,
     in_two_buffers,
@@ -21,7 +23,7 @@ from tests.ops.elementwise.operands import (
     special,
 )
 
-BOOL, I8, U8, I64 = map(np.dtype, ("?", "i1", "u1", "i8"))
+U8, I64 = map(np.dtype, ("u1", "i8"))
 
 
 def call(src: Any, dst: Any, **options: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Operands that the samples of all three elementwise ops use."""
+"""Operands that the samples of reset, copy, elementwise_inc and apply use."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from dualk.testing.sampler import Sampler
 
-F16, F32, F64 = map(np.dtype, ("f2", "f4", "f8"))
+BOOL, I8, F16, F32, F64 = map(np.dtype, ("?", "i1", "f2", "f4", "f8"))
 SHAPES = [(1,), (100,), (2, 3), (0, 4), (), (5, 7, 3), (17, 130)]
 """From less than one thread's share to more than one group's."""
 

@@ -1,12 +1,19 @@
 """Calls of reset that must work, and calls that must fail."""
 
-import numpy as np
-
 from dualk.arrays import dtypes
 from dualk.testing.samples import Refusal, Sample
-from tests.ops.elementwise.operands import F16, F32, F64, SHAPES, awkward, each, of_rank_32, special
-
-BOOL, I8 = np.dtype(bool), np.dtype(np.int8)
+from tests.ops.elementwise.operands import (
+    BOOL,
+    F16,
+    F32,
+    F64,
+    I8,
+    SHAPES,
+    awkward,
+    each,
+    of_rank_32,
+    special,
+)
 
 SAMPLES = [
     Sample("dense", lambda s: {"x": s.poisoned(3, 67, offset=1), "value": 3}, dtypes=dtypes.ALL),

@@ -3,10 +3,7 @@
 import numpy as np
 
 from dualk.testing import Refusal, Sample
-
-
-def call(src, dst, **options):
-    return {"src": src, "dst": dst, **options}
+from tests.ops.elementwise.copy_samples import call
 
 
 def row(s, number, dtype=np.int32):

@@ -1,6 +1,5 @@
 """reset, copy and elementwise_inc: inputs that broke similar libraries, and the rules of calls."""
 
-import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -8,7 +7,9 @@ import pytest
 
 import dualk
 from dualk import Op, dispatch, ops
-from tests.helpers.subprocesses import run_tests
+from tests.helpers.devices import launches
+from tests.helpers.memory import traced_memory
+from tests.helpers.subprocesses import run_in_cuda_simulator
 
 
 def results(op, make):
@@ -27,12 +28,6 @@ def assert_gives(expected, op, make):
 @pytest.fixture
 def put(device):
     return lambda values, dtype=np.float32: dualk.asarray(values, dtype, device=device)
-
-
-def launches(device, op, *arguments, **options):
-    with dualk.record(device) as step:
-        op(*arguments, **options)
-    return step.launches
 
 
 def huge(device, count, dtype):
@@ -121,8 +116,7 @@ def test_offsets_past_2_to_the_31(device):
 
 
 def test_offsets_past_2_to_the_31_in_the_cuda_simulator():
-    pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
-    run_tests(f"{__file__}::test_offsets_past_2_to_the_31", device="cuda", NUMBA_ENABLE_CUDASIM=1)
+    run_in_cuda_simulator(f"{__file__}::test_offsets_past_2_to_the_31")
 
 
 def test_copy_of_a_reversed_view(put):
@@ -155,13 +149,6 @@ def test_an_empty_output_takes_no_launch(device, put):
         assert launches(device, ops.reset, empty) == 0
         assert launches(device, ops.copy, put([1, 2, 3]), empty) == 0
         assert launches(device, ops.elementwise_inc, put([1, 2, 3]), 2, empty) == 0
-
-
-def test_copy_of_the_wrong_shape(put):
-    dst = put(np.ones((2, 3)))
-    with pytest.raises(ValueError, match=r"\(6,\) does not broadcast"):
-        ops.copy(put(np.arange(6)), dst)
-    assert dst.numpy().tolist() == [[1] * 3] * 2
 
 
 @pytest.mark.parametrize("count", [6, 2**20])
@@ -288,13 +275,9 @@ def test_an_index_takes_a_few_times_its_own_memory(opencl, name, inc):
     src, dst = (dualk.zeros(len(index), device=opencl) for _ in range(2))
     ops.copy(src, dst, inc=inc, **{name: index})
     dispatch.forget_plans()
-    tracemalloc.start()
-    try:
+    with traced_memory() as used:
         ops.copy(src, dst, inc=inc, **{name: index})
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak < (7 if inc else 4) * index.nbytes
+    assert used.peak < (7 if inc else 4) * index.nbytes
 
 
 def test_nested_blocks_are_recorded_without_tables(accelerator, without_fusion):

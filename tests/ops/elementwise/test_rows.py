@@ -7,7 +7,7 @@ import dualk
 from dualk import Op, ops
 from dualk.arrays import dtypes
 from dualk.testing import check
-from tests.ops.elementwise.row_samples import call
+from tests.ops.elementwise.copy_samples import call
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,17 @@ import numpy as np
 import dualk
 from dualk.arrays import dtypes
 from dualk.testing.samples import Refusal, Sample
-from tests.ops.elementwise.operands import F16, F32, F64, SHAPES, awkward, each, of_rank_32
-
-BOOL, I8 = np.dtype(bool), np.dtype(np.int8)
+from tests.ops.elementwise.operands import (
+    BOOL,
+    F16,
+    F32,
+    F64,
+    I8,
+    SHAPES,
+    awkward,
+    each,
+    of_rank_32,
+)
 
 
 @dualk.elementwise

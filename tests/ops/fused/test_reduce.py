@@ -7,7 +7,7 @@ import pytest
 
 import dualk
 from dualk.ops.reduction.problem import OPS
-from tests.ops.reduction.test_items import with_numpy
+from tests.helpers.arrays import numpy_reduce
 
 product = dualk.elementwise(lambda a, b: a * b)
 QUICK = "sum", "max", "norm"
@@ -20,11 +20,9 @@ def test_results_are_numpys(device, op):
     rng = np.random.default_rng(0)
     a, b = (rng.choice(np.float32([-1, 0.5, 1, 2]), shape) for shape in [(5, 1, 7), (3, 7)])
     for options in {}, {"axis": 0}, {"axis": -1, "keepdims": True}:
-        got, wanted = (
-            product.reduce(a, b, op=op, **options, device=device),
-            with_numpy(op, a * b, **options),
-        )
-        assert got.shape == wanted.shape and (op == "norm" or got.dtype == wanted.dtype)
+        got = product.reduce(a, b, op=op, **options, device=device)
+        wanted = numpy_reduce(a * b, op, **options)
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
         np.testing.assert_allclose(got, wanted, rtol=1e-6)
 
 

@@ -8,11 +8,11 @@ import pytest
 import dualk
 from dualk.ops.gemv.planning.teams import styles
 from dualk.runtime.device import Parameter
+from tests.helpers.devices import Imagined
 
 pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
 
 from kernels_cuda.compiler import Kernel, to_ptx
-from tests.kernels_cuda.test_cuda_without_gpu import CompileOnly
 
 
 def spilled_bytes(ptx):
@@ -32,20 +32,15 @@ def spilled_bytes(ptx):
 @pytest.mark.parametrize("capability", [(7, 5), (8, 0), (8, 6), (9, 0), (10, 0), (12, 0)], ids=str)
 @pytest.mark.parametrize("batch", [(), (8,)], ids=["vector", "minibatch"])
 def test_multi_gemv_does_not_spill(capability, batch):
-    spills = []
-
-    class Spilling(CompileOnly):
-        def load(self, kernel, signature, groups, threads, arguments):
-            config, is_used = kernel.constants
-            every_style = tuple(number < len(styles(config)) for number in range(len(is_used)))
-            for each in kernel, kernel._replace(constants=(config, every_style)):
-                spills.append(spilled_bytes(to_ptx(each, signature, threads, capability)))
-
-    device, op = Spilling(capability), dualk.Op.named("multi_gemv")
+    device, op = Imagined("cuda", capability), dualk.Op.named("multi_gemv")
     A, x = (dualk.empty(shape, device=device) for shape in ((8, 8), (8, *batch)))
     problem = op.prepare_call(A, x).call.problem
     op.ranked_variants(problem, device)[0].plan(problem, device).load()
-    assert spills == [0, 0]
+    ((kernel, signature, threads),) = device.kernels
+    config, is_used = kernel.constants
+    every_style = tuple(number < len(styles(config)) for number in range(len(is_used)))
+    for each in kernel, kernel._replace(constants=(config, every_style)):
+        assert spilled_bytes(to_ptx(each, signature, threads, capability)) == 0
 
 
 def clear():

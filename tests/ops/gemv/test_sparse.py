@@ -17,17 +17,13 @@ from dualk.arrays import dtypes, pickling, sliced_ell
 from dualk.arrays.csr import Csr
 from dualk.ops.gemv.planning.sparse import can_mask, should_mask
 from dualk.testing import check
+from tests.helpers.devices import skip_simulators
 from tests.helpers.subprocesses import ROOT, run_python
 from tests.ops.gemv.sparse_samples import SAMPLES, with_lengths
 
 SMALL = np.float32([[1, 0, 2, 0], [0, 0, 0, 0], [0, 3, 0, 4]])
 X = np.float32([1, 10, 100, 1000])
 PRODUCT = [201, 0, 4030]
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
 
 
 def small(device, factor=1):
@@ -139,7 +135,8 @@ def test_pickles_have_a_version():
 
 
 @pytest.mark.parametrize("batch", [(), (4,)])
-def test_products_are_scipys(device, rng, batch):
+def test_products_are_scipys(device, batch):
+    rng = np.random.default_rng(0)
     host = with_lengths(rng, [0, 1, 90, 7, 0, 33], 100).astype(np.float32)
     x = rng.standard_normal((100, *batch), np.float32)
     y = ops.multi_gemv(host, x, device=device)
@@ -163,11 +160,10 @@ def test_zeros_of_x_add_nothing_and_zeros_of_the_matrix_do(device):
 
 
 def test_a_shape_costs_nothing_but_its_rows(device):
+    skip_simulators(device)
     side = 2**31 - 1
     host = scipy.sparse.coo_array((np.float32([2, 3]), ([599, 599], [0, side - 1])), (600, side))
     x = dualk.asarray(np.float32(1), device=device).broadcast_to((side,))
-    if device.kind == "simulator":
-        pytest.skip("too large for a simulator")
     matrix = dualk.sparse(host, device=device)
     assert ops.multi_gemv(matrix, x).numpy().tolist() == [0] * 599 + [5]
     assert matrix.nbytes < 20_000
@@ -176,8 +172,7 @@ def test_a_shape_costs_nothing_but_its_rows(device):
 @pytest.mark.thorough
 @pytest.mark.parametrize("length", [1_100_000, 17_000_000])
 def test_a_row_of_three_levels(accelerator, length):
-    if accelerator.kind == "simulator":
-        pytest.skip("too large for a simulator")
+    skip_simulators(accelerator)
     values = np.full(length + 1, 0.1, np.float32)
     host = scipy.sparse.csr_array((values, np.append(5, np.arange(length)), [0, 1, length + 1]))
     matrix, x = dualk.sparse(host, device=accelerator), np.ones(length, np.float32)

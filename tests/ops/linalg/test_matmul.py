@@ -9,7 +9,8 @@ import dualk
 from dualk import Op, ops
 from dualk.arrays.array import Array
 from dualk.ops.linalg.planning.correlations import orientations
-from tests.helpers.convolutions import Imagined, by_variant, relative_error
+from tests.helpers.convolutions import by_variant, relative_error
+from tests.helpers.devices import Imagined, skip_simulators
 
 rng = np.random.default_rng(0)
 
@@ -21,8 +22,7 @@ def whole(*shape):
 
 @given(shapes=mutually_broadcastable_shapes(signature=np.matmul.signature, max_dims=4, min_side=0))
 def test_shapes_and_values_are_numpys(device, shapes):
-    if device.kind == "simulator":
-        pytest.skip("too slow for a simulator")
+    skip_simulators(device)
     a, b = (whole(*shape) for shape in shapes.input_shapes)
     variant = "simple" if device.backend != "numpy" else None
     actual = ops.matmul(a, b, device=device, variant=variant)
@@ -64,8 +64,7 @@ def test_a_recording_reads_its_factors_at_each_replay(device):
 
 @pytest.mark.parametrize("scale", [1e-15, 1e15])
 def test_a_deep_product_keeps_the_accuracy_rule(accelerator, scale):
-    if accelerator.kind == "simulator":
-        pytest.skip("too slow for a simulator")
+    skip_simulators(accelerator)
     a, b = (scale * rng.standard_normal((30_000, n), np.float32) for n in (36, 32))
     for name, actual in by_variant("matmul", accelerator, a.T, b).items():
         assert relative_error(actual, a.T.astype(float) @ b) <= 2e-6, name

@@ -12,9 +12,10 @@ from dualk.ops.convolution.planning.tensor_cores import schedule
 from dualk.ops.convolution.planning.tensor_cores.architectures import HOPPER
 from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
-from tests.helpers.convolutions import Imagined, relative_error
-from tests.helpers.subprocesses import run_tests
-from tests.helpers.tensor_cores import MODES, only_tile, run, variants_of
+from tests.helpers.convolutions import check_variant, relative_error
+from tests.helpers.devices import Imagined
+from tests.helpers.subprocesses import run_in_cuda_simulator
+from tests.helpers.tensor_cores import MODES, only_tile, variants_of
 from tests.ops.linalg.samples import heads
 
 
@@ -88,12 +89,11 @@ def test_path(accelerator, path, monkeypatch):
     if path.variant not in variants_of(accelerator, monkeypatch if path in SMALL else None):
         pytest.skip("needs Hopper")
     with path.forced():
-        run(*path.call(), accelerator, path.variant)
+        check_variant(*path.call(), accelerator, path.variant)
 
 
 def test_paths_in_the_simulator():
-    pytest.importorskip("numba_cuda")
-    run_tests(f"{__file__}::test_path", device="cuda", NUMBA_ENABLE_CUDASIM=1)
+    run_in_cuda_simulator(f"{__file__}::test_path")
 
 
 @pytest.mark.parametrize("path", SMALL + LARGE, ids=str)
@@ -117,7 +117,9 @@ def test_a_stack_on_two_axes(accelerator, mode):
     dtype, precision = MODES[mode]
     for variant in variants_of(accelerator):
         sampler = Sampler(dtype)
-        run("matmul", sampler, heads(sampler) | {"precision": precision}, accelerator, variant)
+        check_variant(
+            "matmul", sampler, heads(sampler) | {"precision": precision}, accelerator, variant
+        )
 
 
 def test_long_sums_do_not_drift(accelerator):

@@ -12,7 +12,6 @@ from dualk.arrays import dtypes
 from dualk.ops.philox.generator import philox, random_values
 from dualk.testing import check
 from tests.ops.philox.samples import call
-from tests.ops.test_huge import gpu  # noqa: F401 (a fixture)
 
 KNOWN_ANSWERS = [
     "00000000 00000000 00000000 00000000 00000000 00000000 6627e8d5 e169c58d bc57ac4c 9b00dbd8",
@@ -109,14 +108,3 @@ def test_counters_of_every_dtype(device, counter, dtype):
         return call(s.poisoned(99), distribution="normal", counter=s.random(dtype=counter))
 
     assert check("random", arguments, dtype, device)
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize("step", [1, -1])
-def test_past_2_to_the_32_elements(gpu, step):  # noqa: F811
-    size = 2**32 + 1001
-    if gpu.max_allocation < 2 * size:
-        pytest.skip("needs a GPU that can allocate 9 GB")
-    out = ops.random(dualk.empty(size, "float16", device=gpu)[::step], seed=1)
-    expected, _ = random_values(range(size - 2000, size), out.dtype, False, 1, 0)
-    assert out[-2000:].numpy().tolist() == expected.tolist()

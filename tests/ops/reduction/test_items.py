@@ -7,14 +7,9 @@ import dualk
 from dualk import ops
 from dualk.ops.reduction.problem import OPS
 from dualk.testing import check
+from tests.helpers.arrays import numpy_reduce
 
 SHAPES = [(1, 1), (3, 700), (5000, 2), (2, 3, 40), (33, 65, 2), (7, 9, 4, 3)]
-
-
-def with_numpy(op, x, **options):
-    if op == "norm":
-        return np.sqrt(np.sum(np.square(x, dtype="f8"), **options))
-    return getattr(np, op)(x, **options)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +50,7 @@ def test_results_are_numpys(device, op):
         assert isinstance(results, dualk.Ragged)
         on_host = ops.reduce(items, op, **options, device=device)
         for item, got, other in zip(items, results.numpy(), on_host, strict=True):
-            wanted = with_numpy(op, item, **options)
+            wanted = numpy_reduce(item, op, **options)
             assert got.shape == other.shape == wanted.shape
             np.testing.assert_allclose([got, other], [wanted] * 2, rtol=1e-5, atol=1e-3)
     assert len(ops.reduce(ragged[:0], op)) == 0

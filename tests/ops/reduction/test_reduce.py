@@ -3,7 +3,6 @@
 import math
 import os
 import shutil
-import warnings
 from functools import partial
 from unittest import mock
 
@@ -18,7 +17,9 @@ from dualk import Op, dispatch, ops
 from dualk.arrays import dtypes
 from dualk.ops.reduction.problem import OPS, POSITIONS
 from dualk.testing import check
-from tests.helpers.subprocesses import run_tests
+from tests.helpers.arrays import numpy_reduce
+from tests.helpers.devices import skip_simulators
+from tests.helpers.subprocesses import run_in_cuda_simulator, run_tests
 
 NAN, INF = np.nan, np.inf
 
@@ -38,11 +39,6 @@ def assert_gives(expected, *call):
 
 def floats(values):
     return np.array(values, np.float32)
-
-
-def skip_simulators(device):
-    if device.kind == "simulator":
-        pytest.skip("too large for a simulator")
 
 
 def test_nan_is_the_maximum(device):
@@ -236,15 +232,6 @@ def axes_of(draw, op, rank):
     return draw(st.none() | single | several)
 
 
-def plain_numpy(x, op, axis, keepdims):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)
-        if op == "norm":
-            x = x if x.dtype in dtypes.FLOATS else x.astype(np.float64)
-            return np.sqrt(np.sum(x * x, axis=axis, keepdims=keepdims))
-        return getattr(np, op)(x, axis=axis, keepdims=keepdims)
-
-
 @settings(max_examples=300)
 @given(st.data(), st.sampled_from(OPS), st.sampled_from(dtypes.ALL), st.booleans())
 def test_the_reference_is_plain_numpy(data, op, dtype, keepdims):
@@ -257,7 +244,7 @@ def test_the_reference_is_plain_numpy(data, op, dtype, keepdims):
         x = data.draw(arrays.arrays(dtype, shapes))
     axis = data.draw(axes_of(op, x.ndim))
     try:
-        expected = plain_numpy(x, op, axis, keepdims)
+        expected = numpy_reduce(x, op, axis, keepdims)
     except ValueError:
         with pytest.raises(ValueError, match="empty"):
             ops.reduce(x, op, axis, keepdims=keepdims, device="numpy")
@@ -326,9 +313,8 @@ def test_ops_and_dtypes(accelerator, share):
 
 @pytest.mark.thorough
 def test_this_file_in_the_cuda_simulator():
-    pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
     selection = "cuda: and not view and not recording"
-    run_tests(__file__, "-k", selection, device="cuda", NUMBA_ENABLE_CUDASIM=1)
+    run_in_cuda_simulator(__file__, "-k", selection)
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
