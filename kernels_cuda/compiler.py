@@ -144,6 +144,16 @@ def to_ptx(kernel: Kernel, signature: Signature, threads: int, capability: tuple
     return ptx
 
 
+def load_compiler() -> None:
+    """Do what a process's first compile would, before its kernel is known."""
+    from kernels_cuda.primitives import thread
+
+    def idle() -> None:
+        thread()
+
+    to_ptx(Kernel(lambda: idle), (), 1, (7, 5))
+
+
 def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
     """The cubin of some PTX, from nvJitLink."""
     from cuda.bindings import nvjitlink

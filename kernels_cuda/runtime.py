@@ -35,7 +35,7 @@ from kernels_cuda.commands import (
     checked,
 )
 from kernels_cuda.compiler import Kernel, can_start_early, load_kernel
-from kernels_cuda.parallel import Backlog
+from kernels_cuda.parallel import backlog
 
 _UNTIMED = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
 _MOST_SPREAD_GROUPS = 3
@@ -65,7 +65,6 @@ class CudaDevice(Device):
         self._read_current: Callable[[], object] = int
         """It puts the thread's context in `_current`, once this device has one to compare."""
         self._functions: dict[tuple[Kernel, Signature, int], Any] = {}
-        self._backlog = Backlog()
         self._event: Any = None
         self._graphs = Graphs()
         exits.last_thing(self.shut_down)
@@ -135,7 +134,7 @@ class CudaDevice(Device):
     ) -> Binder:
         key = kernel, signature, kernel.most_threads or threads
         if key not in self._functions:
-            self._backlog.add((*key, self.capability))
+            backlog.add((*key, self.capability))
         shared_bytes = kernel.shared_bytes
         starts_early = kernel.starts_early and can_start_early(self.capability)
         if starts_early and shared_bytes:
@@ -160,13 +159,13 @@ class CudaDevice(Device):
         return super().link(binders)
 
     def compile_ahead(self) -> None:
-        self._backlog.offer()
+        backlog.offer()
 
     def _function(self, key: tuple[Kernel, Signature, int]) -> Any:
         """A kernel's function, compiled at its first use, when the rest of its plan is known."""
         if key not in self._functions:
             self.refuse_if_inherited()
-            self._backlog.claim((*key, self.capability))
+            backlog.claim((*key, self.capability))
             load = partial(self.pool.with_room, self._in_context, driver.cuModuleLoadData)
             module, entry = load_kernel(load, *key, self.capability)
             function = self.pool.with_room(

@@ -19,6 +19,7 @@ from dualk.ops import (
     reduce,
     reset,
 )
+from kernels_cuda.parallel import backlog
 
 
 def _elementwise(by_driver: bool) -> Sequence[Variant]:
@@ -67,6 +68,9 @@ def _reduction_of_items() -> Sequence[Variant]:
 
 
 def _convolution(is_forward: bool) -> Sequence[Variant]:
+    # The gradients of one call take several large kernels.
+    if not is_forward:
+        backlog.expect("gradients", kernels=3)
     from dualk.ops.convolution.planning.methods import backward_variants, forward_variants
     from kernels_cuda.convolution import METHODS
     from kernels_cuda.convolution.slope import slope_kernel

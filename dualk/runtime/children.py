@@ -13,14 +13,29 @@ def can_start() -> bool:
 
 
 def run(
-    arguments: list[str], timeout: float, stdin: bytes = b"", **environment: str
+    arguments: list[str], timeout: float, **environment: str
 ) -> subprocess.CompletedProcess[bytes]:
     """Run Python to its end, and keep its output."""
-    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     return subprocess.run(
-        [sys.executable, "-P", *arguments],
-        input=stdin,
-        env=os.environ | environment,
+        _command(arguments),
+        input=b"",
+        env=_environment() | environment,
         capture_output=True,
         timeout=timeout,
     )
+
+
+def start(arguments: list[str]) -> subprocess.Popen[bytes]:
+    """Start Python, with pipes to its input and from its output. Its errors are dropped."""
+    pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+    return subprocess.Popen(
+        _command(arguments), stdin=pipe, stdout=pipe, stderr=nowhere, env=_environment()
+    )
+
+
+def _command(arguments: list[str]) -> list[str]:
+    return [sys.executable, "-P", *arguments]
+
+
+def _environment() -> dict[str, str]:
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
