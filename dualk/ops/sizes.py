@@ -9,6 +9,8 @@ WARP = 32
 """The threads that an NVIDIA GPU runs in step."""
 REGISTER_FILE = 1 << 16
 """The registers that the resident threads of an NVIDIA multiprocessor share."""
+MOST_REGISTERS = 255
+"""Of one thread."""
 SECTOR_BYTES, CACHE_LINE_BYTES = 32, 128
 """The least that an NVIDIA GPU moves to or from memory, and a line of its caches."""
 

@@ -12,13 +12,12 @@ from dualk.ops.gemv.planning.sparse import can_mask
 from dualk.ops.gemv.planning.tasks import LAST, UNIT, Product, Task, record_width
 from dualk.ops.gemv.problem import Problem
 from dualk.ops.rules import for_cpus
-from dualk.ops.sizes import power_of_two_up_to
+from dualk.ops.sizes import MOST_REGISTERS, power_of_two_up_to
 from kernels_cl.compiler import Kernel
 from kernels_cl.gemv.sparse import WHOLE_SLICES, sparse_kernels
 from kernels_cl.runtime import OpenCLDevice
 
 THREADS = 128
-_MOST_REGISTERS = 255
 _EXTRA_REGISTERS = 16
 """NVIDIA's OpenCL compiler needs more than its CUDA compiler does."""
 _NARROW_STEPS = 4
@@ -58,7 +57,7 @@ def plan_teams(problem: Problem, device: OpenCLDevice, is_masked: bool = False) 
         sums = teams.most_sums(config)
         plain = _kernel("teams", teams.Tile, config, STYLES=cases, MOST_SUMS=sums, **traits)
         cap = teams.registers_needed(config, device.capability) + _EXTRA_REGISTERS
-        options = (f"-cl-nv-maxrregcount={min(cap, _MOST_REGISTERS)}",)
+        options = (f"-cl-nv-maxrregcount={min(cap, MOST_REGISTERS)}",)
         fetches_lines = device.runs_specific_code and device.capability >= (7, 5)
         return plain._replace(options=options, fetches_lines=fetches_lines) if is_nvidia else plain
 

@@ -5,10 +5,10 @@ import pytest
 
 import dualk
 from dualk import Op, ops
-from dualk.runtime.host import HostMemoryDevice
 from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
-from tests.helpers.subprocesses import run_python, run_tests, samples_of
+from tests.helpers.devices import Imagined
+from tests.helpers.subprocesses import run_in_cuda_simulator, run_python, samples_of
 from tests.helpers.suites import OPS_WITH_KERNELS, every_sample
 
 pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
@@ -32,19 +32,12 @@ def leaves(value, path):
         yield from leaves(item, (*path, index))
 
 
-class CompileOnly(HostMemoryDevice):
-    """Plans as an H100 would, and runs nothing."""
+class CompileOnly(Imagined):
+    """An imagined H100 that compiles its kernels."""
 
-    backend = "cuda"
-    package = "kernels_cuda"
-    name = hardware = "compile-only"
-    kind = "gpu"
-    compute_units, max_threads, local_memory = 132, 1024, 48 << 10
-
-    def __init__(self, capability=(9, 0), thorough=True):
+    def __init__(self, thorough=True):
         """Unless `thorough`, a kernel is compiled only if one of its constants is new."""
-        super().__init__()
-        self.capability = capability
+        super().__init__("cuda", (9, 0))
         self.cubins = set()
         self._thorough, self._seen = thorough, set()
 
@@ -59,7 +52,7 @@ class CompileOnly(HostMemoryDevice):
         if self._thorough or not constants <= self._seen:
             self._seen |= constants
             self.cubins.add(compile_kernel(kernel, signature, threads, self.capability).cubin)
-        return lambda *arguments: lambda stream: None
+        return super().load(kernel, signature, groups, threads, arguments)
 
 
 @pytest.mark.parametrize("op", OPS_WITH_KERNELS)
@@ -90,7 +83,7 @@ def test_samples_in_the_simulator(op, pytestconfig):
     *test, keywords = samples_of(op)
     if not pytestconfig.getoption("thorough"):
         keywords += "".join(f" and not -{name}" for name in QUICKLY_LEFT_OUT.get(op, ()))
-    run_tests(*test, keywords, device="cuda", NUMBA_ENABLE_CUDASIM=1)
+    run_in_cuda_simulator(*test, keywords)
 
 
 def test_the_interpreter_compiles():
@@ -111,4 +104,4 @@ def test_fused_recordings_in_the_simulator(pytestconfig):
 
 
 def test_primitives_in_the_simulator():
-    run_tests("tests/kernels_cuda/test_cuda_primitives.py", device="cuda", NUMBA_ENABLE_CUDASIM=1)
+    run_in_cuda_simulator("tests/kernels_cuda/test_cuda_primitives.py")

@@ -1,4 +1,4 @@
-"""Generated from the specs: every CUDA variant under each of compute-sanitizer's tools."""
+"""Every CUDA variant under each of compute-sanitizer's tools."""
 
 import re
 import shutil

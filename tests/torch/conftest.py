@@ -4,6 +4,8 @@ import importlib.util
 
 import pytest
 
+from tests.helpers.devices import skip_simulators
+
 if importlib.util.find_spec("torch") is None:
     collect_ignore_glob = ["test_*.py"]
 else:
@@ -13,8 +15,7 @@ else:
 @pytest.fixture
 def home(accelerator, monkeypatch):
     """Where tensors live so that the accelerator convolves them."""
-    if accelerator.kind == "simulator":
-        pytest.skip("too slow for a simulator")
+    skip_simulators(accelerator)
     if accelerator.backend == "cuda" and not torch.cuda.is_available():
         pytest.skip("PyTorch sees no GPU")
     monkeypatch.setenv("DUALK_DEVICE", accelerator.name)

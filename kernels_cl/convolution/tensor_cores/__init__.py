@@ -18,7 +18,7 @@ from dualk.ops.convolution.planning.tensor_cores.config import (
     TensorConfig,
 )
 from dualk.ops.convolution.planning.tensor_cores.tables import PackTask, Task
-from dualk.ops.sizes import REGISTER_FILE
+from dualk.ops.sizes import MOST_REGISTERS, REGISTER_FILE
 from kernels_cl.compiler import Kernel
 from kernels_cl.convolution.kernels import kernel, parameters
 
@@ -46,7 +46,7 @@ def product_kernel(dtype: np.dtype, activation: str | None, config: TensorConfig
     name = "piped" if config.kernel == "piped" else "gathered"
     schemas = Task, Row, Column, Entry, RightLayout
     made = kernel(name, dtype, activation, *schemas, OUT=config.out, INDEX="int", **macros)
-    registers = min(REGISTER_FILE // (config.resident * config.threads) // 8 * 8, 255)
+    registers = min(REGISTER_FILE // (config.resident * config.threads) // 8 * 8, MOST_REGISTERS)
     return made._replace(
         file=f"{_FOLDER}/{name}.cl",
         options=(f"-cl-nv-maxrregcount={registers}",),

@@ -19,7 +19,7 @@ from dualk.dispatch.plans import Plan
 from dualk.ops.convolution.planning import gemm, parts
 from dualk.ops.convolution.planning.correlation import Correlation, Epilogue, Tensor, Window
 from dualk.ops.convolution.planning.methods import THREADS, MakeKernel, Method
-from dualk.ops.sizes import CACHE_LINE_BYTES, REGISTER_FILE, SECTOR_BYTES, WARP
+from dualk.ops.sizes import CACHE_LINE_BYTES, MOST_REGISTERS, REGISTER_FILE, SECTOR_BYTES, WARP
 from dualk.runtime.device import Device
 
 _MOST_TAPS, _MOST_STRIDE = 7, 2
@@ -31,7 +31,7 @@ _LEAD, _GRADIENT_LEAD, _SHARE_OF_LAG = 2, 10, 0.6
 """What a thread spends besides its own rows, in the time of one. A gradient's has sums to add."""
 _WAVE = 2
 """What the groups that are resident together spend waiting, in the time that one of them works."""
-_SPARE_REGISTERS, _MOST_REGISTERS = 20, 255
+_SPARE_REGISTERS = 20
 _WIDEST_SLAB = 32
 
 
@@ -92,7 +92,7 @@ class DepthwiseConfig(NamedTuple):
         values = down.taps * across.taps + down.slots * across.outputs
         loaded = down.advance * across.pixels * (self.lanes + self.words)
         loaded += self.is_gradient * down.outputs * across.outputs * self.words
-        registers = min(max(values * self.lanes + loaded + _SPARE_REGISTERS, 64), _MOST_REGISTERS)
+        registers = min(max(values * self.lanes + loaded + _SPARE_REGISTERS, 64), MOST_REGISTERS)
         return REGISTER_FILE // (THREADS * registers)
 
 

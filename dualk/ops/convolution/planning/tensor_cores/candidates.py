@@ -18,12 +18,11 @@ from dualk.ops.convolution.planning.tensor_cores.config import (
     TensorConfig,
     Tile,
 )
-from dualk.ops.sizes import REGISTER_FILE
+from dualk.ops.sizes import MOST_REGISTERS, REGISTER_FILE
 from dualk.runtime.device import Device
 
 _PIPED_READS = {"split": [], "tf32": ["terms"], "f16": ["terms", "rows"], "bf16": ["terms", "rows"]}
 """Operands in shared memory cannot be split, and only those of 16 bits can be transposed."""
-_MOST_REGISTERS = 255
 _MOST_STAGES = 6
 _FEWEST_PIPED = 32
 """Channels in a group."""
@@ -77,7 +76,7 @@ def _fitted(config: TensorConfig, device: Device) -> TensorConfig:
         room = _HOPPERS_SHARED_WORDS // resident - _RESERVED_WORDS
         stages = (room - config._replace(stages=0).shared_words) // config.stage_words
         return config._replace(stages=min(stages, _MOST_STAGES), resident=resident)
-    if (registers := _registers(config)) > _MOST_REGISTERS:
+    if (registers := _registers(config)) > MOST_REGISTERS:
         return config._replace(resident=0)
     resident, room = REGISTER_FILE // (config.threads * registers), device.local_memory // 4
     if config.kernel == "wgmma":
