@@ -1,7 +1,6 @@
 """The benchmarks' data, checks and costs, and the results that are saved and loaded."""
 
 import math
-import tracemalloc
 from functools import partial
 from types import SimpleNamespace
 
@@ -11,6 +10,7 @@ import pytest
 import dualk
 from asv_bench.benchmarks import common
 from dualk import Op, ops
+from tests.helpers.memory import traced_memory
 
 pytest.importorskip("asv", reason="the bench extra is not installed")
 pytest.importorskip("pandas", reason="the bench extra is not installed")
@@ -38,18 +38,14 @@ def test_a_commit_is_measured_from_its_own_tree_and_may_die(tmp_path):
 def test_a_cases_memory_is_given_back(cpu):
     length = 10**7
     libraries.release_memory()
-    tracemalloc.start()
-    try:
+    with traced_memory() as used:
         # The kernel keeps the arguments of its last launch, so a small one comes last.
         for x in (dualk.empty(n, device=cpu) for n in (length, length + 10**6, 10**5)):
             for _ in range(3):
                 ops.reset(x, 1, inc=True)
         cpu.synchronize()
         libraries.release_memory()
-        kept, _ = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert kept < 4 * length
+    assert used.kept < 4 * length
 
 
 def test_a_commit_without_the_op_is_skipped(monkeypatch):
