@@ -11,18 +11,18 @@ from dualk.testing.mirror import Mirror
 from dualk.testing.sampler import Sampler
 from dualk.testing.trials import Trial
 from tests.helpers.devices import skip_simulators
-from tests.helpers.suites import SUITES, every_sample
+from tests.helpers.suites import SUITES
 
 RUNS = 100
 _MOST_BYTES = 8 << 20
 
 
 def largest_first(op, with_large):
-    drawn, dtypes = [], SUITES[op].dtypes
-    usual = np.float32 if np.float32 in dtypes else dtypes[0]
-    for owner, sample, dtype in every_sample():
-        if owner == op and dtype == usual and (with_large or not sample.large):
-            sampler = Sampler(dtype)
+    drawn = []
+    for sample in SUITES[op].samples:
+        if with_large or not sample.large:
+            dtypes = sample.dtypes or SUITES[op].dtypes
+            sampler = Sampler(np.dtype(np.float32 if np.float32 in dtypes else dtypes[0]))
             arguments = sample.arguments(sampler)
             if (nbytes := sum(arena.nbytes for arena in sampler.arenas)) <= _MOST_BYTES:
                 drawn.append((nbytes, sampler, arguments))
