@@ -42,12 +42,12 @@ class Backlog:
         self._most_helpers = cores if cores >= _FEWEST_HELPERS and children.can_start() else 0
         exits.last_thing(self._dismiss)
 
-    def expect(self, family: str, kernels: int) -> None:
+    def expect(self, family: str, helpers: int) -> None:
         """If a family of kernels is new to the cache, let helpers load Numba while this does."""
         key = f"CUDA's kernels for {family} have been used"
         if not kernel_cache.holds(key):
             kernel_cache.write(key, b"")
-            self._hire(kernels)
+            self._hire(helpers)
 
     def add(self, job: CompileJob) -> None:
         if self._most_helpers and job not in self._known:

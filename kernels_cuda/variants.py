@@ -67,10 +67,15 @@ def _reduction_of_items() -> Sequence[Variant]:
     return VARIANTS
 
 
+# A product on tensor cores takes up to three kernels, which pack, multiply and add up. A call's
+# gradients are two products. This process compiles the first kernel, and helpers the others.
+
+
 def _convolution(is_forward: bool) -> Sequence[Variant]:
-    # The gradients of one call take several large kernels.
-    if not is_forward:
-        backlog.expect("gradients", kernels=3)
+    if is_forward:
+        backlog.expect("convolutions", helpers=2)
+    else:
+        backlog.expect("gradients", helpers=4)
     from dualk.ops.convolution.planning.methods import backward_variants, forward_variants
     from kernels_cuda.convolution import METHODS
     from kernels_cuda.convolution.slope import slope_kernel
@@ -79,6 +84,7 @@ def _convolution(is_forward: bool) -> Sequence[Variant]:
 
 
 def _matmul() -> Sequence[Variant]:
+    backlog.expect("matrix products", helpers=2)
     from dualk.ops.linalg.planning.variants import variants
     from kernels_cuda.convolution import MATMUL_METHODS
 

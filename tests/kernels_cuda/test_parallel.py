@@ -114,7 +114,7 @@ def test_a_call_does_without_a_helper_that_fails(mocked, helpers_run, monkeypatc
 def test_helpers_start_early_once_for_a_cache_and_end_when_idle(mocked, helpers_run):
     started = helpers_run("print(flush=True); input()")
     for _ in range(2):
-        runtime.backlog.expect("tests", kernels=3)
+        runtime.backlog.expect("tests", helpers=3)
         wait_until(lambda: all(helper.returncode is not None for helper in started))
     assert len(started) == 2
 
