@@ -39,13 +39,13 @@ def diagonals(library: Dualk, scale: float) -> Call:
 
 
 def prefixes(library: Dualk, scale: float) -> Call:
-    """A recording of 10,000 calls, each of which adds to a longer prefix of one vector."""
-    x = dualk.zeros(round(10_000 * scale), device=library.device)
+    """A recording of 1,000 calls, each of which adds to a longer prefix of one vector."""
+    x, count = dualk.zeros(10_000, device=library.device), round(1000 * scale)
 
     def call() -> None:
         with dualk.record(library.device):
-            for end in range(1, len(x) + 1):
-                ops.reset(x[:end], 1, inc=True)
+            for number in range(1, count + 1):
+                ops.reset(x[: number * len(x) // count], 1, inc=True)
 
     return call
 

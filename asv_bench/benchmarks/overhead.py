@@ -1,5 +1,6 @@
 """What dualk costs beside its kernels: calls, planning, memory, compiling and import."""
 
+import math
 import os
 import statistics
 import subprocess
@@ -111,6 +112,8 @@ class Planning(Timed):
 
     def measure(self, case: str, device: str) -> float:
         call = _warm_call(Dualk(device), case)
+        if libraries.rehearsing:
+            return math.nan
         runs = 1 if case in _AWKWARD else 3
         return statistics.median(timeit.repeat(call, dispatch.forget_plans, number=1, repeat=runs))
 
@@ -138,6 +141,8 @@ class PeakMemory(Benchmark):
     def measure(self, case: str, device: str) -> dict[str, float]:
         library = Dualk(device)
         call, pool = _warm_call(library, case), library.device.pool
+        if libraries.rehearsing:
+            return {"host_bytes": math.nan}
         dispatch.forget_plans()
         with mock.patch.object(pool, "take", wraps=pool.take) as take:
             tracemalloc.start()
