@@ -13,6 +13,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
+import scipy.linalg  # noqa: F401  It has a BLAS of its own, which a limit reaches only once loaded.
+from threadpoolctl import threadpool_limits
+
 from asv_bench.benchmarks import libraries
 from asv_bench.benchmarks.common import Outcome
 from asv_bench.suite import Case, classes, unit_of
@@ -173,6 +176,8 @@ def _serve(connection: Connection) -> None:
             # The compilers leave millions of objects, which each collection would walk.
             gc.freeze()
         libraries.rehearsing = rehearsal
-        outcomes = {case: classes()[case.benchmark]().attempt(*case.params) for case in group}
+        # Side by side, the workers' BLAS threads would spin against each other for minutes.
+        with threadpool_limits(1 if rehearsal else None, "blas"):
+            outcomes = {case: classes()[case.benchmark]().attempt(*case.params) for case in group}
         libraries.release_memory()
         connection.send(outcomes)

@@ -3,9 +3,11 @@
 import math
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import dualk
 from asv_bench.benchmarks import common
@@ -120,3 +122,16 @@ def test_costs_are_those_of_the_specs(on_numpy):
         prepared = Op.named(benchmark.op).prepare_call(*call.args, **call.keywords).call
         counted = benchmark().cost(case, "float32", *rest, "opencl:cpu")
         assert counted == Op.named(benchmark.op).cost(prepared.problem)
+
+
+def test_a_worker_rehearses_with_one_blas_thread_and_times_with_all(monkeypatch):
+    def threads(*_):
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    monkeypatch.setattr(suite.classes()[COPY.benchmark], "attempt", threads)
+    monkeypatch.setattr(workers.gc, "freeze", lambda: None)
+    connection = mock.Mock()
+    connection.recv.side_effect = [([COPY], True), ([COPY], False), EOFError]
+    with threadpool_limits(2, "blas"), pytest.raises(EOFError):
+        workers._serve(connection)
+    assert [call.args[0][COPY] for call in connection.send.call_args_list] == [{1}, {2}]
