@@ -223,7 +223,8 @@ class Draw:
             return np.frombuffer(rng.bytes(count * dtype.itemsize), dtype)
         numbers = rng.integers(-2, 3, count) * 1.0 if self._whole else rng.standard_normal(count)
         if values == "near one":
-            numbers = np.copysign(1 + numbers / (4 * count + 16), numbers)
+            # A value that is broadcast is a factor many times, and the product must not underflow.
+            numbers = np.copysign(1 + numbers / (4 * max(count, self.budget) + 16), numbers)
         if self.special and values != "finite" and count:
             for _ in range(self.between(0, 3)):
                 numbers[self.between(0, count - 1)] = self.pick(np.nan, np.inf, -np.inf, -0.0, 0.0)
