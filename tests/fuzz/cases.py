@@ -42,7 +42,7 @@ def _run_call(draw, device, wanted):
         arguments = arguments_for(op, draw)
     except MemoryError as error:
         raise Skipped("too large") from error
-    on_host, times = draw.chance(0.15), draw.pick(1, 1, 1, 1, 1, 3)
+    on_host, times = draw.chance(0.15) and draw.may_be_on_host, draw.pick(1, 1, 1, 1, 1, 3)
     try:
         with guarded_pool(device):
             mirror = HostMirror(draw.sampler, device) if on_host else Mirror(draw.sampler, device)

@@ -37,6 +37,7 @@ class Draw:
         self._written = set()
         self.avoided = set()
         """The variants that this case is not for."""
+        self.may_be_on_host = True
         self.exact = self.subject == "recording"
         """Whether values are small whole numbers, and calls should keep them whole."""
         self.budget = 300 if self.exact else self.weighted(_BUDGETS)

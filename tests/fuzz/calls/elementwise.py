@@ -56,6 +56,8 @@ def copy(draw):
     castable = [each for each in dtypes.ALL if np.can_cast(each, dtype, "same_kind")]
     src_dtype = dtype if draw.exact else draw.compiled("src", *[dtype] * len(castable), *castable)
     options = {"inc": inc}
+    # On the host, a 0-d source would be rounded to 16 bits before it is added.
+    draw.may_be_on_host = not (inc and dtype in dtypes.NARROW_FLOATS and src_dtype != dtype)
     if draw.chance(0.2):
         return options | _rows(draw, dtype, src_dtype, inc)
     if draw.compiled("triangle", False, False, True) and draw.chance(0.7):

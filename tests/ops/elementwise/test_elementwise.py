@@ -197,6 +197,11 @@ def test_float16_adds_up_in_float32(put):
     assert_gives([2058], "copy", make)
 
 
+def test_only_a_host_scalar_is_rounded_to_float16_before_it_is_added(put):
+    for src, total in (np.float32(2049), 2048), (np.float32([2049]), 2050), (put(2049), 2050):
+        assert ops.copy(src, put([1], np.float16), inc=True).numpy().tolist() == [total]
+
+
 def test_numpy_in_numpy_out(device):
     src = np.arange(6, dtype=">f4").reshape(2, 3)
     src.flags.writeable = False
